@@ -1,0 +1,1 @@
+"""Timelines of steps from long recordings, and forecasts of what comes next."""

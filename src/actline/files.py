@@ -1,0 +1,138 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import codecs
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from actline.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+_PARTIAL = ".partial"
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{path}: no such file or folder. Check the path.")
+    if isinstance(error, IsADirectoryError):
+        return InputError(f"{path} is a folder, where a file is needed.")
+    return InputError(f"{path} can't be read: {error.strerror}. Check the path and permissions.")
+
+
+def read_text(path: Path) -> str:
+    """The file's text with \\n for line ends, whichever way an editor or spreadsheet saved it."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    text = _decoded(raw)
+    if text is None or "\0" in text:
+        raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+
+
+def _decoded(raw: bytes) -> str | None:
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            return raw.decode(encoding)
+    return None
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """A JSON file of ours, unless it is damaged or in a later format than `version`."""
+    try:
+        document = json.loads(read_text(path))
+        found = int(document["format_version"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is damaged, or was not written by actline. Restore it from a copy."
+        ) from None
+    if found > version:
+        raise InputError(
+            f"{path} has format version {found}, and this actline reads up to {version}. "
+            "Upgrade actline."
+        )
+    return document
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The files in a folder, by name, less what file managers and editors leave behind."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    return [path for path in entries if not _is_litter(path.name) and not path.is_dir()]
+
+
+def is_empty(folder: Path) -> bool:
+    return all(_is_litter(path.name) and not path.is_dir() for path in folder.iterdir())
+
+
+def _is_litter(name: str) -> bool:
+    return (
+        name.startswith((".", "~$"))
+        or name.endswith("~")
+        or name.lower() in ("thumbs.db", "desktop.ini")
+    )
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path} can't be made a folder: {error.strerror}. Choose another output path."
+        ) from None
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a crash or a full disk leaves the old file or the new."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, where a file is needed. Choose another output path.")
+    make_folder(path.parent)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, document: Any) -> None:
+    write_text(path, json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextlib.contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """An empty folder to fill, which takes the place of `path` if the block succeeds."""
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}{_PARTIAL}")
+    previous = path.with_name(f".{path.name}.previous")
+    shutil.rmtree(partial, ignore_errors=True)
+    make_folder(partial)
+    try:
+        yield partial
+        if path.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            path.rename(previous)
+        partial.rename(path)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

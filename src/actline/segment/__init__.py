@@ -1,0 +1,1 @@
+"""Labelling every frame: backbones, losses, decoders, and the Segmenter that joins them."""

@@ -1,0 +1,1 @@
+"""Networks that map features to class logits, frame by frame."""

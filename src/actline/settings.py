@@ -1,0 +1,136 @@
+"""Checks settings from flags, TOML files and saved models against the signature that takes them.
+
+A constructor's keyword-only parameters are its settings, and their annotations say what is valid.
+"""
+
+import inspect
+import math
+import numbers
+import tomllib
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from actline.errors import InputError, suggestion
+from actline.files import read_text
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The range of a numeric setting, and its description for a message."""
+
+    holds: Callable[[float], bool]
+    wanted: str
+
+
+Count = Annotated[int, Rule(lambda x: x >= 1, "a whole number, 1 or more")]
+Whole = Annotated[int, Rule(lambda x: x >= 0, "a whole number, 0 or more")]
+Positive = Annotated[float, Rule(lambda x: x > 0, "a number above 0")]
+NonNegative = Annotated[float, Rule(lambda x: x >= 0, "a number, 0 or more")]
+Probability = Annotated[float, Rule(lambda x: 0 <= x < 1, "a number from 0 to below 1")]
+Share = Annotated[float, Rule(lambda x: 0 < x <= 1, "a number above 0 and at most 1")]
+Fraction = Annotated[float, Rule(lambda x: 0 < x < 1, "a number between 0 and 1")]
+
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'{path}: not valid TOML: {error}. Write lines such as: epochs = 50, or name = "text".'
+        ) from None
+
+
+def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    """Look a name up in one of the registries."""
+    if name not in choices:
+        raise InputError(
+            f"There is no {kind} {name!r}{suggestion(name, choices)}. "
+            f"Choose from: {', '.join(choices)}."
+        )
+    return choices[name]
+
+
+def checked(target: Callable[..., Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The settings in `given`, with their types and ranges checked against `target`."""
+    known = _parameters(target)
+    hints = typing.get_type_hints(_initialiser(target), include_extras=True)
+    result = {}
+    for written, value in given.items():
+        name = written.replace("-", "_")  # as the flag is spelled
+        if name not in known:
+            raise InputError(
+                f"{where}: unknown setting {written!r}{suggestion(name, known)}. "
+                + (f"The settings are: {', '.join(known)}." if known else "It takes none.")
+            )
+        result[name] = checked_value(value, hints[name], f"{where}: {name}")
+    return result
+
+
+def completed(target: Callable[..., Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """`checked`, with the defaults filled in, so that a stored model never depends on them."""
+    defaults = {name: parameter.default for name, parameter in _parameters(target).items()}
+    return defaults | checked(target, given, where)
+
+
+def checked_value(value: Any, hint: Any, name: str) -> Any:
+    try:
+        return _converted(value, hint)
+    except TypeError:
+        raise InputError(f"{name} must be {_wanted(hint)}, not {value!r}.") from None
+
+
+def _initialiser(target: Any) -> Any:
+    return target.__init__ if inspect.isclass(target) else target
+
+
+def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(_initialiser(target)).parameters
+    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+
+def _converted(value: Any, hint: Any) -> Any:
+    """`value` as the plain type that `hint` names; TypeError if it is something else."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):  # always `something | None`
+        return None if value is None else _converted(value, arguments[0])
+    if origin is Annotated:
+        value = _converted(value, arguments[0])
+        if arguments[1].holds(value):
+            return value
+    elif origin is Literal:
+        if value in arguments:
+            return value
+    elif origin is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_converted(item, arguments[0]) for item in items)
+    elif origin is dict:
+        if isinstance(value, Mapping):
+            return dict(value)
+    elif hint in (int, float):
+        kind = numbers.Integral if hint is int else numbers.Real
+        if isinstance(value, kind) and not isinstance(value, bool) and math.isfinite(value):
+            return hint(value)
+    elif isinstance(value, hint):
+        return value
+    raise TypeError
+
+
+def _wanted(hint: Any) -> str:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (typing.Union, types.UnionType):
+        return _wanted(arguments[0])
+    if origin is Annotated:
+        return arguments[1].wanted
+    if origin is Literal:
+        return " or ".join(map(repr, arguments))
+    if origin is tuple:
+        return f"a list, each item {_wanted(arguments[0])}"
+    return _WANTED.get(hint, "a table of settings")
