@@ -46,15 +46,20 @@ def _decoded(raw: bytes) -> str | None:
     return None
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON file that actline wrote."""
+    with contextlib.suppress(json.JSONDecodeError):
+        if isinstance(document := json.loads(read_text(path)), dict):
+            return document
+    raise InputError(f"{path} is damaged or cut short. Restore it from a copy.")
+
+
 def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """A JSON file of ours, unless it is damaged or in a later format than `version`."""
-    try:
-        document = json.loads(read_text(path))
-        found = int(document["format_version"])
-    except (json.JSONDecodeError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged, or was not written by actline. Restore it from a copy."
-        ) from None
+    """As `read_json`, refusing a later format than `version`."""
+    document = read_json(path)
+    found = document.get("format_version")
+    if not isinstance(found, int):
+        raise InputError(f"{path} was not written by actline: it has no format_version.")
     if found > version:
         raise InputError(
             f"{path} has format version {found}, and this actline reads up to {version}. "

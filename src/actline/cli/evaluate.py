@@ -1,0 +1,50 @@
+"""`actline evaluate`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from actline.cli import options as o
+from actline.cli.show import show_json, show_results
+
+
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    fold: Annotated[
+        str | None,
+        Option(metavar="N|all", help="Which of a run's models. Default: the final, or the first."),
+    ] = None,
+    decoder: o.Decoder = None,
+    observe: o.Observe = None,
+    observed_from: o.ObservedFrom = None,
+    fps: o.Fps = None,
+    background: o.Background = None,
+    no_background: o.NoBackground = False,
+    gaps: o.Gaps = None,
+    groups: o.Groups = None,
+    tail: o.Tail = None,
+    end: o.End = "T",
+    aggregation: o.Aggregation = "pooled",
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Score a saved model on recordings that it didn't train on."""
+    from actline.runs.evaluate import evaluate
+
+    results = evaluate(
+        model,
+        data,
+        o.data_options(fps, background, no_background, gaps, groups, tail),
+        fold=fold,
+        device=device or "auto",
+        protocol={"end": end, "aggregation": aggregation},
+        decoder=decoder,
+        observe=o.fractions(observe),
+        observed_from=observed_from,
+    )
+    if as_json:
+        # The mean's keys come first, so that this reads as `score --json` does and as a run does.
+        show_json(results["mean"] | results)
+    else:
+        show_results(results)

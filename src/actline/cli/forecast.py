@@ -1,0 +1,44 @@
+"""`actline forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from actline.cli import options as o
+from actline.cli.show import show_forecast, show_json
+from actline.errors import InputError
+
+
+def forecast(
+    model: o.Model,
+    source: Annotated[
+        Path,
+        Argument(metavar="INPUT", help="Features, or annotations for a model that reads labels."),
+    ],
+    horizon: Annotated[float, Option(metavar="SECONDS", help="How far ahead to look.")],
+    at: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="Forecast from here. Default: the input's end."),
+    ] = None,
+    fold: o.ModelFold = None,
+    observe: Annotated[
+        float | None,
+        Option(metavar="F", help="Which of a run's observed fractions. Default: the largest."),
+    ] = None,
+    fps: o.Fps = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say which steps come next, and for how long."""
+    from actline.forecast.forecaster import Forecaster
+    from actline.runs.load import load
+
+    forecaster = load(model, fold=fold, observe=observe, device=device or "auto")
+    if not isinstance(forecaster, Forecaster):
+        raise InputError(f"{model} is a segmenter. Use `actline segment`, or give a forecaster.")
+    result = forecaster.predict(source, at=at, horizon=horizon, fps=fps)
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show_forecast(result)

@@ -1,0 +1,79 @@
+"""The `actline` program: its commands, and how a failure becomes one line and an exit status."""
+
+import io
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from actline._version import __version__
+from actline.cli import demo, evaluate, forecast, score, segment, train
+from actline.cli.show import printable
+from actline.errors import ActlineError, InputError, log
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.add_typer(train.app, name="train")
+app.command()(evaluate.evaluate)
+app.command()(score.score)
+app.command()(segment.segment)
+app.command()(forecast.forecast)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"actline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def actline(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn long recordings into a timeline of steps, and forecast which steps come next.
+
+    Start with `actline demo`.
+    """
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(("notice: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def _say(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status 0 is done, 2 is bad usage or input, and 1 is anything else."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label must not crash an old console
+    handler, level = _ToStderr(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        status = app(list(arguments) or ["--help"], prog_name="actline", standalone_mode=False)
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        command = context.command_path if context else "actline"
+        _say(f"error: {' '.join(error.format_message().split())} See `{command} --help`.")
+        return 2
+    except ActlineError as error:
+        _say(f"error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        _say(f"error: {error.filename or 'system'}: {error.strerror or error}.")
+        return 2 if isinstance(error, PermissionError) else 1
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    if status == 130:  # typer's word for Ctrl-C
+        _say("Stopped. Run the same command again to go on.")
+        return 1
+    return status or 0

@@ -1,0 +1,90 @@
+"""Arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from actline.errors import InputError
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A dataset folder.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run.")]
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="auto (the default), cpu, cuda, cuda:N or mps.")
+]
+ModelFold = Annotated[
+    int | None,
+    Option(metavar="N", help="Which fold's model of a run. Default: the final one, or the first."),
+]
+Decoder = Annotated[
+    str | None,
+    Option(metavar="NAME", help="argmax, tau-norm, ncm or sncm, in place of the model's own."),
+]
+
+Fps = Annotated[
+    float | None,
+    Option(metavar="RATE", help="The rate of files that count frames. It never resamples."),
+]
+Background = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL", help="Left out of edit and F1; may be repeated. Default: background."),
+]
+NoBackground = Annotated[bool, Option("--no-background", help="Score every label as a step.")]
+Gaps = Annotated[
+    str | None,
+    Option(metavar="MEANING", help="What has no annotation is: background (default), unlabelled."),
+]
+Groups = Annotated[
+    str | None,
+    Option(metavar="REGEX", help="Takes a person or place from each id; drawn folds split none."),
+]
+Tail = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL", help="A tail class; may be repeated. Default: those under the mean."),
+]
+
+End = Annotated[
+    str, Option(metavar="RULE", help="Where the last segment ends: T (MS-TCN) or T-1 (ASFormer).")
+]
+Aggregation = Annotated[
+    str, Option(metavar="RULE", help="pooled sums counts; per-recording averages accuracy and F1.")
+]
+CoveredOnly = Annotated[
+    bool, Option("--covered-only", help="Skip the frames that a forecast doesn't reach.")
+]
+Observe = Annotated[
+    str | None,
+    Option(metavar="FRACTIONS", help="The observed shares of a recording. Default: 0.2,0.3."),
+]
+ObservedFrom = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Test on a recogniser's labels, from DIR/observed-0.2.csv etc."),
+]
+
+
+def data_options(
+    fps: float | None,
+    background: list[str] | None,
+    no_background: bool,
+    gaps: str | None,
+    groups: str | None,
+    tail: list[str] | None,
+) -> dict[str, Any]:
+    """The dataset flags that were given."""
+    if background and no_background:
+        raise InputError("--background and --no-background contradict each other. Give one.")
+    labels = () if no_background else background or None
+    return given(fps=fps, background=labels, gaps=gaps, groups=groups, tail=tail or None)
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def fractions(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"--observe takes fractions such as 0.2,0.3, not {text!r}.") from None

@@ -1,0 +1,58 @@
+"""`actline score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from actline.cli import options as o
+from actline.cli.show import show_json, show_scores
+from actline.errors import InputError
+
+
+def score(
+    truth: Annotated[Path, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
+    predicted: Annotated[Path, Argument(metavar="PRED", help="The same, or a forecasts.csv.")],
+    data: Annotated[
+        Path | None,
+        Option("--data", metavar="DATA", help="A dataset whose training counts add head and tail."),
+    ] = None,
+    fold: Annotated[
+        int | None, Option(metavar="N", help="The fold of --data. Default: the first.")
+    ] = None,
+    fps: o.Fps = None,
+    background: o.Background = None,
+    no_background: o.NoBackground = False,
+    gaps: o.Gaps = None,
+    groups: o.Groups = None,
+    tail: o.Tail = None,
+    end: o.End = "T",
+    aggregation: o.Aggregation = "pooled",
+    covered_only: o.CoveredOnly = False,
+    as_json: o.Json = False,
+) -> None:
+    """Score anyone's predictions against the truth."""
+    from actline.data.dataset import Dataset
+    from actline.data.options import DataOptions
+    from actline.metrics.segmentation import Protocol
+    from actline.runs.score_files import score_files
+
+    if fold is not None and data is None:
+        raise InputError("--fold chooses a fold of a dataset. Name the dataset with --data.")
+    flags = o.data_options(fps, background, no_background, gaps, groups, tail)
+    options = DataOptions.of(data or (truth if truth.is_dir() else None), **flags)
+    rules = o.given(end=end, aggregation=aggregation)
+    protocol = Protocol(background=options.background, **rules)
+    train_frames = None
+    if data is not None:
+        dataset = Dataset.open(data, **flags)
+        train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
+        train_frames = train.frame_counts()
+
+    scores = score_files(
+        truth, predicted, options, protocol, train_frames=train_frames, covered_only=covered_only
+    )
+    if as_json:
+        show_json(scores)
+    else:
+        show_scores({"": scores})

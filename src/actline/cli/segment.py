@@ -1,0 +1,116 @@
+"""`actline segment`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from actline.cli import options as o
+from actline.cli.show import printable, show_json, show_timeline
+from actline.errors import InputError, counted, log
+
+if TYPE_CHECKING:
+    from actline.data.recording import Recording
+    from actline.timeline import Timeline
+
+
+def segment(
+    model: o.Model,
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Feature files (.npy), or folders of them.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv (start,end,label) or .txt (a label a frame) file, or a folder.",
+        ),
+    ] = None,
+    to: Annotated[
+        str | None, Option(metavar="FORMAT", help="For a folder: csv (the default) or frames.")
+    ] = None,
+    decoder: o.Decoder = None,
+    fold: o.ModelFold = None,
+    fps: o.Fps = None,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Turn recordings into timelines."""
+    from actline.formats import write_timeline
+    from actline.runs.load import load
+    from actline.segment.segmenter import Segmenter
+
+    segmenter = load(model, fold=fold, device=device or "auto")
+    if not isinstance(segmenter, Segmenter):
+        raise InputError(f"{model} is a forecaster. Use `actline forecast`, or give a segmenter.")
+    recordings = [segmenter._card.recording_of(path, fps) for path in _feature_files(inputs)]
+    paths = [] if output is None else _output_paths(output, recordings, to)
+
+    timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
+    for path, recording, timeline in zip(paths, recordings, timelines, strict=False):
+        write_timeline(timeline, path, fps=recording._rate)
+    if output is not None:
+        log.info("Wrote %s to %s", counted(len(paths), "timeline"), output)
+    if as_json:
+        show_json({"recordings": list(map(_document, recordings, timelines))})
+    elif output is None:
+        for recording, timeline in zip(recordings, timelines, strict=True):
+            if len(recordings) > 1:
+                print(printable(f"# {recording.id}"))
+            show_timeline(timeline, in_frames=recording.fps is None)
+
+
+def _feature_files(inputs: Sequence[Path]) -> list[Path]:
+    from actline.files import visible_files
+
+    files = []
+    for path in inputs:
+        found = [p for p in visible_files(path) if p.suffix == ".npy"] if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no .npy file. Give feature files, or their folder.")
+        files += found
+    return files
+
+
+def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | None) -> list[Path]:
+    from actline.formats import FORMATS, format_to_write
+    from actline.settings import choose
+    from actline.timeline import rate_needed
+
+    has_rate = recordings[0].fps is not None
+    writable = {name: f for name, f in FORMATS.items() if f.suffix}
+    chosen = choose("format", to or ("csv" if has_rate else "frames"), writable)
+    if output.is_dir() or not output.suffix:
+        paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
+    elif len(recordings) > 1:
+        raise InputError(f"{output} can hold one timeline, not {len(recordings)}. Give a folder.")
+    elif to is not None and format_to_write(output) is not chosen:
+        raise InputError(f"--to {to} writes {chosen.suffix} files, and {output} is not one.")
+    else:
+        paths = [output]
+    if len(set(paths)) < len(paths):
+        raise InputError("Two inputs have the same name, and so one output. Give them separately.")
+    if not has_rate and not format_to_write(paths[0]).counts_frames:
+        raise rate_needed(f"Writing seconds to {output}")
+    return paths
+
+
+def _document(recording: "Recording", timeline: "Timeline") -> dict[str, Any]:
+    from actline.timeline import frame_at
+
+    fps = recording.fps
+    segments = [
+        {
+            "label": s.label,
+            "start": fps and s.start,
+            "end": fps and s.end,
+            "start_frame": frame_at(s.start, recording._rate),
+            "end_frame": frame_at(s.end, recording._rate),
+            "confidence": s.confidence,
+        }
+        for s in timeline
+    ]
+    return {"id": recording.id, "fps": fps, "segments": segments}

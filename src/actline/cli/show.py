@@ -1,0 +1,91 @@
+"""Results as plain text on stdout."""
+
+import json
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from actline.forecast.result import Forecast
+    from actline.timeline import Timeline
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a label can't steer the terminal."""
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def show_json(document: Any) -> None:
+    print(json.dumps(document, indent=1, allow_nan=False))
+
+
+def show_table(rows: Sequence[Sequence[str]], left: int = 0) -> None:
+    """Columns set to the right, but for column `left`."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell.ljust(width) if index == left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print("  ".join(padded).rstrip())
+
+
+def show_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
+    """A row for each named SCORES document, and the first one's signature."""
+    first = next(iter(rows.values()))
+    figures = {name: _figures(scores) for name, scores in rows.items()}
+    columns = list(next(iter(figures.values())))
+    table = [["", *(top for top, _ in columns)], ["", *(bottom for _, bottom in columns)]]
+    table[0][0], table[1][0] = ("observe", "predict") if "moc" in first else ("", "")
+    table += [[name, *map(_percent, row.values())] for name, row in figures.items()]
+    show_table(table)
+    print(printable(first["signature"]))
+
+
+def show_results(results: Mapping[str, Any]) -> None:
+    folds, baseline = results["folds"], results["baseline"]
+    rows = {f"fold {n}" if n.isdecimal() else n: scores for n, scores in folds.items()}
+    if len(folds) > 1:
+        rows["mean"] = results["mean"]
+    if rows:
+        show_scores(rows | {f"baseline: {baseline['name']}": baseline["mean"]})
+
+
+def show_timeline(timeline: "Timeline", *, in_frames: bool = False) -> None:
+    time = "{:.0f}".format if in_frames else "{:.2f}".format
+    header = ["start_frame", "end_frame"] if in_frames else ["start", "end"]
+    rows = [[time(s.start), time(s.end), s.label, _share(s.confidence)] for s in timeline]
+    show_table([[*header, "label", "confidence"], *rows], left=2)
+
+
+def show_forecast(forecast: "Forecast") -> None:
+    rows = [
+        [f"{step.start:.2f}", f"{step.end:.2f}", step.label, _share(step.probability)]
+        for step in forecast.segments
+    ]
+    show_table([["start", "end", "label", "probability"], *rows], left=2)
+    if forecast.next:
+        likely = [c for c in forecast.next if c.probability >= 0.005]
+        candidates = ", ".join(f"{c.label} ({_share(c.probability)})" for c in likely)
+        print(printable(f"After the current step: {candidates}"))
+
+
+def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:
+    """The figures of a table row, by their two lines of heading."""
+    if "moc" in scores:
+        cells = {(o, p): value for o, row in scores["moc"].items() for p, value in row.items()}
+        return cells | {("mean", "MoC"): scores["moc_mean"]}
+    figures = {("", "accuracy"): scores["accuracy"], ("", "edit"): scores["edit"]}
+    figures |= {("", f"F1@{k}"): value for k, value in scores["f1"].items()}
+    figures["class", "acc."] = scores["per_class"]["accuracy"]
+    figures["class", "F1@50"] = scores["per_class"]["f1"]["50"]
+    return figures | {(g, "acc."): scores[g]["accuracy"] for g in ("head", "tail") if g in scores}
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0%}"

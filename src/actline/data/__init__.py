@@ -1,0 +1,1 @@
+"""Recordings and datasets, read from folders as they lie."""

@@ -1,0 +1,223 @@
+"""Recordings, their classes and their folds."""
+
+import copy
+import functools
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self, overload
+
+from actline.data.folder import read_folder
+from actline.data.folds import Fold, draw_folds
+from actline.data.options import DataOptions
+from actline.data.recording import Recording
+from actline.errors import InputError, listed, notice, suggestion
+from actline.files import StrPath
+from actline.timeline import BACKGROUND, frame_at
+
+
+class Dataset:
+    """A sequence of recordings at one rate. Index it by position, slice or id.
+
+    Without `classes`, they are the labels in use, sorted. `groups` is a regular expression that
+    takes a person or place from each id; drawn folds keep each group on one side.
+    """
+
+    def __init__(
+        self,
+        recordings: Iterable[Recording],
+        *,
+        classes: Sequence[str] | None = None,
+        background: Sequence[str] = (BACKGROUND,),
+        groups: str | None = None,
+        tail: Sequence[str] | None = None,
+    ) -> None:
+        self._recordings = tuple(recordings)
+        self._declared_classes = None if classes is None else tuple(classes)
+        self._given_folds: Mapping[int, Fold] | None = None
+        self._path: Path | None = None
+        self._fold_number: int | None = None  # of the fold that this is one side of
+
+        rates = {recording.fps for recording in self}
+        if len(rates) > 1:
+            raise InputError(f"A dataset has one frame rate, but these have {listed(rates)}.")
+        for name, times in Counter(recording.id for recording in self).items():
+            if times > 1:
+                raise InputError(f"{times} recordings have the id {name!r}. Give each its own.")
+        self._options = DataOptions.of(
+            None, fps=next(iter(rates), None), background=background, groups=groups, tail=tail
+        )
+
+    @classmethod
+    def open(
+        cls,
+        path: StrPath,
+        *,
+        fps: float | None = None,
+        background: Sequence[str] | None = None,
+        gaps: str | None = None,
+        groups: str | None = None,
+        tail: Sequence[str] | None = None,
+        features: bool = True,
+    ) -> Self:
+        """Read a dataset folder. Options left as None come from its `actline.toml`.
+
+        Where each fold has its own features, `fold(n)` gives that fold's, and the dataset as a
+        whole has the first fold's. `features=False` reads the labels alone.
+        """
+        root = Path(path)
+        if not root.is_dir():
+            problem = "is a file, not a folder" if root.exists() else "does not exist"
+            raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
+        options = DataOptions.of(
+            root, fps=fps, background=background, gaps=gaps, groups=groups, tail=tail
+        )
+        contents = read_folder(root, options, with_features=features)
+        dataset = cls(contents.recordings, classes=contents.classes)
+        dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
+        dataset._check_options()
+        return dataset
+
+    def __len__(self) -> int:
+        return len(self._recordings)
+
+    def __iter__(self) -> Iterator[Recording]:
+        return iter(self._recordings)
+
+    @overload
+    def __getitem__(self, key: int | str) -> Recording: ...
+    @overload
+    def __getitem__(self, key: slice) -> Self: ...
+    def __getitem__(self, key: int | str | slice) -> Recording | Self:
+        if isinstance(key, slice):
+            return self._subset(self._recordings[key])
+        if isinstance(key, str):
+            return {recording.id: recording for recording in self}[key]
+        return self._recordings[key]
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {len(self)} recordings, {len(self.classes)} classes>"
+
+    @property
+    def fps(self) -> float | None:
+        return self._options.fps
+
+    @property
+    def background(self) -> tuple[str, ...]:
+        """The labels that edit and F1 leave out."""
+        return self._options.background
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those of the mapping, then any other label that these recordings use."""
+        return self._classes_with(label for r in self for label in r._label_names)
+
+    @property
+    def folds(self) -> tuple[int, ...]:
+        """The fold numbers: those of the split files, or else up to five drawn ones."""
+        return tuple(self._folds)
+
+    def fold(self, number: int) -> tuple[Self, Self]:
+        """The training and the test recordings of a fold."""
+        if number not in self._folds:
+            raise InputError(
+                f"{self._name} has no fold {number}. "
+                + (
+                    f"Its folds are {listed(self.folds, 10)}."
+                    if self.folds
+                    else "Folds need labelled recordings from two groups or more."
+                )
+            )
+        fold = self._folds[number]
+        train, test = self._subset(fold.train), self._subset(fold.test)
+        train._fold_number = test._fold_number = number
+        return train, test
+
+    def frame_counts(self) -> dict[str, int]:
+        """The labelled frames of each class."""
+        counts = dict.fromkeys(self.classes, 0)
+        for recording in self:
+            for segment in recording._timeline or ():
+                start, end = (frame_at(t, recording._rate) for t in (segment.start, segment.end))
+                counts[segment.label] += end - start
+        return counts
+
+    # The rest is for actline's own use.
+
+    @property
+    def _name(self) -> str:
+        return str(self._path or "The dataset")
+
+    @functools.cached_property
+    def _folds(self) -> Mapping[int, Fold]:
+        return self._given_folds or draw_folds(self._recordings, self._options.groups)
+
+    @property
+    def _has_features(self) -> bool:
+        return any(recording._features is not None for recording in self)
+
+    def _classes_with(self, labels: Iterable[str]) -> tuple[str, ...]:
+        """Only `labels` add to the mapping, so that hidden ones can't shape a network."""
+        declared = self._declared_classes or ()
+        return (*declared, *sorted(set(labels) - set(declared)))
+
+    def _subset(self, recordings: Iterable[Recording]) -> Self:
+        subset = copy.copy(self)
+        subset._recordings, subset._given_folds = tuple(recordings), None
+        vars(subset).pop("_folds", None)
+        return subset
+
+    def _labelled(self) -> Self:
+        return self._subset(recording for recording in self if recording._timeline)
+
+    def _checked_width(self) -> int:
+        """The width of the features, once every recording is known to have usable ones."""
+        if not self._has_features:
+            raise InputError(
+                f"{self._name} has no features. Put a .npy file for each recording in features/."
+            )
+        widths = Counter(r._features.width for r in self if r._features is not None)
+        width = widths.most_common(1)[0][0]
+        for recording in self:
+            features = recording._features
+            if features is None:
+                raise InputError(
+                    f"{recording._label_source} has no features: {recording.id}.npy is missing "
+                    "from features/. Add it, or remove the recording."
+                )
+            if features.width != width:
+                raise InputError(
+                    f"{features.name} has features {features.width} wide, but the other "
+                    f"recordings' are {width} wide. Make them all with one extractor."
+                )
+            features.check()
+        return width
+
+    def _fingerprint(self) -> str:
+        """Changes with any label, feature value or fold, and not with where the folder lies."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        sides = [side for fold in self._folds.values() for side in (fold.train, fold.test)]
+        for recordings in (self._recordings, *sides):
+            listing = [(r.id, r._features and r._features.checksum) for r in recordings]
+            digest.update(repr(listing).encode())
+        for recording in self:
+            spans = [(s.start, s.end, s.label) for s in recording._timeline or ()]
+            digest.update(repr((spans, [(t.time, t.label) for t in recording.tags])).encode())
+        return digest.hexdigest()[:32]
+
+    def _check_options(self) -> None:
+        classes, options = self.classes, self._options
+        for label in options.tail or ():
+            if label not in classes:
+                raise InputError(
+                    f"--tail names {label!r}, which is no class of {self._name}"
+                    f"{suggestion(label, classes)}. Its classes: {listed(classes, 8)}."
+                )
+        for label in sorted(set(options.background) - {BACKGROUND, *classes}):
+            notice(f"The background label {label!r} is not in use{suggestion(label, classes)}.")
+        if self._declared_classes and options.gap_label in classes[len(self._declared_classes) :]:
+            notice(
+                f"Stretches with no annotation are taken as {options.gap_label!r}, which "
+                "mapping.txt doesn't list. If nobody labelled them, pass --gaps unlabelled."
+            )

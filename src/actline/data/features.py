@@ -1,0 +1,100 @@
+"""Per-frame features, memory-mapped, whichever way round they were saved."""
+
+import functools
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from actline.errors import InputError
+from actline.files import unreadable
+
+_VALUES_PER_READ = 4_000_000
+
+
+class Features:
+    """A matrix in a .npy file or in memory. `time_first` says that it is (T, D), not (D, T)."""
+
+    def __init__(self, source: Path | ArrayLike, *, time_first: bool = True) -> None:
+        self.path = source if isinstance(source, Path) else None
+        self.name = str(self.path or "The feature array")
+        self.time_first = time_first
+        self._array = None if self.path else np.asarray(source)
+        self.stored_shape: tuple[int, int] = self._stored().shape
+
+    @property
+    def n_frames(self) -> int:
+        return self.stored_shape[0 if self.time_first else 1]
+
+    @property
+    def width(self) -> int:
+        return self.stored_shape[1 if self.time_first else 0]
+
+    def turn_to(self, width: int, *, time_first_if_square: bool) -> Self:
+        """Take the axis of that length as the features, if there is one."""
+        rows, columns = self.stored_shape
+        if rows == columns or width not in (rows, columns):
+            self.time_first = time_first_if_square
+        else:
+            self.time_first = columns == width
+        return self
+
+    def frames(self) -> NDArray[Any]:
+        """(T, D), as stored. A file is mapped anew each time, so thousands hold no handles."""
+        stored = self._stored()
+        return stored if self.time_first else stored.T
+
+    @functools.cached_property
+    def checksum(self) -> int:
+        """Reads every value once, and so also refuses those that no network can take."""
+        checksum = 0
+        for block in self._blocks():
+            if not np.isfinite(block).all():
+                raise self._not_finite()
+            checksum = zlib.crc32(block.data, checksum)
+        return checksum
+
+    def check(self) -> None:
+        _ = self.checksum
+
+    def _blocks(self) -> Iterator[NDArray[np.float32]]:
+        stored = self._stored()
+        rows = max(1, _VALUES_PER_READ // stored.shape[1])
+        for start in range(0, len(stored), rows):
+            with np.errstate(over="ignore"):
+                yield np.ascontiguousarray(stored[start : start + rows], dtype=np.float32)
+
+    def _not_finite(self) -> InputError:
+        with np.errstate(over="ignore"):
+            frames = np.flatnonzero(~np.isfinite(self.frames().astype(np.float32)).all(axis=1))
+        return InputError(
+            f"{self.name} has NaN or infinite values in {len(frames):,} of its {self.n_frames:,} "
+            f"frames, first in frame {frames[0]}. Fill them in, or extract the features again."
+        )
+
+    def _stored(self) -> NDArray[Any]:
+        array = _mapped(self.path) if self.path else self._array
+        assert array is not None
+        if array.dtype.kind not in "fiub":
+            raise InputError(f"{self.name} holds {array.dtype} values. Save an array of numbers.")
+        if array.ndim not in (1, 2) or array.size == 0:
+            raise InputError(
+                f"{self.name} has the shape {array.shape}. Features must be a matrix, "
+                "(frames, width) or (width, frames), with at least one frame."
+            )
+        return array[:, None] if array.ndim == 1 else array
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except Exception:  # numpy's header parser raises many kinds, tokenize's among them
+        raise InputError(
+            f"{path} is not a whole .npy file of numbers: it is cut short, or of another kind. "
+            "Save the features again with numpy.save."
+        ) from None

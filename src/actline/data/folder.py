@@ -1,0 +1,188 @@
+"""Reads a dataset folder: features/, groundTruth/ or annotations/, tags.csv, mapping, splits/."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from actline.data.features import Features
+from actline.data.folds import Fold, id_of, read_splits
+from actline.data.mapping import read_mapping
+from actline.data.options import DataOptions
+from actline.data.orientation import orient
+from actline.data.recording import Recording
+from actline.errors import InputError, counted, listed, notice, suggestion
+from actline.files import read_text, visible_files
+from actline.formats import read_annotation
+from actline.formats.annotation import UNSTATED_FPS, Annotation
+from actline.formats.tags_csv import read_tags
+from actline.timeline import Tag, rate_needed
+
+LABEL_FOLDERS = ("groundTruth", "annotations")
+
+
+@dataclass(frozen=True)
+class Contents:
+    recordings: list[Recording]
+    classes: tuple[str, ...] | None  # None without a mapping
+    folds: dict[int, Fold] | None  # None without split files
+
+
+def read_folder(root: Path, options: DataOptions, *, with_features: bool) -> Contents:
+    label_files = find_label_files(root)
+    feature_sets = _find_feature_sets(root / "features")
+    ids = sorted({*label_files, *(name for files in feature_sets.values() for name in files)})
+    if not label_files and not feature_sets:
+        raise InputError(
+            f"{root} is not a dataset: it has no files in groundTruth/, annotations/ or features/."
+            " Give the folder that holds those."
+        )
+
+    mapping = root / "mapping.txt"
+    classes = read_mapping(mapping) if mapping.exists() else None
+    annotations = {name: read_annotation(path, options.fps) for name, path in label_files.items()}
+    if classes is not None:
+        for annotation in annotations.values():
+            _check_labels(annotation, classes, mapping, options)
+    tags = _read_tags(root / "tags.csv", set(ids), classes, options)
+
+    by_feature_set = {
+        number: _recordings(ids, files if with_features else {}, annotations, tags, options)
+        for number, files in (feature_sets or {None: {}}).items()
+        if with_features or number == next(iter(feature_sets), None)
+    }
+    first = next(iter(by_feature_set.values()))
+    _report_trimming(first.values())
+
+    folds = {}
+    splits = read_splits(root / "splits", set(ids)) if (root / "splits").is_dir() else {}
+    for number, sides in splits.items():
+        own = by_feature_set.get(number, by_feature_set.get(None) if with_features else first)
+        if own is None:
+            raise InputError(
+                f"{root / 'features' / f'split{number}'} is missing. The other folds have their "
+                "own features, and those were fitted on this fold's test recordings."
+            )
+        # Beside weak labels, a recording with none is ordinary; elsewhere its file was lost.
+        for name in sides[1] if tags else (*sides[0], *sides[1]):
+            if name not in annotations and name not in tags:
+                raise InputError(
+                    f"{root}: fold {number} lists {name}, but its label file is missing from "
+                    f"{' or '.join(f'{folder}/' for folder in LABEL_FOLDERS)}. "
+                    "Add it, or take the recording off the list."
+                )
+        folds[number] = Fold(*(tuple(own[n] for n in side if n in own) for side in sides))
+    return Contents(list(first.values()), classes, folds or None)
+
+
+def find_label_files(root: Path) -> dict[str, Path]:
+    folders = [root / name for name in LABEL_FOLDERS if (root / name).is_dir()]
+    return files_by_id(path for folder in folders for path in visible_files(folder))
+
+
+def files_by_id(paths: Iterable[Path]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in paths:
+        # Prediction files often have no extension, and their ids may hold dots.
+        has_extension = re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]{1,5}", path.suffix)
+        name = unicodedata.normalize("NFC", path.stem if has_extension else path.name)
+        if name in files:
+            raise InputError(f"{files[name]} and {path} are both for {name}. Keep one of them.")
+        files[name] = path
+    return files
+
+
+def _find_feature_sets(folder: Path) -> dict[int | None, dict[str, Path]]:
+    """The files that all folds share, under None, and those of each fold that has its own."""
+    if not folder.is_dir():
+        return {}
+    own = {int(p.name[5:]): p for p in folder.iterdir() if re.fullmatch(r"split\d+", p.name)}
+    sets: dict[int | None, dict[str, Path]] = {}
+    for number, place in [(None, folder), *sorted(own.items())]:
+        if files := files_by_id(p for p in visible_files(place) if p.suffix.lower() == ".npy"):
+            sets[number] = files
+    return sets
+
+
+def _recordings(
+    ids: Iterable[str],
+    feature_files: Mapping[str, Path],
+    annotations: Mapping[str, Annotation],
+    tags: Mapping[str, list[Tag]],
+    options: DataOptions,
+) -> dict[str, Recording]:
+    features = {name: Features(path) for name, path in feature_files.items()}
+    if features:
+        rate = options.fps or UNSTATED_FPS
+        orient(features, {n: round(a.timeline.duration * rate) for n, a in annotations.items()})
+    recordings = {}
+    for name in ids:
+        annotation = annotations.get(name)
+        if annotation is None and name not in features:
+            continue
+        recording = Recording(
+            name,
+            features.get(name),
+            labels=annotation,
+            tags=[*tags.get(name, ()), *(annotation.tags if annotation else ())],
+            fps=options.fps,
+        )
+        if options.gap_label is not None and annotation and not annotation.per_frame:
+            recording = recording._with_gaps_labelled(options.gap_label)
+        recordings[name] = recording
+    return recordings
+
+
+def _check_labels(
+    annotation: Annotation, classes: Collection[str], mapping: Path, options: DataOptions
+) -> None:
+    assert annotation.path is not None
+    for label in annotation.timeline.labels:
+        if label not in classes and label != options.gap_label:
+            raise InputError(
+                f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} is "
+                f"not in {mapping}{suggestion(label, classes)}. Correct it, or add it there."
+            )
+
+
+def _line_with(path: Path, label: str) -> str:
+    cell = re.compile(rf"""(^|[,;|\t])\s*["']*{re.escape(label)}"?\s*($|[,;|\t])""")
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return next((f", line {number}" for number, line in lines if cell.search(line)), "")
+
+
+def _read_tags(
+    path: Path, ids: Collection[str], classes: Collection[str] | None, options: DataOptions
+) -> dict[str, list[Tag]]:
+    tags = defaultdict(list)
+    for written, tag, row in read_tags(path) if path.exists() else ():
+        if options.fps is None:
+            raise rate_needed(f"{path} is in seconds, so matching it to frames")
+        name = id_of(written, ids)
+        if name is None:
+            raise row.error(
+                f"the dataset has no recording {written!r}{suggestion(written, ids)}. "
+                "Correct the name, or delete the row."
+            )
+        if classes is not None and tag.label not in classes:
+            raise row.error(
+                f"the label {tag.label!r} is not in mapping.txt{suggestion(tag.label, classes)}. "
+                "Correct it, or add it there."
+            )
+        tags[name].append(tag)
+    return dict(tags)
+
+
+def _report_trimming(recordings: Iterable[Recording]) -> None:
+    trimmed = [
+        f"{r.id} ({r._features.n_frames} and {r._n_label_frames})"
+        for r in recordings
+        if r._features is not None and r._features.n_frames != r._n_label_frames
+    ]
+    if trimmed:
+        notice(
+            f"Features and labels differ by a frame or two in {counted(len(trimmed), 'recording')}"
+            f", and are trimmed to the shorter: {listed(trimmed, 3)}."
+        )

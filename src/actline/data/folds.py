@@ -1,0 +1,120 @@
+"""Which recordings train and which test: read from split files, or drawn by group."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from actline.data.recording import Recording
+from actline.errors import InputError, notice, suggestion
+from actline.files import read_text, visible_files
+
+DRAWN_FOLDS = 5
+
+_SPLIT_FILE = re.compile(r"(train|test)\.split(\d+)\.bundle(\.txt)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: tuple[Recording, ...]
+    test: tuple[Recording, ...]
+
+
+def read_splits(folder: Path, known: Collection[str]) -> dict[int, tuple[list[str], list[str]]]:
+    """The train and test ids of each fold in `splits/`."""
+    files: dict[int, dict[str, Path]] = defaultdict(dict)
+    for path in visible_files(folder):
+        if match := _SPLIT_FILE.fullmatch(path.name):
+            files[int(match[2])][match[1].lower()] = path
+    if not files and visible_files(folder):
+        raise InputError(
+            f"{folder} holds no file named like train.split1.bundle and test.split1.bundle. "
+            "Name them so, or remove the folder to have folds drawn."
+        )
+    splits = {}
+    for number, sides in sorted(files.items()):
+        for side in ("train", "test"):
+            if side not in sides:
+                raise InputError(
+                    f"{folder / f'{side}.split{number}.bundle'} is missing. "
+                    "Each fold needs a train list and a test list."
+                )
+        train, test = _read_list(sides["train"], known), _read_list(sides["test"], known)
+        for name, line in test.items():
+            if name in train:
+                raise InputError(
+                    f"{sides['test']}, line {line}: {name} is in both train and test "
+                    f"({sides['train'].name}, line {train[name]}). Remove it from one."
+                )
+        splits[number] = list(train), list(test)
+    return splits
+
+
+def id_of(written: str, known: Collection[str]) -> str | None:
+    """The recording that a list means, whether it gives an id, a file name or a path."""
+    name = re.split(r"[/\\]", written.strip('"'))[-1]
+    return next((n for n in (written, name, name.rpartition(".")[0]) if n in known), None)
+
+
+def _read_list(path: Path, known: Collection[str]) -> dict[str, int]:
+    """Each id with its line number."""
+    ids: dict[str, int] = {}
+    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+        name = id_of(line, known)
+        if name is None and (not line or line.startswith("#")):
+            continue
+        if name is None:
+            raise InputError(
+                f"{path}, line {number}: the dataset has no labels or features for {line!r}"
+                f"{suggestion(line, known)}. Add its files, or delete the line."
+            )
+        if name in ids:
+            notice(f"{path}, line {number}: {name} is listed again; it counts once.")
+        ids.setdefault(name, number)
+    if not ids:
+        raise InputError(f"{path} is empty. List a recording on each line.")
+    return ids
+
+
+def group_of(name: str, pattern: str | None) -> str:
+    """The person or place in an id: the pattern's first group, or else all that it matches."""
+    if pattern is None:
+        return name
+    match = re.search(pattern, name)
+    if match is None:
+        raise InputError(
+            f"--groups '{pattern}' matches nothing in the id {name!r}. It must match every id."
+        )
+    return match[1] if match.re.groups and match[1] is not None else match[0]
+
+
+def shuffled(names: Iterable[str], seed: int) -> list[str]:
+    """An order set by the names and the seed alone, on any machine and version of numpy."""
+    return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
+
+
+def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[int, Fold]:
+    """Up to five folds of similar size, with no group on both sides. None for a single group."""
+    group = {recording.id: group_of(recording.id, pattern) for recording in recordings}
+    members = defaultdict(list)
+    for recording in recordings:
+        if recording.is_labelled:
+            members[group[recording.id]].append(recording)
+    if len(members) < 2:
+        return {}
+
+    held_out: list[set[str]] = [set() for _ in range(min(DRAWN_FOLDS, len(members)))]
+    sizes = [0] * len(held_out)
+    for name in sorted(shuffled(members, seed=0), key=lambda name: -len(members[name])):
+        smallest = sizes.index(min(sizes))
+        held_out[smallest].add(name)
+        sizes[smallest] += len(members[name])
+    return {
+        number: Fold(
+            train=tuple(r for r in recordings if group[r.id] not in groups),
+            test=tuple(r for r in recordings if group[r.id] in groups and r.is_labelled),
+        )
+        for number, groups in enumerate(held_out, 1)
+    }

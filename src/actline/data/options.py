@@ -1,0 +1,57 @@
+"""How a dataset's files are to be understood: `actline.toml`, and the flags that override it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from actline.errors import InputError
+from actline.settings import Positive, checked, read_toml
+from actline.timeline import BACKGROUND
+
+FILE_NAME = "actline.toml"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    fps: Positive | None = None
+    background: tuple[str, ...] = (BACKGROUND,)
+    gaps: Literal["background", "unlabelled"] = "background"
+    groups: str | None = None
+    tail: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.groups or "")
+        except re.error as error:
+            raise InputError(
+                f"groups {self.groups!r} is not a regular expression: {error}. "
+                r"Write one that matches the person in an id, such as 'user\d+'."
+            ) from None
+
+    @property
+    def gap_label(self) -> str | None:
+        """What a stretch with no annotation is labelled as."""
+        if self.gaps == "unlabelled":
+            return None
+        return self.background[0] if self.background else BACKGROUND
+
+    @classmethod
+    def of(cls, folder: Path | None, **overrides: Any) -> Self:
+        """The folder's options, with each override that isn't None in their place."""
+        given = {name: value for name, value in overrides.items() if value is not None}
+        stated = {} if folder is None else stated_options(folder)
+        return cls(**stated | checked(cls, given, "Dataset options"))
+
+
+def stated_options(folder: Path) -> dict[str, Any]:
+    """What the folder's actline.toml says, if it has one."""
+    path = folder / FILE_NAME
+    stated = read_toml(path) if path.exists() else {}
+    if (version := stated.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version!r}, and this actline reads {FORMAT_VERSION}. "
+            "Upgrade actline."
+        )
+    return checked(DataOptions, stated, str(path))

@@ -1,0 +1,173 @@
+"""One recording: its features, and whatever is known of its labels."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from numpy.typing import ArrayLike, NDArray
+
+from actline.data.features import Features
+from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
+from actline.data.orientation import orient
+from actline.errors import InputError, counted, notice
+from actline.files import StrPath
+from actline.formats.annotation import UNSTATED_FPS, Annotation
+from actline.settings import Positive, checked_value
+from actline.timeline import (
+    Indices,
+    Tag,
+    Timeline,
+    frame_at,
+    frame_count,
+    rate_needed,
+    with_gaps_labelled,
+)
+
+
+class Recording:
+    """An id, a rate, lazily loaded features, and labels: a timeline, tags or nothing.
+
+    `features` is a .npy file or an array, (T, D), or (D, T) if the labels show that it is.
+    `labels` is a Timeline, or a label for each frame with None where there is none.
+    Without `fps` a recording works in frames, and refuses whatever needs seconds.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        features: StrPath | ArrayLike | Features | None = None,
+        *,
+        labels: Timeline | Sequence[str | None] | Annotation | None = None,
+        tags: Iterable[Tag] = (),
+        fps: float | None = None,
+    ) -> None:
+        self.id = id
+        self.fps: float | None = checked_value(fps, Positive | None, "fps")
+        self.tags = tuple(sorted(tags))
+        annotation = self._as_annotation(labels)
+        self._timeline = None if annotation is None else annotation.timeline
+        self._label_file = None if annotation is None else annotation.path
+        self._features = self._as_features(features)
+
+        if self._features is not None:
+            self.n_frames = self._features.n_frames
+            if annotation is not None:
+                self._align(annotation, self._features)
+        elif annotation is not None:
+            self.n_frames = self._n_label_frames
+        else:
+            raise InputError(f"The recording {id!r} needs features, labels or both.")
+
+    def __repr__(self) -> str:
+        width = "" if self._features is None else f" × {self._features.width}"
+        rate = "" if self.fps is None else f" at {self.fps:g} fps"
+        return f"<Recording {self.id!r}: {self.n_frames} frames{width}{rate}>"
+
+    @property
+    def features(self) -> NDArray[Any] | None:
+        """(T, D), memory-mapped if it lies in a file."""
+        return None if self._features is None else self._features.frames()[: self.n_frames]
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether it has a timeline, whole or partial."""
+        return self._timeline is not None
+
+    @property
+    def timeline(self) -> Timeline | None:
+        if self._timeline is not None and self.fps is None:
+            raise rate_needed(f"The timeline of {self.id} in seconds")
+        return self._timeline
+
+    @property
+    def duration(self) -> float:
+        if self.fps is None:
+            raise rate_needed(f"The duration of {self.id}")
+        return self.n_frames / self.fps
+
+    def frame_labels(self, classes: Sequence[str]) -> Indices:
+        """(T,): each frame's position in `classes`, and -1 where it is unlabelled."""
+        return self._truth(classes)[: self.n_frames]
+
+    # The rest is for actline's own use.
+
+    @property
+    def _rate(self) -> float:
+        return self.fps or UNSTATED_FPS
+
+    @property
+    def _label_source(self) -> str:
+        return str(self._label_file or f"the label list of {self.id}")
+
+    @property
+    def _n_label_frames(self) -> int:
+        """A frame or two above `n_frames` where the labels were trimmed to the features."""
+        if self._timeline is None:
+            return self.n_frames
+        try:
+            return frame_count(self._timeline.duration, self._rate)
+        except InputError as error:
+            raise InputError(f"{self._label_source}: {error}") from None
+
+    @property
+    def _label_names(self) -> tuple[str, ...]:
+        in_timeline = () if self._timeline is None else self._timeline.labels
+        return (*in_timeline, *(tag.label for tag in self.tags))
+
+    def _truth(self, classes: Sequence[str]) -> Indices:
+        """The labels untrimmed, since scores count every labelled frame."""
+        timeline = self._timeline or Timeline((), self.n_frames / self._rate)
+        return timeline.to_indices(self._rate, classes)
+
+    def _with_gaps_labelled(self, label: str) -> Self:
+        changed = copy.copy(self)
+        if self._timeline is not None:
+            changed._timeline = with_gaps_labelled(self._timeline, label, self._rate)
+        return changed
+
+    def _as_annotation(self, labels: Any) -> Annotation | None:
+        if labels is None:
+            return None
+        if isinstance(labels, str | os.PathLike):
+            raise InputError("labels= takes labels, not a path. Pass actline.read_timeline(path).")
+        if isinstance(labels, Timeline):
+            labels = Annotation(labels)
+        elif not isinstance(labels, Annotation):
+            labels = Annotation(Timeline.from_frames(labels, self._rate), per_frame=True)
+        if self.fps is None and not labels.per_frame:
+            raise rate_needed(f"{labels.path or self.id} is in seconds, so matching it to frames")
+        return labels
+
+    def _as_features(self, source: Any) -> Features | None:
+        if source is None or isinstance(source, Features):
+            return source
+        features = Features(Path(source) if isinstance(source, str | os.PathLike) else source)
+        rows, columns = features.stored_shape
+        if self._timeline is not None and rows != columns:
+            orient({self.id: features}, {self.id: self._n_label_frames})
+        return features
+
+    def _align(self, annotation: Annotation, features: Features) -> None:
+        n_labels = self._n_label_frames
+        if annotation.per_frame:
+            if abs(n_labels - features.n_frames) > TOLERATED_FRAMES:
+                raise length_mismatch(features.name, self.n_frames, self._label_source, n_labels)
+            self.n_frames = min(n_labels, features.n_frames)
+            if n_labels != features.n_frames and annotation.path is None:  # a folder has one notice
+                notice(f"{self.id}: features and labels trimmed to {self.n_frames} frames.")
+            return
+        if n_labels - features.n_frames > TOLERATED_FRAMES:
+            end = annotation.timeline.duration
+            raise InputError(
+                f"{self._label_source} runs to {end:g} s ({n_labels} frames at {self._rate:g} "
+                f"fps), but {features.name} has {counted(features.n_frames, 'frame')}. The rate "
+                f"is probably wrong (they would fit at {features.n_frames / end:.3g} fps): check "
+                "--fps, and that the times are in seconds."
+            )
+        self._timeline = annotation.timeline.until(features.n_frames / self._rate)
+
+
+def tag_frame(tag: Tag, recording: Recording) -> int:
+    return min(frame_at(tag.time, recording._rate), recording.n_frames - 1)

@@ -1,0 +1,1 @@
+"""Forecasting the coming steps: backbones, supervision, and the Forecaster that joins them."""

@@ -1,0 +1,51 @@
+"""The LSTM backbone of Zhang, Chen and Yao (BMVC 2021).
+
+The paper gives its sizes and parameter counts, which these layers match; the wiring is ours.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from actline.forecast.backbones.recursive import RecursiveDecoder
+from actline.forecast.snippets import mean_pooled
+from actline.forecast.steps import FUTURE_STEPS, Steps
+from actline.settings import Count
+
+
+class LSTMBackbone(nn.Module):
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        attention: bool = True,
+        *,
+        width: Count = 512,
+        n_snippets: Count = 32,
+    ) -> None:
+        super().__init__()
+        self.n_snippets = n_snippets
+        self.encoder = nn.LSTM(n_features, width, batch_first=True)
+        self.current_class = nn.Linear(width, n_classes)
+        self.current_duration = nn.Linear(width, 1)
+        self.decoder = RecursiveDecoder(n_classes, width, width, attention=attention)
+
+    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
+        """Observed frames (n, D) -> the input of `forward`: snippets, then the last frame."""
+        last = observed[-1:].astype(np.float32)
+        return np.concatenate([mean_pooled(observed, self.n_snippets), last])
+
+    def forward(
+        self, summary: Tensor, tag: Tensor | None = None, n_future: int = FUTURE_STEPS
+    ) -> Steps:
+        """summary (B, N, D). Given each recording's `tag` (B,), it is the conditional module."""
+        encoding, (hidden, cell) = self.encoder(summary)  # (B, N, H), and two (1, B, H)
+        log_probs = self.current_class(hidden[0]).log_softmax(dim=1)
+        duration = self.current_duration(hidden[0])
+        current_class = log_probs.argmax(dim=1) if tag is None else tag
+        first_input = torch.cat([self.decoder.embed(current_class), duration], dim=1)
+        state = (hidden[0], cell[0])
+        return self.decoder((log_probs, duration), first_input, state, encoding, n_future)

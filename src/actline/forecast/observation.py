@@ -1,0 +1,97 @@
+"""What a forecaster is shown of a recording: its frames before the cut, and nothing later."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.data.recording import Recording
+from actline.errors import InputError
+from actline.formats import read_annotation
+from actline.formats.annotation import UNSTATED_FPS
+from actline.formats.frame_spans import Span
+from actline.timeline import Timeline, frame_count, rate_needed, with_gaps_labelled
+from actline.training.card import Card, Source, frames_of
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Features (n, D), or labels (n,) that index `names`: the model's classes, then any others."""
+
+    frames: NDArray[Any]
+    names: Sequence[str]
+    fps: float | None
+
+    @classmethod
+    def of_labels(cls, timeline: Timeline, classes: Sequence[str], fps: float | None) -> Self:
+        names = tuple(dict.fromkeys((*classes, *timeline.labels)))
+        return cls(timeline.to_indices(fps or UNSTATED_FPS, names), names, fps)
+
+    def persisting(self, n_frames: int) -> list[Span]:
+        """The baseline: the last label seen goes on. Nothing, if none was seen."""
+        last = self.frames[self.frames >= 0][-1:]
+        return [Span(0, n_frames, self.names[index]) for index in last.tolist()]
+
+
+def observe(
+    source: Source | Timeline, card: Card, at: float | None, fps: float | None
+) -> tuple[Observation, float]:
+    """The part of a user's input before `at` seconds, by default all of it, and that time."""
+    if card.feature_width is not None:
+        if isinstance(source, Timeline):
+            raise InputError("This forecaster reads features, not labels. Give it a .npy file.")
+        recording = card.recording_of(source, fps)
+        rate = _stated(recording.fps)
+        at = _checked_cut(at, recording.duration, rate, recording.id)
+        return Observation(frames_of(recording)[: frame_count(at, rate)], card.classes, rate), at
+
+    timeline, own_rate, name = _labels_of(source, card, fps)
+    # Labels are in seconds by now, so they are read at the rate that the model knows.
+    rate = _stated(card.fps or own_rate)
+    at = _checked_cut(at, timeline.duration, rate, name)
+    timeline = timeline.until(at)
+    if card.gap_label in card.classes:
+        timeline = with_gaps_labelled(timeline, card.gap_label, rate)
+    observation = Observation.of_labels(timeline, card.classes, rate)
+    if not np.any(observation.frames >= 0):
+        raise InputError(f"{name} has no label before {at:g} s. Forecast from a later moment.")
+    return observation, at
+
+
+def _labels_of(
+    source: Source | Timeline, card: Card, fps: float | None
+) -> tuple[Timeline, float | None, str]:
+    if isinstance(source, Timeline):
+        return source, fps, "The timeline"
+    if isinstance(source, Recording) and source.timeline is not None:
+        return source.timeline, source.fps, source.id
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".npy":
+        rate = _stated(fps or card.fps)
+        return read_annotation(Path(source), rate).timeline, rate, str(source)
+    raise InputError(
+        "This forecaster reads labels, and the input has none. Give it an annotation file or a "
+        "timeline, such as the one that `actline segment` writes."
+    )
+
+
+def _stated(fps: float | None) -> float:
+    if fps is None:
+        raise rate_needed("A forecast in seconds")
+    return fps
+
+
+def _checked_cut(at: float | None, duration: float, fps: float, name: str) -> float:
+    at = duration if at is None else at
+    if at > duration + 0.5 / fps:
+        raise InputError(
+            f"{name} ends at {duration:g} s, before --at {at:g}. Give an earlier time."
+        )
+    if frame_count(at, fps) < 1:
+        raise InputError(
+            f"Nothing of {name} has been seen at {at:g} s. Give --at {1 / fps:.3g} or later."
+        )
+    return at

@@ -1,0 +1,144 @@
+"""Accuracy, edit and segmental F1 (Lea et al., CVPR 2017), overall, by class and by group."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.errors import InputError
+from actline.metrics.counts import OVERLAPS, Counts, count, total
+from actline.metrics.groups import tail_mask
+from actline.metrics.labels import Frames, Label, encoded
+from actline.metrics.transitions import correct_transition_frames, transition_frames
+from actline.settings import checked_value
+from actline.timeline import BACKGROUND, Indices
+
+Scores = dict[str, Any]
+
+End = Literal["T", "T-1"]
+Aggregation = Literal["pooled", "per-recording"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """The choices on which published scorers differ.
+
+    end: where the last segment ends. "T" is MS-TCN's rule; "T-1" is ASFormer's and DiffAct's.
+    aggregation: "pooled" sums counts over recordings; "per-recording" averages accuracy and F1.
+    background: the labels left out of edit and F1, though not of accuracy.
+    """
+
+    end: End = "T"
+    aggregation: Aggregation = "pooled"
+    background: Collection[Label] = (BACKGROUND,)
+
+    def __post_init__(self) -> None:
+        checked_value(self.end, End, "end")
+        checked_value(self.aggregation, Aggregation, "aggregation")
+        labels = [self.background] if isinstance(self.background, str | int) else self.background
+        object.__setattr__(self, "background", tuple(sorted(set(labels), key=str)))
+
+    @property
+    def signature(self) -> str:
+        background = ",".join(map(str, self.background)) or "none"
+        return f"segmentation|v1|{self.aggregation}|end:{self.end}|background:{background}"
+
+
+def score_segmentation(
+    truth: Sequence[Frames],
+    predicted: Sequence[Frames],
+    *,
+    classes: Sequence[str] | None = None,
+    protocol: Protocol | None = None,
+    train_frames: Mapping[Any, int] | None = None,
+    tail: Collection[Label] | None = None,
+    details: bool = False,
+) -> Scores:
+    """Score recordings, each given as a class name or index for each frame.
+
+    Frames whose truth is None or negative are unlabelled and count for nothing. `classes` names
+    the indices. `train_frames` (by class) or `tail` adds head and tail scores; a group with no
+    class in the truth scores None. `details` adds each class's and each transition's scores.
+
+    >>> score_segmentation([["a", "a", "b", "b"]], [["a", "b", "b", "b"]])["accuracy"]
+    75.0
+    """
+    protocol = protocol or Protocol()
+    true, guessed, names = encoded(truth, predicted, classes)
+    for index, (a, b) in enumerate(zip(true, guessed, strict=True)):
+        if len(a) != len(b):
+            raise InputError(f"Recording {index} has {len(a)} true labels but {len(b)} predicted.")
+    pairs = [(a, b) for a, b in zip(true, guessed, strict=True) if (a >= 0).any()]
+    if not pairs:
+        raise InputError("No frame of the truth is labelled, so there is nothing to score.")
+
+    scored = np.array([name not in protocol.background for name in names], dtype=bool)
+    counted = [count(a, b, scored, short_end=protocol.end == "T-1") for a, b in pairs]
+    pooled = total([counts for counts, _ in counted])
+    parts = [pooled] if protocol.aggregation == "pooled" else [counts for counts, _ in counted]
+
+    scores: Scores = {
+        "accuracy": float(np.mean([100 * c.correct.sum() / c.frames.sum() for c in parts])),
+        "edit": float(np.mean([edit for _, edit in counted])),
+        "f1": _by_overlap(np.mean([_overall_f1(counts) for counts in parts], axis=0)),
+        "per_class": _class_mean(pooled, np.ones(len(names), dtype=bool)),
+    }
+    is_tail = tail_mask(names, train_frames, tail)
+    if is_tail is not None:
+        scores |= {"head": _class_mean(pooled, ~is_tail), "tail": _class_mean(pooled, is_tail)}
+    scores["signature"] = protocol.signature + ("" if tail is None else "|tail:listed")
+    if details:
+        scores["classes"] = _class_scores(pooled, names, is_tail)
+        scores["transitions"] = _transition_scores(pairs, names)
+    return scores
+
+
+def _overall_f1(counts: Counts) -> NDArray[np.float64]:
+    # 2 TP + FP + FN is the number of true and predicted segments together.
+    segments = counts.true_segments.sum() + counts.predicted_segments.sum()
+    return 200 * counts.matched.sum(axis=1) / max(segments, 1)
+
+
+def _by_overlap(values: Any) -> dict[str, float | None]:
+    return {str(k): None if values is None else float(values[i]) for i, k in enumerate(OVERLAPS)}
+
+
+def _class_mean(counts: Counts, chosen: NDArray[np.bool_]) -> Scores:
+    """The mean recall and F1 of the chosen classes that the truth holds."""
+    present = chosen & (counts.frames > 0)
+    stepped = chosen & (counts.true_segments > 0)  # never background
+    recall = 100 * counts.correct[present] / counts.frames[present]
+    segments = (counts.true_segments + counts.predicted_segments)[stepped]
+    f1 = 200 * counts.matched[:, stepped] / segments
+    return {
+        "accuracy": float(recall.mean()) if present.any() else None,
+        "f1": _by_overlap(f1.mean(axis=1) if stepped.any() else None),
+    }
+
+
+def _class_scores(
+    counts: Counts, names: Sequence[Label], is_tail: NDArray[np.bool_] | None
+) -> list[Scores]:
+    return [
+        {"label": names[index], "frames": int(counts.frames[index])}
+        | ({} if is_tail is None else {"group": "tail" if is_tail[index] else "head"})
+        | _class_mean(counts, np.arange(len(names)) == index)
+        for index in np.flatnonzero(counts.frames).tolist()
+    ]
+
+
+def _transition_scores(pairs: list[tuple[Indices, Indices]], names: list[Label]) -> list[Scores]:
+    frames = transition_frames((truth for truth, _ in pairs), len(names))
+    correct = correct_transition_frames(pairs, len(names))
+    previous = [*names, None]  # None is the start
+    return [
+        {
+            "previous": previous[k],
+            "label": names[i],
+            "frames": int(frames[k, i]),
+            "accuracy": float(100 * correct[k, i] / frames[k, i]),
+        }
+        for k, i in np.argwhere(frames)
+    ]

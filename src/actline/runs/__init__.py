@@ -1,0 +1,1 @@
+"""Run folders: training over folds, scoring, and finding the models in them."""

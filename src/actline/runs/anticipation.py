@@ -1,0 +1,188 @@
+"""Training and scoring forecasters on a fold, under the papers' protocol of fractions."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from actline.data.dataset import Dataset
+from actline.data.recording import Recording
+from actline.errors import InputError
+from actline.forecast.forecaster import Forecaster
+from actline.forecast.observation import Observation
+from actline.forecast.settings import PERSIST, ForecasterSettings
+from actline.formats.frame_spans import Cell, Forecasts, Span, write_forecasts
+from actline.metrics.anticipation import OBSERVE, PREDICT, window
+from actline.runs.folder import RunFolder
+from actline.runs.job import fit_into
+from actline.runs.load import load_folder
+from actline.runs.recognised import Recognised
+from actline.runs.score_forecasts import score_forecasts
+from actline.settings import Fraction, checked, checked_value
+from actline.timeline import Indices
+from actline.training.card import frames_of
+
+
+class AnticipationJob:
+    kind = "forecast"
+
+    def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
+        own = {name.replace("-", "_"): value for name, value in settings.items()}
+        self._device = device
+        self._observe = checked_fractions(own.pop("observe", OBSERVE))
+        folder = checked_value(own.pop("observed_from", None), str | None, "observed_from")
+        self._recognised = None if folder is None else Recognised(Path(folder), self._observe)
+        own = checked(ForecasterSettings, own, where)
+        if folder is not None:
+            own.setdefault("inputs", "labels")
+
+        # persist is the same model whatever is observed.
+        fractions = self._observe[-1:] if own.get("model") == PERSIST else self._observe
+        self._forecasters = [Forecaster(**own, observe=o, device=device) for o in fractions]
+        self.settings = self._forecasters[0].settings | {
+            "observe": self._observe,
+            "observed_from": folder,
+        }
+        self.reads_features = own.get("inputs") != "labels" and own.get("model") != PERSIST
+        check_reads_labels(self._recognised, reads_features=self.reads_features)
+
+    def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
+        for forecaster in self._forecasters:
+            _, card = forecaster._prepare(train)
+        if test is not None:
+            if card.feature_width is not None:
+                train._subset([*train._labelled(), *test])._checked_width()
+            # Scoring the baseline finds what is wrong with the test labels or the recognised ones.
+            score_forecasts(*_truth(test), persist_forecasts(test, self._observe, self._recognised))
+        return {"fully_labelled": forecaster._fully_labelled(train)}
+
+    def describe(self) -> str:
+        used = self._forecasters[0].settings
+        if used["model"] == PERSIST:
+            return PERSIST
+        return "{model} ({supervision} supervision, from {inputs})".format(**used)
+
+    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+        for forecaster in self._forecasters:
+            place, name = folder, title
+            if forecaster.settings["model"] != PERSIST:
+                observe = f"{forecaster.settings['observe']:g}"
+                place, name = folder / f"observe-{observe}", f"{title} observe {observe},"
+            fit_into(forecaster, train, place, name, progress=progress)
+
+    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
+        models = [load_folder(path, self._device) for path in RunFolder(folder).models(None)]
+        forecasters = by_observed_fraction(models, self._observe)
+        return score_forecasters(forecasters, test, self._recognised, output=folder)
+
+
+def checked_fractions(observe: Any) -> tuple[float, ...]:
+    fractions = tuple(sorted(set(checked_value(observe, tuple[Fraction, ...], "--observe"))))
+    if not fractions or not _cells(fractions[-1]):
+        raise InputError("--observe must leave something to predict. Give fractions up to 0.9.")
+    return fractions
+
+
+def check_reads_labels(recognised: Recognised | None, *, reads_features: bool) -> None:
+    if recognised is not None and reads_features:
+        raise InputError(
+            "--observed-from gives labels to a forecaster, and this one reads features. "
+            "Leave it out, or train with --inputs labels."
+        )
+
+
+def by_observed_fraction(
+    models: Sequence[Any], observe: Sequence[float]
+) -> dict[float, Forecaster]:
+    """The model for each fraction: the one that was trained nearest to it."""
+    return {o: min(models, key=lambda model: abs(model.settings["observe"] - o)) for o in observe}
+
+
+def score_forecasters(
+    forecasters: Mapping[float, Forecaster],
+    test: Dataset,
+    recognised: Recognised | None,
+    *,
+    output: Path | None = None,
+) -> dict[str, Any]:
+    """Their scores beside those of persist, which always reads labels."""
+    forecasts: dict[Cell, dict[str, list[Span]]] = {}
+    for observe, forecaster in forecasters.items():
+        futures = {r.id: _future(forecaster, r, observe, recognised) for r in test}
+        forecasts |= _in_cells(futures, test, observe)
+    if output is not None:
+        write_forecasts(output / "forecasts.csv", forecasts)
+
+    truth, classes = _truth(test)
+    persisting = persist_forecasts(test, list(forecasters), recognised)
+    scores = score_forecasts(truth, classes, forecasts)
+    baseline = score_forecasts(truth, classes, persisting)
+    if recognised is not None:
+        for document in (scores, baseline):
+            document["signature"] += "|observed:recognised"
+    return {"scores": scores, "baseline_name": PERSIST, "baseline": baseline}
+
+
+def persist_forecasts(
+    test: Dataset, fractions: Sequence[float], recognised: Recognised | None
+) -> Forecasts:
+    forecasts: dict[Cell, dict[str, list[Span]]] = {}
+    for observe in fractions:
+        futures = {
+            r.id: _labels_seen(r, observe, (), recognised).persisting(r._n_label_frames)
+            for r in test
+        }
+        forecasts |= _in_cells(futures, test, observe)
+    return forecasts
+
+
+def _truth(test: Dataset) -> tuple[dict[str, Indices], tuple[str, ...]]:
+    classes = test.classes
+    return {recording.id: recording._truth(classes) for recording in test}, classes
+
+
+def _cells(observe: float) -> list[Cell]:
+    return [(observe, predict) for predict in PREDICT if observe + predict <= 1 + 1e-9]
+
+
+def _future(
+    forecaster: Forecaster, recording: Recording, observe: float, recognised: Recognised | None
+) -> list[Span]:
+    """The forecast up to the furthest horizon, in frames from the cut."""
+    card, length = forecaster._card, recording._n_label_frames
+    start, end = window(length, *_cells(observe)[-1])
+    if start == 0 or start == end:
+        return []
+    if card.feature_width is None:
+        seen = _labels_seen(recording, observe, card.classes, recognised)
+    else:
+        source = card.recording_of(recording, None)
+        seen = Observation(frames_of(source)[:start], card.classes, source.fps)
+    return forecaster._outlook(seen, length, end - start).spans
+
+
+def _labels_seen(
+    recording: Recording, observe: float, classes: Sequence[str], recognised: Recognised | None
+) -> Observation:
+    n_observed, _ = window(recording._n_label_frames, observe, 0)
+    if recognised is None:
+        assert recording._timeline is not None
+        timeline = recording._timeline.until(n_observed / recording._rate)
+    else:
+        timeline = recognised.timeline(recording, observe, n_observed)
+    return Observation.of_labels(timeline, classes, recording.fps)
+
+
+def _in_cells(
+    futures: Mapping[str, Sequence[Span]], test: Dataset, observe: float
+) -> dict[Cell, dict[str, list[Span]]]:
+    """Each forecast cut to each horizon, and counted from its recording's start."""
+    forecasts: dict[Cell, dict[str, list[Span]]] = {cell: {} for cell in _cells(observe)}
+    for cell, by_recording in forecasts.items():
+        for recording in test:
+            start, end = window(recording._n_label_frames, *cell)
+            by_recording[recording.id] = [
+                Span(start + span.start, min(start + span.end, end), span.label)
+                for span in futures[recording.id]
+                if start + span.start < end
+            ]
+    return forecasts

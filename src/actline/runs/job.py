@@ -1,0 +1,46 @@
+"""What a run does with each fold. Segmentation and anticipation each have one such job."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Any, Protocol
+
+from actline.data.dataset import Dataset
+from actline.files import write_json
+from actline.runs.folder import CHECKPOINTS, HISTORY, MODEL
+from actline.training.model import Model
+
+
+class Job(Protocol):
+    kind: str
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that decides the result, apart from the data."""
+
+    @property
+    def reads_features(self) -> bool: ...
+
+    def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
+        """Refuse whatever would fail later. Returns facts about the fold, for run.json."""
+
+    def describe(self) -> str:
+        """The method in a few words, once a fold has been checked."""
+
+    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+        """Leave the trained models in `folder`, going on from what is already there."""
+
+    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
+        """Write the predictions. Returns `scores`, `baseline`, `baseline_name`, and any details."""
+
+
+def fit_into(model: Model, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+    """Train one model resumably. The model folder comes last, so it marks the work as done."""
+    if not (folder / MODEL).is_dir():
+        trainer = dataclasses.replace(
+            model._trainer(progress), title=title, checkpoints=folder / CHECKPOINTS
+        )
+        model._fit(train, trainer)
+        write_json(folder / HISTORY, {"epochs": model.history})
+        model.save(folder / MODEL)
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)

@@ -1,0 +1,38 @@
+"""A training as a user asks for it: one flat table of settings, from flags or a file."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from actline.data.dataset import Dataset
+from actline.data.options import DataOptions
+from actline.runs.anticipation import AnticipationJob
+from actline.runs.job import Job
+from actline.runs.segmentation import SegmentationJob
+from actline.runs.train import train_run
+from actline.settings import checked, checked_value, choose
+
+JOBS: dict[str, Callable[[Mapping[str, Any], str, str], Job]] = {
+    "segment": SegmentationJob,
+    "forecast": AnticipationJob,
+}
+
+
+class Request:
+    """Checks the settings at once; `where` says in messages where they came from."""
+
+    def __init__(self, kind: str, data: Path, settings: Mapping[str, Any], where: str) -> None:
+        rest = {name.replace("-", "_"): value for name, value in settings.items()}
+        of_data = [field.name for field in dataclasses.fields(DataOptions) if field.name in rest]
+        self.data = data
+        self.data_options = checked(DataOptions, {name: rest.pop(name) for name in of_data}, where)
+        self.fold = str(rest.pop("fold")) if "fold" in rest else None
+        device = checked_value(rest.pop("device", "auto"), str, f"{where}: device")
+        self.job = choose("task", kind, JOBS)(rest, device, where)
+
+    def open(self) -> Dataset:
+        return Dataset.open(self.data, **self.data_options, features=self.job.reads_features)
+
+    def run(self, output: Path, *, progress: bool = True) -> dict[str, Any]:
+        return train_run(self.job, self.open(), output, self.fold, progress=progress)

@@ -1,0 +1,153 @@
+"""Scores anyone's predictions, from files. Nothing here needs torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from actline.data.folder import files_by_id, find_label_files
+from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
+from actline.data.options import DataOptions
+from actline.errors import InputError, counted, listed, notice, suggestion
+from actline.files import read_text, unreadable, visible_files
+from actline.formats import read_annotation
+from actline.formats.annotation import UNSTATED_FPS, Annotation
+from actline.formats.frame_spans import is_forecast_table, read_forecasts
+from actline.metrics.segmentation import Protocol, Scores, score_segmentation
+from actline.runs.score_forecasts import score_forecasts
+from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
+
+
+def score_files(
+    truth: Path,
+    predicted: Path,
+    options: DataOptions,
+    protocol: Protocol,
+    *,
+    train_frames: Mapping[str, int] | None = None,
+    covered_only: bool = False,
+) -> Scores:
+    """Two files, two folders, or a folder and a table of forecasts."""
+    for path in (truth, predicted):
+        if not path.exists():
+            raise unreadable(path, FileNotFoundError())
+    if predicted.is_file() and is_forecast_table(read_text(predicted)):
+        return _score_forecast_table(truth, predicted, options, covered_only)
+
+    true_files, predicted_files = _label_files(truth), _label_files(predicted)
+    if truth.is_file() and predicted.is_file():
+        true_files = dict.fromkeys(predicted_files, truth)
+    names = _paired(true_files, list(predicted_files), truth, predicted)
+    pairs = [(_read(true_files[n], options), _read(predicted_files[n], options)) for n in names]
+    classes = _classes([annotation for pair in pairs for annotation in pair], options)
+    _check_vocabulary(pairs, options, truth, predicted)
+    lengths = _lengths(pairs, options)
+    return score_segmentation(
+        [_frames(true, n, classes, options) for (true, _), n in zip(pairs, lengths, strict=True)],
+        [_frames(pred, n, classes, options) for (_, pred), n in zip(pairs, lengths, strict=True)],
+        classes=classes,
+        protocol=protocol,
+        train_frames=train_frames,
+        tail=options.tail,
+    )
+
+
+def _score_forecast_table(
+    truth: Path, table: Path, options: DataOptions, covered_only: bool
+) -> Scores:
+    forecasts = read_forecasts(table)
+    true_files = _label_files(truth)
+    forecast_ids = list(dict.fromkeys(name for cell in forecasts.values() for name in cell))
+    names = _paired(true_files, forecast_ids, truth, table)
+    annotations = {name: _read(true_files[name], options) for name in names}
+    classes = _classes(list(annotations.values()), options)
+    labels = {n: _frames(a, _length(a, options), classes, options) for n, a in annotations.items()}
+    return score_forecasts(labels, classes, forecasts, covered_only=covered_only)
+
+
+def _label_files(path: Path) -> dict[str, Path]:
+    """A file, the files in a folder, or the label files of a dataset."""
+    if path.is_file():
+        return files_by_id([path])
+    return find_label_files(path) or files_by_id(visible_files(path))
+
+
+def _paired(
+    true_files: Mapping[str, Path], names: list[str], truth: Path, predicted: Path
+) -> list[str]:
+    if not names:
+        raise InputError(f"{predicted} holds no predictions. Give one for each recording.")
+    for name in names:
+        if name not in true_files:
+            raise InputError(
+                f"{predicted} has a prediction for {name!r}, but {truth} has no truth for it"
+                f"{suggestion(name, true_files)}. Name both alike, or remove the prediction."
+            )
+    if missing := sorted(true_files.keys() - set(names)):
+        notice(
+            f"Scoring {len(names)} of the {len(true_files)} recordings in {truth}. "
+            f"There is no prediction for {listed(missing, 3)}."
+        )
+    return names
+
+
+def _read(path: Path, options: DataOptions) -> Annotation:
+    annotation = read_annotation(path, options.fps)
+    if options.fps is None and not annotation.per_frame:
+        raise rate_needed(f"{path} is in seconds, so scoring it frame by frame")
+    return annotation
+
+
+def _classes(annotations: Sequence[Annotation], options: DataOptions) -> list[str]:
+    labels = {label for annotation in annotations for label in annotation.timeline.labels}
+    return sorted(labels | ({options.gap_label} if options.gap_label else set()))
+
+
+def _check_vocabulary(
+    pairs: Sequence[tuple[Annotation, Annotation]], options: DataOptions, truth: Path, pred: Path
+) -> None:
+    true, guessed = (
+        {n for a in side for n in a.timeline.labels} for side in zip(*pairs, strict=True)
+    )
+    if guessed and true and not guessed & true:
+        notice(
+            f"No label of {pred} ({listed(sorted(guessed), 3)}) is one of {truth} "
+            f"({listed(sorted(true), 3)}). Is one in class numbers and the other in names?"
+        )
+    for label in {*options.background, *(options.tail or ())} - {*DataOptions.background}:
+        if label not in true | guessed:
+            notice(f"The label {label!r} is in none of the files{suggestion(label, true)}.")
+
+
+def _length(annotation: Annotation, options: DataOptions) -> int:
+    try:
+        return frame_count(annotation.timeline.duration, options.fps or UNSTATED_FPS)
+    except InputError as error:
+        raise InputError(f"{annotation.path}: {error}") from None
+
+
+def _lengths(pairs: Sequence[tuple[Annotation, Annotation]], options: DataOptions) -> list[int]:
+    """The frames to score in each recording. A table of segments may end before its recording."""
+    lengths, trimmed = [], []
+    for true, predicted in pairs:
+        n_true, n_predicted = _length(true, options), _length(predicted, options)
+        stated = [n for a, n in ((true, n_true), (predicted, n_predicted)) if a.per_frame]
+        lengths.append(min(stated, default=max(n_true, n_predicted)))
+        if max(n_true, n_predicted) - lengths[-1] > TOLERATED_FRAMES:
+            raise length_mismatch(str(true.path), n_true, str(predicted.path), n_predicted)
+        if len(set(stated)) > 1:
+            trimmed.append(f"{predicted.path} ({n_predicted} for {n_true})")
+    if trimmed:
+        notice(
+            f"Truth and prediction differ by a frame or two in {counted(len(trimmed), 'recording')}"
+            f", and are trimmed to the shorter: {listed(trimmed, 3)}."
+        )
+    return lengths
+
+
+def _frames(
+    annotation: Annotation, n_frames: int, classes: Sequence[str], options: DataOptions
+) -> Indices:
+    fps = options.fps or UNSTATED_FPS
+    timeline = annotation.timeline.until(n_frames / fps)
+    if options.gap_label is not None:
+        timeline = with_gaps_labelled(timeline, options.gap_label, fps)
+    return timeline.to_indices(fps, classes)

@@ -1,0 +1,80 @@
+"""Training and scoring a segmenter on a fold."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actline.data.dataset import Dataset
+from actline.data.lengths import fitted
+from actline.files import write_text
+from actline.metrics.segmentation import Protocol, score_segmentation
+from actline.runs.folder import MODEL
+from actline.runs.job import fit_into
+from actline.runs.load import load_folder
+from actline.segment.segmenter import Segmenter
+from actline.segment.settings import SegmenterSettings
+from actline.settings import checked
+
+
+class SegmentationJob:
+    kind = "segment"
+    reads_features = True
+
+    def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
+        self._device = device
+        self._segmenter = Segmenter(**checked(SegmenterSettings, settings, where), device=device)
+        self.settings = self._segmenter.settings
+
+    def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
+        train._subset([*train._labelled(), *(test or ())])._checked_width()
+        self._segmenter._prepare(train)
+        return {}
+
+    def describe(self) -> str:
+        return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
+
+    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+        fit_into(self._segmenter, train, folder, title, progress=progress)
+
+    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
+        segmenter = load_folder(folder / MODEL, self._device)
+        assert isinstance(segmenter, Segmenter)
+        protocol = Protocol(background=test.background)
+        return score_segmenter(segmenter, test, protocol, predictions=folder / "predictions")
+
+
+def score_segmenter(
+    segmenter: Segmenter,
+    test: Dataset,
+    protocol: Protocol,
+    *,
+    decoder: str | None = None,
+    predictions: Path | None = None,
+) -> dict[str, Any]:
+    """Its scores beside the trivial baseline's, with those of each class and transition."""
+    card = segmenter._card
+    classes = tuple(dict.fromkeys((*card.classes, *test.classes)))
+    inputs = [card.recording_of(recording, None) for recording in test]
+    truth = [recording._truth(classes) for recording in test]
+    predicted = [
+        fitted(segmenter._decode(recording, decoder)[0], len(labels))
+        for recording, labels in zip(inputs, truth, strict=True)
+    ]
+    if predictions is not None:
+        for recording, labels in zip(test, predicted, strict=True):
+            lines = "".join(f"{classes[index]}\n" for index in labels.tolist())
+            write_text(predictions / f"{recording.id}.txt", lines)
+
+    common: dict[str, Any] = {
+        "classes": classes,
+        "protocol": protocol,
+        "train_frames": dict(zip(card.classes, card.class_frames, strict=True)),
+        "tail": test._options.tail,
+    }
+    scores = score_segmentation(truth, predicted, details=True, **common)
+    details = {name: scores.pop(name) for name in ("classes", "transitions")}
+    commonest = [np.full(len(labels), np.argmax(card.class_frames)) for labels in truth]
+    baseline = score_segmentation(truth, commonest, **common)
+    return {"scores": scores, "baseline_name": "commonest class", "baseline": baseline, **details}

@@ -1,0 +1,91 @@
+"""Runs a job over the folds of a dataset, into a run folder."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from actline.data.dataset import Dataset
+from actline.errors import InputError, counted, listed, log, notice
+from actline.files import write_json
+from actline.runs.folder import SCORES, RunFolder
+from actline.runs.job import Job
+
+
+def train_run(
+    job: Job, dataset: Dataset, output: Path, fold: str | None = None, *, progress: bool = True
+) -> dict[str, Any]:
+    """Train and score `fold`: a number, "all", "none", or by default the first. Gives the results.
+
+    Nothing is written until every fold has passed its checks. Run again, it does what is left.
+    """
+    run = RunFolder(output)
+    if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
+        _check_beside_data(output, dataset._path)
+    parts = _parts(dataset, fold)
+    notes: dict[str, Any] = {"data": {"path": str(dataset._path)}}
+    for number, (train, test) in parts.items():
+        for name, fact in job.check(train, test).items():
+            notes.setdefault(name, {})[str("none" if number is None else number)] = fact
+    identity = {
+        "kind": job.kind,
+        "seed": job.settings["seed"],
+        "settings": job.settings,
+        "data": dataclasses.asdict(dataset._options) | {"fingerprint": dataset._fingerprint()},
+    }
+
+    with run.claimed(identity, notes):
+        log.info("Training %s on %s", job.describe(), dataset._name)
+        _report_left_out(dataset)
+        for number, (train, test) in parts.items():
+            folder = run.part(number)
+            if (folder / SCORES).exists():
+                log.info("fold %s: already done", number)
+                continue
+            title = "all recordings:" if number is None else f"fold {number}:"
+            job.train(train, folder, title, progress=progress)
+            if test is not None:
+                write_json(folder / SCORES, job.score(test, folder))
+                run.write_results()
+        return run.write_results()
+
+
+def chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
+    if fold == "none":
+        return []
+    if fold in (None, "all"):
+        return list(dataset.folds if fold == "all" else dataset.folds[:1])
+    assert fold is not None
+    if not fold.isdecimal():
+        raise InputError(f"--fold must be a number, all or none, not {fold!r}.")
+    return [int(fold)]
+
+
+def _parts(dataset: Dataset, fold: str | None) -> dict[int | None, tuple[Dataset, Dataset | None]]:
+    """What to train and test on, by fold; under None, the model that is fitted on everything."""
+    parts: dict[int | None, tuple[Dataset, Dataset | None]] = {}
+    for number in chosen_folds(dataset, fold):
+        train, test = dataset.fold(number)
+        if not test._labelled():
+            raise InputError(
+                f"{dataset._name}: no test recording of fold {number} has a timeline, so nothing "
+                "could be scored. Label some, or train with --fold none."
+            )
+        parts[number] = train, test._labelled()
+    # Without split files the data are a user's own, who wants a model as well as a score.
+    if fold == "none" or dataset._given_folds is None:
+        parts[None] = dataset, None
+    return parts
+
+
+def _report_left_out(dataset: Dataset) -> None:
+    bare = [r.id for r in dataset if not r._timeline and not r.tags]
+    if bare:
+        notice(f"Left out, having no labels: {counted(len(bare), 'recording')} ({listed(bare)}).")
+    if not dataset.folds:
+        notice("Scoring needs labelled recordings from two groups or more, so none is held out.")
+
+
+def _check_beside_data(output: Path, root: Path) -> None:
+    inside = output.resolve().relative_to(root.resolve()).parts
+    if not inside or inside[0] in ("features", "groundTruth", "annotations", "splits", "videos"):
+        raise InputError(f"{output} is part of the dataset, which is never written to. Change -o.")

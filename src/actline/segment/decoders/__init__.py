@@ -1,0 +1,52 @@
+"""Ways from one recording's network output to its labels. None needs retraining."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from actline.segment.decoders.ncm import SegmentNCM
+from actline.settings import NonNegative
+
+
+@dataclass(frozen=True)
+class Evidence:
+    logits: Tensor  # (C, T)
+    embedding: Tensor  # (H, T)
+    network: nn.Module
+    class_means: SegmentNCM
+
+
+def argmax(evidence: Evidence) -> Tensor:
+    return evidence.logits.argmax(dim=0)
+
+
+def tau_norm(evidence: Evidence, *, tau: NonNegative = 1.0) -> Tensor:
+    """Head classes have longer classifier rows; this shortens them (Kang et al., 2020)."""
+    classifier = evidence.network.classifier
+    assert isinstance(classifier, nn.Module)
+    weight = classifier.get_parameter("weight").flatten(1)  # (C, H)
+    logits = tau_normalised(weight, tau) @ evidence.embedding
+    if isinstance(classifier.bias, Tensor):
+        logits += classifier.bias[:, None]
+    return logits.argmax(dim=0)
+
+
+def tau_normalised(weight: Tensor, tau: float) -> Tensor:
+    return weight / weight.norm(dim=1, keepdim=True) ** tau
+
+
+def ncm(evidence: Evidence) -> Tensor:
+    return evidence.class_means.distances(evidence.embedding).argmin(dim=0)
+
+
+def sncm(evidence: Evidence) -> Tensor:
+    return evidence.class_means(evidence.logits, evidence.embedding)
+
+
+DECODERS: dict[str, Callable[..., Tensor]] = {
+    "argmax": argmax,
+    "tau-norm": tau_norm,
+    "ncm": ncm,
+    "sncm": sncm,
+}

@@ -1,0 +1,236 @@
+"""Segmenter = backbone × loss × decoder."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from actline.data.dataset import Dataset
+from actline.data.recording import Recording
+from actline.errors import InputError
+from actline.segment.decoders import DECODERS, Evidence
+from actline.segment.decoders.ncm import SegmentNCM
+from actline.segment.losses import LOSSES
+from actline.segment.procedures import MODELS
+from actline.segment.procedures.staged import Staged, output_of
+from actline.segment.settings import SegmenterSettings
+from actline.segment.training_set import TrainingSet
+from actline.settings import checked, choose, completed
+from actline.timeline import Indices, Segment, Timeline, rate_needed, runs
+from actline.training.card import Card, Source, frames_of
+from actline.training.loop import Trainer
+from actline.training.model import Model
+from actline.training.model_folder import Stored
+from actline.training.seeds import seeded
+
+CUSTOM = "custom"  # the model's name when it is the user's own module
+
+
+class Segmenter(Model):
+    """Labels every frame of a recording.
+
+    With none of `model`, `loss` and `decoder` it is the project's best recipe; name any, and
+    the rest is as in its paper. `model` may be your own `nn.Module`, which is trained in place.
+    The three `*_options` are the keyword arguments of the chosen network, loss and decoder.
+    """
+
+    _kind = "segmenter"
+    _settings: SegmenterSettings
+
+    def __init__(
+        self,
+        model: str | nn.Module | None = None,
+        loss: str | None = None,
+        decoder: str | None = None,
+        *,
+        seed: int = 0,
+        stride: int = 1,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        batch_size: int | None = None,
+        model_options: Mapping[str, Any] | None = None,
+        loss_options: Mapping[str, Any] | None = None,
+        decoder_options: Mapping[str, Any] | None = None,
+        device: str = "auto",
+    ) -> None:
+        super().__init__(device)
+        self._own_network = model if isinstance(model, nn.Module) else None
+        given = {
+            "model": model if self._own_network is None else CUSTOM,
+            "loss": loss,
+            "decoder": decoder,
+            "seed": seed,
+            "stride": stride,
+            "epochs": epochs,
+            "learning_rate": learning_rate,
+            "weight_decay": weight_decay,
+            "batch_size": batch_size,
+            "model_options": model_options or {},
+            "loss_options": loss_options or {},
+            "decoder_options": decoder_options or {},
+        }
+        settings = SegmenterSettings(**checked(SegmenterSettings, given, "Segmenter")).named()
+        assert settings.model is not None and settings.loss is not None
+        assert settings.decoder is not None
+        if self._own_network is None:
+            self._procedure = choose("model", settings.model, MODELS)
+        else:
+            self._procedure = Staged(nn.Module, epochs=MODELS["mstcn"].epochs)
+        parts: dict[str, Any] = {
+            "model_options": self._procedure.network,
+            "loss_options": choose("loss", settings.loss, LOSSES),
+            "decoder_options": choose("decoder", settings.decoder, DECODERS),
+        }
+        options: dict[str, Any] = {
+            name: completed(part, getattr(settings, name), name) for name, part in parts.items()
+        }
+        self._given = self._settings = dataclasses.replace(settings, **options)
+
+    def __repr__(self) -> str:
+        parts = self._settings
+        return f"Segmenter(model={parts.model!r}, loss={parts.loss!r}, decoder={parts.decoder!r})"
+
+    @property
+    def network(self) -> nn.Module:
+        """The trained module: features (B, D, T) in, logits and embedding out."""
+        _ = self._card
+        return self._state.get_submodule("network")
+
+    def predict(
+        self, source: Source, *, fps: float | None = None, decoder: str | None = None
+    ) -> Timeline:
+        """The timeline of a recording, a .npy file or an array, with each segment's confidence.
+
+        `fps` states the input's rate, which is otherwise the model's. `decoder` tries another.
+        """
+        recording = self._card.recording_of(source, fps)
+        if recording.fps is None:
+            raise rate_needed("A timeline in seconds, unlike predict_frames,")
+        return self._timeline(recording, decoder)
+
+    def predict_frames(self, source: Source, *, decoder: str | None = None) -> list[str]:
+        """A label for each frame. It needs no rate."""
+        labels, _ = self._decode(self._card.recording_of(source, None), decoder)
+        classes = self.classes
+        return [classes[index] for index in labels.tolist()]
+
+    def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
+        labels, belief = self._decode(recording, decoder)
+        fps = recording._rate
+        return Timeline(
+            Segment(a / fps, b / fps, self.classes[label], confidence=float(belief[a:b].mean()))
+            for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
+        )
+
+    @torch.no_grad()
+    def _decode(self, recording: Recording, decoder: str | None) -> tuple[Indices, NDArray[Any]]:
+        """Each frame's class, and the probability that the network gives it."""
+        decoder = decoder or self._settings.decoder
+        assert decoder is not None
+        self._check_decoder(decoder)
+        options = self._settings.decoder_options if decoder == self._settings.decoder else {}
+        procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
+
+        logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
+        evidence = Evidence(logits, embedding, network, self._class_means)
+        outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
+        output = procedure.to_frames(np.arange(len(outputs)), stride, recording.n_frames)
+        labels = procedure.tidied(network, outputs[output])
+        return labels, logits.softmax(dim=0).cpu().numpy()[labels, output]
+
+    @property
+    def _class_means(self) -> SegmentNCM:
+        assert isinstance(self._state.class_means, SegmentNCM)
+        return self._state.class_means
+
+    def _check_decoder(self, decoder: str) -> None:
+        choose("decoder", decoder, DECODERS)
+        network = self._state.network
+        if decoder in ("tau-norm", "ncm", "sncm") and self._class_means.means.shape[1] == 0:
+            raise InputError(
+                f"The decoder {decoder} reads frame embeddings, and {type(network).__name__} "
+                "returns none. Return (logits, embedding), or use decoder='argmax'."
+            )
+        if decoder == "tau-norm" and not hasattr(network, "classifier"):
+            raise InputError(
+                f"The decoder tau-norm rescales the last layer, which {type(network).__name__} "
+                "must offer as its attribute `classifier`. Add that, or use another decoder."
+            )
+
+    def _prepare(self, train: Dataset) -> TrainingSet:
+        """All that can refuse the data or the settings, ending with an untrained network."""
+        data = TrainingSet.of(train, self._device)
+        defaults = self._procedure.defaults(data, self._given)
+        left_open = {k: v for k, v in defaults.items() if getattr(self._given, k) is None}
+        self._settings = dataclasses.replace(self._given, **left_open)
+        self._fitted_card = None
+        self._build(data.card)
+        assert self._settings.decoder is not None
+        self._check_decoder(self._settings.decoder)
+        return data
+
+    def _fit(self, train: Dataset, trainer: Trainer) -> None:
+        data = self._prepare(train)
+        settings, procedure = self._settings, self._procedure
+        network, stride = self._state.get_submodule("network"), settings.stride
+        assert settings.loss is not None
+        loss = LOSSES[settings.loss](
+            [labels[::stride] for labels in data.labels],
+            len(data.card.classes),
+            **settings.loss_options,
+        )
+        self.history = procedure.train(network, loss.to(self._device), data, settings, trainer)
+        # Class means are kept whatever the decoder, so that any can be chosen after training.
+        self._fit_class_means(data)
+        self._fitted_card = data.card
+
+    def _fit_class_means(self, data: TrainingSet) -> None:
+        procedure, stride = self._procedure, self._settings.stride
+        network = self._state.get_submodule("network").eval()
+        self._class_means.fit(
+            (
+                procedure.read(network, data.frames(index), stride, self._device)[1],
+                torch.tensor(procedure.output_labels(labels, stride)),
+            )
+            for index, labels in enumerate(data.labels)
+        )
+
+    def _build(self, card: Card) -> None:
+        assert card.feature_width is not None
+        n_classes, network = len(card.classes), self._own_network
+        with seeded(self._device, self._settings.seed, "weights"), torch.no_grad():
+            if network is None:
+                options = self._settings.model_options
+                network = self._procedure.network(card.feature_width, n_classes, **options)
+            probe = torch.zeros(1, card.feature_width, 64, device=self._device)
+            logits, embedding = output_of(network.to(self._device).eval(), probe)
+        if logits.shape[2] != n_classes:
+            raise InputError(
+                f"{type(network).__name__} gives logits for {logits.shape[2]} classes, but the "
+                f"training data has {n_classes}. Build it with len(train.classes) outputs."
+            )
+        class_means = SegmentNCM(n_classes, embedding.shape[1]).to(self._device)
+        self._state = nn.ModuleDict({"network": network, "class_means": class_means})
+
+    @classmethod
+    def _restore(cls, stored: Stored, device: str, network: nn.Module | None) -> Self:
+        settings = checked(SegmenterSettings, stored.settings, str(stored.folder))
+        if (settings.get("model") == CUSTOM) != (network is not None):
+            raise InputError(
+                f"{stored.folder} holds the weights of your own module, and a saved model holds no "
+                "code. Load it in Python: actline.load(path, network=YourModule(...))."
+                if network is None
+                else f"{stored.folder} holds one of actline's networks. Leave out network=."
+            )
+        if network is not None:
+            settings["model"] = network
+        segmenter = cls(**settings, device=device)
+        segmenter._build(stored.card)
+        stored.fill(segmenter._state)
+        segmenter._fitted_card = stored.card
+        return segmenter

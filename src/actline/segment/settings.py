@@ -1,0 +1,33 @@
+"""The settings of a Segmenter, and what those left open come to."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from actline.settings import Count, NonNegative, Positive, Whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmenterSettings:
+    model: str | None = None
+    loss: str | None = None
+    decoder: str | None = None
+    seed: Whole = 0
+    stride: Count = 1
+    # None is the model's own.
+    epochs: Count | None = None
+    learning_rate: Positive | None = None
+    weight_decay: NonNegative | None = None
+    batch_size: Count | None = None
+    # The keyword-only parameters of the chosen network, loss and decoder.
+    model_options: dict[str, Any] = field(default_factory=dict)
+    loss_options: dict[str, Any] = field(default_factory=dict)
+    decoder_options: dict[str, Any] = field(default_factory=dict)
+
+    def named(self) -> Self:
+        """With all three parts named. Those left out come from the paper of those given."""
+        if self.model is None and self.loss is None and self.decoder is None:
+            return dataclasses.replace(self, model="mstcn", loss="cost-sensitive", decoder="sncm")
+        loss = self.loss or ("cost-sensitive" if self.decoder in ("ncm", "sncm") else "ce")
+        decoder = self.decoder or ("sncm" if loss == "cost-sensitive" else "argmax")
+        return dataclasses.replace(self, model=self.model or "mstcn", loss=loss, decoder=decoder)

@@ -1,0 +1,190 @@
+"""Labelled stretches of time, and the one rule that turns seconds into frames."""
+
+import bisect
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.errors import InputError
+
+Indices = NDArray[np.int64]  # a class index for each frame
+
+UNLABELLED = -1
+BACKGROUND = "background"
+MAX_FRAMES = 100_000_000  # over a month at 30 fps; past it a time is a typing or unit mistake
+
+
+def frame_at(seconds: float, fps: float) -> int:
+    """The number of frames whose middle lies before `seconds`.
+
+    Frame i covers [i / fps, (i + 1) / fps) and takes the label at its middle, so a time that
+    was rounded when it was written still lands on its frame.
+    """
+    # The margin keeps rounding error from deciding a boundary that lies on a frame's middle.
+    return math.ceil(seconds * fps - 0.5 - 1e-6)
+
+
+def runs(labels: Indices) -> tuple[Indices, Indices, Indices]:
+    """The maximal runs of one label: their labels, starts and exclusive ends."""
+    if len(labels) == 0:
+        return labels, labels, labels
+    changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
+    starts = np.concatenate(([0], changes))
+    return labels[starts], starts, np.concatenate((changes, [len(labels)]))
+
+
+@dataclass(frozen=True, order=True)
+class Segment:
+    """A label over [start, end), in seconds. A model may add its confidence, from 0 to 1."""
+
+    start: float
+    end: float
+    label: str
+    confidence: float | None = field(default=None, compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < self.end < math.inf:
+            raise InputError(
+                f"A segment must start at 0 or later and end after it starts, but {self.label!r} "
+                f"runs from {self.start} to {self.end}."
+            )
+        if not isinstance(self.label, str) or not self.label:
+            raise InputError(f"A segment's label must be text, not {self.label!r}.")
+
+    @property
+    def duration(self) -> float:
+        return self.end - self.start
+
+
+@dataclass(frozen=True, order=True)
+class Tag:
+    """A label at one instant, in seconds."""
+
+    time: float
+    label: str
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.time < math.inf:
+            raise InputError(f"A tag's time must be 0 or later, not {self.time}.")
+
+
+@dataclass(frozen=True, init=False)
+class Timeline:
+    """Ordered segments that don't overlap. Time that no segment covers is unlabelled.
+
+    Neighbours with one label stay apart: they are repetitions.
+
+    >>> Timeline([Segment(0, 1, "cut"), Segment(1.5, 2, "mix")]).to_frames(fps=2)
+    ['cut', 'cut', None, 'mix']
+    """
+
+    segments: tuple[Segment, ...]
+    duration: float
+
+    def __init__(self, segments: Iterable[Segment] = (), duration: float | None = None) -> None:
+        ordered = tuple(sorted(segments, key=lambda segment: segment.start))
+        for before, after in itertools.pairwise(ordered):
+            if after.start < before.end:
+                raise InputError(
+                    f"{before.label!r} ({before.start:g} to {before.end:g} s) overlaps "
+                    f"{after.label!r} ({after.start:g} to {after.end:g} s). "
+                    "A timeline has one label at a time."
+                )
+        end = ordered[-1].end if ordered else 0.0
+        if duration is not None and not end <= duration < math.inf:
+            raise InputError(f"A timeline that reaches {end:g} s can't last {duration:g} s.")
+        object.__setattr__(self, "segments", ordered)
+        object.__setattr__(self, "duration", end if duration is None else duration)
+
+    def __iter__(self) -> Iterator[Segment]:
+        return iter(self.segments)
+
+    def __len__(self) -> int:
+        return len(self.segments)
+
+    def __getitem__(self, index: int) -> Segment:
+        return self.segments[index]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Each label once, in order of first use."""
+        return tuple(dict.fromkeys(segment.label for segment in self))
+
+    def label_at(self, seconds: float) -> str | None:
+        index = bisect.bisect_right(self.segments, seconds, key=lambda segment: segment.start) - 1
+        return self[index].label if index >= 0 and seconds < self[index].end else None
+
+    def until(self, seconds: float) -> Self:
+        """The timeline cut off at `seconds`, or made to last that long with a gap."""
+        kept = (segment for segment in self if segment.start < seconds)
+        cut = (s if s.end <= seconds else dataclasses.replace(s, end=seconds) for s in kept)
+        return type(self)(cut, seconds)
+
+    @classmethod
+    def from_frames(cls, labels: Iterable[str | None], fps: float) -> Self:
+        """From a label for each frame; None is an unlabelled frame."""
+        _check_rate(fps)
+        segments, start = [], 0
+        for label, frames in itertools.groupby(labels):
+            end = start + len(list(frames))
+            if label is not None:
+                name = str(label) if isinstance(label, str) else label  # not numpy's str
+                segments.append(Segment(start / fps, end / fps, name))
+            start = end
+        return cls(segments, start / fps)
+
+    def to_frames(self, fps: float) -> list[str | None]:
+        """The label at the middle of each frame; None in a gap."""
+        names = [*self.labels, None]  # UNLABELLED indexes the last
+        return [names[index] for index in self.to_indices(fps, self.labels).tolist()]
+
+    def to_indices(self, fps: float, classes: Sequence[str]) -> Indices:
+        """As `to_frames`, but each label's position in `classes`; -1 in a gap."""
+        position = {name: index for index, name in enumerate(classes)}
+        indices = np.full(frame_count(self.duration, fps), UNLABELLED, dtype=np.int64)
+        for segment in self:
+            if segment.label not in position:
+                raise InputError(f"The label {segment.label!r} is not among the classes given.")
+            frames = slice(frame_at(segment.start, fps), frame_at(segment.end, fps))
+            indices[frames] = position[segment.label]
+        return indices
+
+
+def frame_count(seconds: float, fps: float) -> int:
+    """The frames in a duration, refusing one too long to be meant."""
+    _check_rate(fps)
+    if not seconds * fps <= MAX_FRAMES:
+        raise InputError(
+            f"{seconds:g} s at {fps:g} fps is more than {MAX_FRAMES:,} frames. "
+            "Check that times are in seconds, and that the rate is right."
+        )
+    return frame_at(seconds, fps)
+
+
+def with_gaps_labelled(timeline: Timeline, label: str, fps: float) -> Timeline:
+    """The timeline with `label` in every gap that is wide enough to hold a frame."""
+    starts = [0.0, *(segment.end for segment in timeline)]
+    ends = [*(segment.start for segment in timeline), timeline.duration]
+    gaps = [
+        Segment(start, end, label)
+        for start, end in zip(starts, ends, strict=True)
+        if frame_at(start, fps) < frame_at(end, fps)
+    ]
+    return Timeline([*timeline, *gaps], timeline.duration) if gaps else timeline
+
+
+def rate_needed(purpose: str) -> InputError:
+    return InputError(
+        f"{purpose} needs a frame rate, and none is known. State it with --fps (fps= in Python)."
+    )
+
+
+def _check_rate(fps: float) -> None:
+    if not 0 < fps < math.inf:
+        raise InputError(f"A frame rate must be a number above 0, not {fps!r}.")

@@ -1,0 +1,119 @@
+"""The one training loop. A method describes its phases, and a Trainer runs them."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from actline.errors import ActlineError, log
+from actline.training.checkpoints import History, restore_checkpoint, save_checkpoint
+from actline.training.progress import reporting
+from actline.training.seeds import seeded
+
+Batch = TypeVar("Batch")
+
+# Where an epoch is quicker than writing a checkpoint, some epochs go without one.
+_TRAINING_PER_CHECKPOINT_TIME = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Phase(Generic[Batch]):
+    """Epochs of updates under one loss.
+
+    All that changes must live in `state` or `optimizer`, or follow from the history: then a
+    resumed phase ends exactly as an unbroken one does.
+    """
+
+    name: str
+    epochs: int
+    state: nn.Module
+    optimizer: Optimizer
+    batches: Callable[[int, np.random.Generator], Sequence[Batch]]  # given the epoch
+    loss: Callable[[Batch], Tensor]
+    learning_rate: Callable[[float, History], float]  # given the epochs done, as a fraction
+    after_update: Callable[[], None] = lambda: None
+    after_epoch: Callable[[], dict[str, Any]] = dict  # in evaluation mode; adds to the history
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    seed: int
+    device: torch.device
+    progress: bool = True
+    title: str = ""
+    checkpoints: Path | None = None
+
+    def run(self, phase: Phase[Any]) -> History:
+        """Train what is left of the phase, and leave its state in evaluation mode."""
+        title = f"{self.title} {phase.name}".strip()
+        checkpoint = self.checkpoints and self.checkpoints / f"{phase.name}.safetensors"
+        history: History = []
+        if checkpoint and checkpoint.exists():
+            history = restore_checkpoint(checkpoint, phase.state, phase.optimizer)
+            log.info("%s: resuming after epoch %d of %d", title, len(history), phase.epochs)
+
+        next_checkpoint = 0.0
+        with reporting(title, phase.epochs, len(history), shown=self.progress) as report:
+            for epoch in range(len(history), phase.epochs):
+                with seeded(self.device, self.seed, phase.name, epoch) as rng, torch.enable_grad():
+                    history.append(self._epoch(phase, epoch, rng, history, report))
+                started = time.monotonic()
+                if checkpoint and (started >= next_checkpoint or epoch + 1 == phase.epochs):
+                    save_checkpoint(checkpoint, phase.state, phase.optimizer, history)
+                    now = time.monotonic()
+                    next_checkpoint = now + _TRAINING_PER_CHECKPOINT_TIME * (now - started)
+                report(epoch + 1, history[-1]["loss"])
+        phase.state.eval()
+        return history
+
+    def _epoch(
+        self,
+        phase: Phase[Any],
+        epoch: int,
+        rng: np.random.Generator,
+        history: History,
+        report: Callable[[float, float | None], None],
+    ) -> dict[str, Any]:
+        phase.state.train()
+        batches = phase.batches(epoch, rng)
+        summed = torch.zeros((), device=self.device)  # read once, so no step waits for the device
+        for index, batch in enumerate(batches):
+            done = epoch + index / len(batches)
+            report(done, history[-1]["loss"] if history else None)
+            rate = phase.learning_rate(done, history)
+            for group in phase.optimizer.param_groups:
+                group["lr"] = rate
+            loss = phase.loss(batch)
+            loss.backward()
+            phase.optimizer.step()
+            phase.optimizer.zero_grad()
+            phase.after_update()
+            summed += loss.detach()
+
+        mean = summed.item() / len(batches)
+        if not math.isfinite(mean):
+            raise ActlineError(
+                f"The loss became {mean} in epoch {epoch + 1}. Lower learning_rate (now {rate:g}) "
+                "in a --config file, or scale the features down if they are very large."
+            )
+        phase.state.eval()
+        with torch.no_grad():
+            record = phase.after_epoch()
+        return {"phase": phase.name, "epoch": epoch + 1, "loss": mean, "rate": rate, **record}
+
+
+def adam(parameters: Iterable[nn.Parameter], **settings: Any) -> Optimizer:
+    """Fused, since at these sizes a loop over tensors costs more than their arithmetic."""
+    return torch.optim.Adam(parameters, fused=True, **settings)
+
+
+def shuffled_batches(items: Sequence[int], size: int, rng: np.random.Generator) -> list[list[int]]:
+    order = rng.permutation(items).tolist()
+    return [order[start : start + size] for start in range(0, len(order), size)]

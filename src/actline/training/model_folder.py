@@ -1,0 +1,74 @@
+"""A saved model: `config.json` and `weights.safetensors`, and never any code."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from actline._version import __version__
+from actline.errors import InputError
+from actline.files import is_empty, read_versioned, replacing_folder, write_json
+from actline.settings import checked
+from actline.training.card import Card
+from actline.training.tensor_files import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    kind: str
+    settings: dict[str, Any]
+    card: Card
+    tensors: dict[str, Tensor]
+
+    def fill(self, module: nn.Module) -> None:
+        try:
+            module.load_state_dict(self.tensors)
+        except RuntimeError as error:
+            detail = " ".join(str(error).split("\n")[1].split())[:160]
+            raise InputError(
+                f"{self.folder / WEIGHTS} doesn't fit the network that it is loaded into "
+                f"({detail}). Keep it with the {CONFIG} that it was saved with."
+            ) from None
+
+
+def write_model(
+    folder: Path, kind: str, settings: Mapping[str, Any], card: Card, state: nn.Module
+) -> None:
+    if folder.exists() and not (folder.is_dir() and (is_empty(folder) or _is_only_model(folder))):
+        raise InputError(
+            f"{folder} exists and holds something other than a saved model. Save to a new folder."
+        )
+    config = {
+        "format_version": FORMAT_VERSION,
+        "actline_version": __version__,
+        "kind": kind,
+        "settings": settings,
+        "data": dataclasses.asdict(card),
+    }
+    with replacing_folder(folder) as partial:
+        write_json(partial / CONFIG, config)
+        write_tensors(partial / WEIGHTS, state.state_dict())
+
+
+def read_model(folder: Path) -> Stored:
+    path = folder / CONFIG
+    config = read_versioned(path, FORMAT_VERSION)
+    try:
+        card = Card(**checked(Card, config["data"], str(path)))
+        kind, settings = config["kind"], dict(config["settings"])
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is not a whole actline model. Restore it from a copy.") from None
+    return Stored(folder, kind, settings, card, read_tensors(folder / WEIGHTS)[0])
+
+
+def _is_only_model(folder: Path) -> bool:
+    """Saving replaces the folder, so it must hold nothing that would be lost."""
+    names = {path.name for path in folder.iterdir()} - {".DS_Store"}
+    return names == {CONFIG, WEIGHTS}
