@@ -5,6 +5,8 @@ time, with activations (T, H).
 """
 
 import math
+from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +17,12 @@ from actline.segment.backbones.dilated import dilated_conv
 from actline.segment.backbones.dropout import dropout_mask
 from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
-from actline.segment.backbones.pointwise import bias, matrix, on_columns, on_rows
+from actline.segment.backbones.pointwise import bias, matrix, on_columns
 from actline.segment.backbones.recordings import padded, unpadded
 from actline.settings import Count, Probability, Whole
 
 _EPSILON = 1e-5
+_LONGEST_FUSED = 4096  # frames; the fused normalisation's running sums lose digits with length
 
 
 class ASFormer(nn.Module):
@@ -60,7 +63,9 @@ class ASFormer(nn.Module):
 
     def _one(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """(D, T) -> logits (S, C, T), embedding (H, T)."""
-        attentions = [BlockAttention(2**i, features) for i in range(len(self.encoder.layers))]
+        attentions = [
+            BlockAttention(2**i, features) if i else None for i in range(len(self.encoder.layers))
+        ]
         logits, h = self.encoder(features, None, attentions)
         by_stage = [logits]
         for decoder in self.decoders:
@@ -82,14 +87,12 @@ class _Stage(nn.Module):
     ) -> None:
         super().__init__()
         self.conv_1x1 = nn.Conv1d(n_inputs, width, 1)
-        self.layers = nn.ModuleList(
-            _Layer(width, 2**i, dropout, attention_weight) for i in range(n_layers)
-        )
+        self.layers = nn.ModuleList(_Layer(width, 2**i, dropout) for i in range(n_layers))
         self.conv_out = nn.Conv1d(width, n_classes, 1)
-        self.channel_dropout = channel_dropout
+        self.attention_weight, self.channel_dropout = attention_weight, channel_dropout
 
     def forward(
-        self, x: Tensor, previous: Tensor | None, attentions: list[BlockAttention]
+        self, x: Tensor, previous: Tensor | None, attentions: list[BlockAttention | None]
     ) -> tuple[Tensor, Tensor]:
         """x (inputs, T) and the previous stage's embedding -> logits (C, T), embedding (T, H)."""
         weight = matrix(self.conv_1x1)
@@ -97,65 +100,80 @@ class _Stage(nn.Module):
             # Dropping a feature's weights drops the feature, without a copy of the recording.
             weight = weight * dropout_mask(weight[0], self.channel_dropout)
         h = torch.addmm(bias(self.conv_1x1), x.T, weight.T)
-        for layer, attention in zip(self.layers, attentions, strict=True):
-            h = layer(h, previous, attention)
+        matrices = _matrices(self.layers, self.attention_weight)
+        for layer, attention, its_matrices in zip(self.layers, attentions, matrices, strict=True):
+            h = layer(h, previous, attention, its_matrices)
         return on_columns(h.T, self.conv_out), h
 
 
+class _Matrices(NamedTuple):
+    """A layer's convolutions of kernel 1, as matrices (in, out). A is the attention's width."""
+
+    query_key: Tensor  # (H, 2A)
+    query_key_bias: Tensor
+    value: Tensor  # (H, A)
+    value_bias: Tensor
+    mix: Tensor  # (H, H)
+    mix_attended: Tensor  # (A, H)
+    mix_bias: Tensor
+
+
+def _matrices(layers: nn.ModuleList, alpha: float) -> list[_Matrices]:
+    """Prepared for all L layers at once, as such small operations cost mostly their overhead."""
+
+    def stacked(name: str) -> tuple[Tensor, Tensor]:
+        convs = list(map(attrgetter(name), layers))
+        weights = torch.stack([conv.weight for conv in convs]).squeeze(3).mT
+        return weights, torch.stack([conv.bias for conv in convs])[:, None]  # (L, in or 1, out)
+
+    query, key = stacked("att_layer.query_conv"), stacked("att_layer.key_conv")
+    (widen, widen_bias), (mix, mix_bias) = stacked("att_layer.conv_out"), stacked("conv_1x1")
+    # mix(u + α·widen(attended)), with the two matrices multiplied first: one pass less over time.
+    fields = (
+        *(torch.cat(pair, dim=2) for pair in zip(query, key, strict=True)),
+        *stacked("att_layer.value_conv"),
+        mix,
+        torch.bmm(alpha * widen, mix),
+        torch.baddbmm(mix_bias, widen_bias, mix, alpha=alpha),
+    )
+    return [_Matrices(*one) for one in zip(*(field.unbind() for field in fields), strict=True)]
+
+
 class _Layer(nn.Module):
-    def __init__(self, width: int, dilation: int, dropout: float, attention_weight: float) -> None:
+    def __init__(self, width: int, dilation: int, dropout: float) -> None:
         super().__init__()
-        self.feed_forward = _FeedForward(width, dilation)
-        self.att_layer = _Projections(width)
+        conv = nn.Conv1d(width, width, 3, padding=dilation, dilation=dilation)
+        self.feed_forward = nn.ModuleDict({"layer": nn.ModuleDict({"0": conv})})
+        self.att_layer = nn.ModuleDict(
+            {
+                "query_conv": nn.Conv1d(width, width // 2, 1),
+                "key_conv": nn.Conv1d(width, width // 2, 1),
+                "value_conv": nn.Conv1d(width, width // 2, 1),
+                "conv_out": nn.Conv1d(width // 2, width, 1),
+            }
+        )
         self.conv_1x1 = nn.Conv1d(width, width, 1)
         self.dropout = dropout
-        self.attention_weight = attention_weight
 
-    def forward(self, h: Tensor, previous: Tensor | None, attention: BlockAttention) -> Tensor:
-        u = self.feed_forward(h)
-        attended = attention(*self.att_layer(_normalised(u), previous)).relu()  # (T, H/2)
-
-        # mix(u + α·widen(attended)), with the two matrices multiplied first: one pass less over T.
-        mix, widen, alpha = matrix(self.conv_1x1), self.att_layer.conv_out, self.attention_weight
-        offset = torch.addmv(bias(self.conv_1x1), mix, bias(widen), alpha=alpha)
-        update = torch.addmm(offset, u, mix.T).addmm_(attended, (alpha * mix @ matrix(widen)).T)
-
+    def forward(
+        self, h: Tensor, previous: Tensor | None, attention: BlockAttention | None, m: _Matrices
+    ) -> Tensor:
+        """h (T, H) -> (T, H). No `attention` means blocks of one frame, which sees itself."""
+        u = dilated_conv(h, attrgetter("feed_forward.layer.0")(self)).relu_()
+        normalised = _normalised(u)
+        attended = torch.addmm(m.value_bias, normalised if previous is None else previous, m.value)
+        if attention is not None:
+            q, k = torch.addmm(m.query_key_bias, normalised, m.query_key).chunk(2, dim=1)
+            attended = attention(q, k, attended)  # (T, A)
+        update = torch.addmm(m.mix_bias, u, m.mix).addmm_(attended.relu(), m.mix_attended)
         if self.training and self.dropout:
             return torch.addcmul(h, update, dropout_mask(h, self.dropout))
         return update.add_(h)
 
 
-class _FeedForward(nn.Module):
-    def __init__(self, width: int, dilation: int) -> None:
-        super().__init__()
-        self.layer = nn.Sequential(nn.Conv1d(width, width, 3, padding=dilation, dilation=dilation))
-
-    def forward(self, h: Tensor) -> Tensor:
-        (conv,) = self.layer
-        assert isinstance(conv, nn.Conv1d)
-        return dilated_conv(h, conv).relu_()
-
-
-class _Projections(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.query_conv = nn.Conv1d(width, width // 2, 1)
-        self.key_conv = nn.Conv1d(width, width // 2, 1)
-        self.value_conv = nn.Conv1d(width, width // 2, 1)
-        self.conv_out = nn.Conv1d(width // 2, width, 1)
-
-    def forward(self, x: Tensor, previous: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values (T, H/2). A decoder's values are of the previous stage."""
-        return (
-            on_rows(x, self.query_conv),
-            on_rows(x, self.key_conv),
-            on_rows(x if previous is None else previous, self.value_conv),
-        )
-
-
 def _normalised(x: Tensor) -> Tensor:
     """Instance normalisation of (T, H), which is batch normalisation with frames as the batch."""
-    if exporting():
+    if exporting() or len(x) > _LONGEST_FUSED:
         centred = x - x.mean(dim=0)
         return centred * (centred.square().mean(dim=0) + _EPSILON).rsqrt()
     # Unlike its wrapper in nn.functional, this takes a single frame.

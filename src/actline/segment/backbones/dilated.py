@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from actline.segment.backbones.exporting import exporting
+from actline.segment.backbones.pointwise import bias as bias_of
 
 
 def dilated_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
     """What `conv` gives with "same" padding, for x (T, H) in either memory order -> (T, H)."""
     if exporting():
         return conv(x.T[None])[0].T
+    if not torch.is_grad_enabled():
+        return convolve(x, taps_of(conv.weight), bias_of(conv), conv.dilation[0])
     return _DilatedConv.apply(x, conv.weight, conv.bias, conv.dilation[0])
 
 
