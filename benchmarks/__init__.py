@@ -1,0 +1,1 @@
+"""Timings, and the plain networks that they are measured against."""
