@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from actline.formats import read_timeline as read_timeline
     from actline.formats import write_timeline as write_timeline
     from actline.runs.load import load as load
+    from actline.segment.backbones.asformer import ASFormer as ASFormer
     from actline.segment.backbones.mstcn import MSTCN as MSTCN
     from actline.segment.decoders.ncm import SegmentNCM as SegmentNCM
     from actline.segment.losses import CostSensitiveLoss as CostSensitiveLoss
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from actline.timeline import Timeline as Timeline
 
 _MODULE_OF = {
+    "ASFormer": "segment.backbones.asformer",
     "ActlineError": "errors",
     "CostSensitiveLoss": "segment.losses",
     "Dataset": "data.dataset",

@@ -23,8 +23,9 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "forecast": {
         "supervision": "adaptive",
         "full_fraction": 0.5,
-        "learning_rate": 5e-3,
-        "model_options": {"width": 48, "n_snippets": 8},
+        "learning_rate": 2e-3,
+        "duration_weight": 20,
+        "model_options": {"width": 64, "n_snippets": 8},
     },
 }
 _AT, _HORIZON = 20.0, 30.0

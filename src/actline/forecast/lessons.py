@@ -26,6 +26,12 @@ _EXAMPLES_PER_PASS = 256
 class Schedule(NamedTuple):
     epochs: int
     drops: tuple[int, ...] = ()  # the rate is divided by 10 after each of these epochs
+    earlier_drops: int = 0  # of the phase whose rate this one keeps
+
+    def lengthened(self, first_epochs: int) -> "Schedule":
+        """With at least that many epochs at its first rate."""
+        added = max(first_epochs - min([self.epochs, *self.drops]), 0)
+        return self._replace(epochs=self.epochs + added, drops=tuple(d + added for d in self.drops))
 
 
 @dataclass(frozen=True)
@@ -106,8 +112,8 @@ class Lessons:
         size = batch_size or self.settings.batch_size
         assert size is not None
         updates = math.ceil(len(weak) / (2 * size) if weak else len(full) / size)
-        stretched = max(schedule.epochs, math.ceil(self.settings.min_updates / updates))
-        epochs = self.settings.epochs or stretched
+        schedule = schedule.lengthened(math.ceil(self.settings.min_updates / updates))
+        epochs = self.settings.epochs or schedule.epochs
 
         def batches(epoch: int, rng: np.random.Generator) -> list[_Batch]:
             weak_batches = shuffled_batches(weak, 2 * size, rng) if weak else [[]] * updates
@@ -118,7 +124,7 @@ class Lessons:
 
         def learning_rate(done: float, history: History) -> float:
             drops = sum(done * schedule.epochs >= drop * epochs for drop in schedule.drops)
-            return self.settings.learning_rate / 10**drops
+            return self.settings.learning_rate / 10 ** (schedule.earlier_drops + drops)
 
         phase = Phase(
             name=name,

@@ -25,7 +25,7 @@ class ForecasterSettings:
     draw: Whole = 0
     seed: Whole = 0
     epochs: Count | None = None  # of every phase; None is each phase's own
-    # The paper's epochs give small data very few updates, so a phase is stretched to this many.
+    # On small data the paper's rate drops after a dozen updates. It waits for this many instead.
     min_updates: Whole = 200
     learning_rate: Positive = 1e-3
     batch_size: Count | None = None  # of fully labelled recordings

@@ -43,7 +43,7 @@ def three_steps(lessons: Lessons, primary: nn.Module, conditional: nn.Module) ->
     optimizer = lessons.optimizer(primary, teacher.refinement)
     teach = functools.partial(lessons.teach, teacher=teacher, optimizer=optimizer)
     teach("refinement", primary, Schedule(20, (3,)), lessons.full)
-    teach("primary", primary, Schedule(20, (0,)), lessons.full, lessons.weak)  # at the same rate
+    teach("primary", primary, Schedule(20, earlier_drops=1), lessons.full, lessons.weak)
 
 
 class Supervision(NamedTuple):

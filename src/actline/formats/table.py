@@ -147,14 +147,10 @@ def _find_header(text: str, columns: Columns) -> tuple[int, str, list[str]] | No
 def _records(
     path: Path, text: str, delimiter: str, header_line: int
 ) -> Iterator[tuple[int, list[str]]]:
-    lines = [line + "\n" for line in text.split("\n")[header_line:]]
+    body = text.split("\n", header_line)[header_line:]
+    lines = io.StringIO(_without_space_after_quotes("".join(body), delimiter))
     # Strict, or one stray quote would swallow the rest of the file as a single label.
-    reader = csv.reader(
-        (line.rstrip(" \n") + "\n" for line in lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line + 1
     try:
         for cells in reader:
@@ -165,6 +161,12 @@ def _records(
             f'{path}, line {line}: a quote (") is not closed where its cell ends. '
             "Close it, and write a quote inside a cell twice."
         ) from None
+
+
+def _without_space_after_quotes(text: str, delimiter: str) -> str:
+    """Padding after a quoted cell is harmless, but the strict reader would refuse it."""
+    ends = re.escape(delimiter) + "\n"
+    return re.sub(rf'(?<![^{ends}]) *("(?:[^"]|"")*+") *(?![^{ends}])', r"\1", text)
 
 
 def _decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:

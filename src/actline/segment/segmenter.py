@@ -1,10 +1,10 @@
 """Segmenter = backbone × loss × decoder."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -137,9 +137,10 @@ class Segmenter(Model):
         procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
-        evidence = Evidence(logits, embedding, network, self._class_means)
+        smoothed = functools.partial(procedure.smoothed, network)
+        evidence = Evidence(logits, embedding, network, self._class_means, smoothed)
         outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
-        output = procedure.to_frames(np.arange(len(outputs)), stride, recording.n_frames)
+        output = procedure.output_of_frames(len(outputs), stride, recording.n_frames)
         labels = procedure.tidied(network, outputs[output])
         return labels, logits.softmax(dim=0).cpu().numpy()[labels, output]
 

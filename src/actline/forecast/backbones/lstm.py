@@ -29,6 +29,7 @@ class LSTMBackbone(nn.Module):
         super().__init__()
         self.n_snippets = n_snippets
         self.encoder = nn.LSTM(n_features, width, batch_first=True)
+        _start_with_long_memory(self.encoder, n_snippets + 1)
         self.current_class = nn.Linear(width, n_classes)
         self.current_duration = nn.Linear(width, 1)
         self.decoder = RecursiveDecoder(n_classes, width, width, attention=attention)
@@ -49,3 +50,15 @@ class LSTMBackbone(nn.Module):
         first_input = torch.cat([self.decoder.embed(current_class), duration], dim=1)
         state = (hidden[0], cell[0])
         return self.decoder((log_probs, duration), first_input, state, encoding, n_future)
+
+
+@torch.no_grad()
+def _start_with_long_memory(lstm: nn.LSTM, n_steps: int) -> None:
+    """Give the units memories from two steps to the whole input (Tallec and Ollivier, 2018).
+
+    By default each halves its memory at every step, and a short schedule ends before it has
+    learnt to recall how a recording began.
+    """
+    write, keep, _, _ = lstm.get_parameter("bias_ih_l0").chunk(4)
+    keep.uniform_(1, n_steps).log_()
+    write.copy_(-keep)

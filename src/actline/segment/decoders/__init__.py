@@ -15,10 +15,11 @@ class Evidence:
     embedding: Tensor  # (H, T)
     network: nn.Module
     class_means: SegmentNCM
+    smoothed: Callable[[Tensor], Tensor] = lambda logits: logits  # the model's own filter, if any
 
 
 def argmax(evidence: Evidence) -> Tensor:
-    return evidence.logits.argmax(dim=0)
+    return evidence.smoothed(evidence.logits).argmax(dim=0)
 
 
 def tau_norm(evidence: Evidence, *, tau: NonNegative = 1.0) -> Tensor:
@@ -29,7 +30,7 @@ def tau_norm(evidence: Evidence, *, tau: NonNegative = 1.0) -> Tensor:
     logits = tau_normalised(weight, tau) @ evidence.embedding
     if isinstance(classifier.bias, Tensor):
         logits += classifier.bias[:, None]
-    return logits.argmax(dim=0)
+    return evidence.smoothed(logits).argmax(dim=0)
 
 
 def tau_normalised(weight: Tensor, tau: float) -> Tensor:
@@ -41,7 +42,7 @@ def ncm(evidence: Evidence) -> Tensor:
 
 
 def sncm(evidence: Evidence) -> Tensor:
-    return evidence.class_means(evidence.logits, evidence.embedding)
+    return evidence.class_means(evidence.smoothed(evidence.logits), evidence.embedding)
 
 
 DECODERS: dict[str, Callable[..., Tensor]] = {

@@ -1,8 +1,13 @@
 """The models that a Segmenter offers: each a network, with the procedure that trains it."""
 
+from actline.segment.backbones.asformer import ASFormer
+from actline.segment.backbones.diffact import DiffAct
 from actline.segment.backbones.mstcn import MSTCN
+from actline.segment.procedures.diffusion import Diffusion
 from actline.segment.procedures.staged import Staged
 
 MODELS: dict[str, Staged] = {
     "mstcn": Staged(MSTCN, epochs=50),
+    "asformer": Staged(ASFormer, epochs=120, weight_decay=1e-5, halve_on_plateau=True),
+    "diffact": Diffusion(DiffAct, epochs=5001, batch_size=4),
 }

@@ -110,9 +110,13 @@ class Staged:
         """The true label at each output of `read`."""
         return labels[::stride]
 
-    def to_frames(self, values: NDArray[Any], stride: int, n_frames: int) -> NDArray[Any]:
-        """A value for each output -> a value for each frame."""
-        return np.repeat(values, stride)[:n_frames]
+    def output_of_frames(self, n_outputs: int, stride: int, n_frames: int) -> Indices:
+        """For each frame, the output of `read` that labels it."""
+        return np.arange(n_frames) // stride
+
+    def smoothed(self, network: nn.Module, logits: Tensor) -> Tensor:
+        """Any filtering of logits (C, N) over time, before they are decoded."""
+        return logits
 
     def tidied(self, network: nn.Module, labels: Indices) -> Indices:
         """Any post-processing of the labels at the full rate."""

@@ -1,0 +1,143 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import actline
+from actline import Forecaster, InputError, Segment, Timeline
+from actline.forecast.supervision import SUPERVISIONS
+from helpers import CLASSES, TINY_LSTM, dataset_of, kitchen, weights_digest
+
+
+def fitted(data, **settings):
+    defaults = {"model": "lstm", "epochs": 2, "model_options": TINY_LSTM}
+    return Forecaster(**defaults | settings).fit(data, progress=False)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return dataset_of(kitchen())
+
+
+@pytest.fixture(scope="module", params=["features", "labels"])
+def forecaster(request, data):
+    return fitted(data, supervision="adaptive", inputs=request.param)
+
+
+@pytest.mark.parametrize("horizon", [0.01, 7.3, 500])
+def test_a_forecast_fills_its_horizon(forecaster, data, horizon):
+    forecast = forecaster.predict(data[0], at=5.2, horizon=horizon)
+    steps = forecast.segments
+    assert (steps[0].start, steps[-1].end) == (5.2, 5.2 + horizon)
+    assert all(a.end == b.start and a.label != b.label for a, b in itertools.pairwise(steps))
+    assert all(step.end > step.start and 0 < step.probability <= 1 for step in steps)
+    assert sum(candidate.probability for candidate in forecast.next) == pytest.approx(1)
+
+
+def test_a_forecast_reads_nothing_after_its_moment_not_even_the_length(forecaster):
+    features, labels = kitchen()["rec0"]
+    whole, part = dataset_of({"whole": (features, labels), "part": (features[:14], labels[:14])})
+    assert forecaster.predict(whole, at=7, horizon=9) == forecaster.predict(part, horizon=9)
+    assert forecaster.predict(whole, at=7, horizon=9) != forecaster.predict(whole, at=6, horizon=9)
+
+
+def test_a_saved_forecaster_answers_the_same(forecaster, data, tmp_path):
+    forecaster.save(tmp_path / "m")
+    loaded = actline.load(tmp_path / "m")
+    assert loaded.predict(data[1], at=6, horizon=9) == forecaster.predict(data[1], at=6, horizon=9)
+
+
+@pytest.mark.parametrize(
+    ("moment", "message"),
+    [
+        ({"at": 0, "horizon": 5}, "Nothing of rec0 has been seen"),
+        ({"at": 999, "horizon": 5}, "before --at 999"),
+        ({"at": 5, "horizon": 0}, "--horizon must be a number above 0"),
+        ({"at": 5, "horizon": 1e12}, "frames"),
+    ],
+)
+def test_impossible_moments_are_refused(forecaster, data, moment, message):
+    with pytest.raises(InputError, match=message):
+        forecaster.predict(data[0], **moment)
+
+
+def test_persist_repeats_the_last_label_and_claims_no_probability(data):
+    timeline = Timeline([Segment(0, 4, "cut"), Segment(4, 9, "mix")])
+    persist = Forecaster("persist").fit(data)
+    assert persist.predict(timeline, at=4, horizon=3).to_dict() == {
+        "at": 4,
+        "horizon": 3,
+        "segments": [{"label": "cut", "start": 4, "end": 7, "probability": None}],
+        "next": None,
+        "step_remaining": None,
+        "remaining": None,
+    }
+
+
+def test_an_unknown_observed_label_is_named(data):
+    with pytest.raises(InputError, match=r"'Cut'.*did you mean 'cut'"):
+        fitted(data, inputs="labels").predict(Timeline([Segment(0, 4, "Cut")]), horizon=3)
+
+
+def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(data, tmp_path):
+    variants = [{"supervision": name, "attention": True} for name in SUPERVISIONS]
+    variants += [{"supervision": "adaptive", "attention": False}, variants[-1] | {"seed": 1}]
+    digests = []
+    for settings in [*variants, variants[-1]]:
+        fitted(data, **settings).save(tmp_path / "m")
+        digests.append(weights_digest(tmp_path / "m"))
+    assert digests[-1] == digests[-2]
+    assert len(set(digests)) == len(variants)
+
+
+def test_the_three_steps_follow_the_papers_schedule(data):
+    history = fitted(data, supervision="adaptive", epochs=None, min_updates=0).history
+    rates = itertools.groupby(history, lambda record: (record["phase"], round(record["rate"], 6)))
+    assert [(*key, len(list(epochs))) for key, epochs in rates] == [
+        ("conditional", 1e-3, 5),
+        ("conditional", 1e-4, 10),
+        ("refinement", 1e-3, 3),
+        ("refinement", 1e-4, 17),
+        ("primary", 1e-4, 20),
+    ]
+
+
+@pytest.mark.parametrize("inputs", ["features", "labels"])
+@pytest.mark.parametrize("classes", [[*CLASSES, "odd"], None])
+def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, classes):
+    settings = {"supervision": "adaptive", "inputs": inputs, "full_fraction": 0.5}
+    made = kitchen()
+    full = Forecaster(**settings)._fully_labelled(dataset_of(made))
+    weak = sorted(made.keys() - full)
+
+    def digest(names=(), part=None):
+        changed, rng = dict(made), np.random.default_rng(0)
+        for name in names:
+            features, labels = made[name][0].copy(), np.array(made[name][1], dtype=object)
+            cut = int(0.3 * len(labels))
+            chosen = part(np.arange(len(labels)), cut)
+            labels[chosen] = rng.choice(["odd", "serve"], chosen.sum())
+            features[cut:] = rng.normal(size=features[cut:].shape)
+            changed[name] = features, labels.tolist()
+        fitted(dataset_of(changed, classes=classes), **settings).save(tmp_path / "m")
+        return weights_digest(tmp_path / "m")
+
+    hidden = (lambda t, cut: t > cut) if inputs == "labels" else (lambda t, cut: t != cut)
+    assert digest(weak, hidden) == digest()
+    assert digest(weak[:1], lambda t, cut: t == cut) != digest()  # a tag
+    assert digest(full[:1], lambda t, cut: t > cut) != digest()  # a fully labelled future
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"supervision": "full", "full_fraction": 0.5}, "--supervision subset"),
+        ({"supervision": "adaptive", "full_fraction": 1}, "there are none"),
+        ({"model": "persist", "inputs": "features"}, "--inputs labels"),
+        ({"model": "persist", "supervision": "adaptive"}, "persist learns nothing"),
+        ({"observe": 0.001}, "--observe"),
+    ],
+)
+def test_combinations_that_make_no_sense_are_refused(data, settings, message):
+    with pytest.raises(InputError, match=message):
+        Forecaster(**settings).fit(data)

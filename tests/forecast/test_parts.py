@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from actline.forecast.attention import attention_loss
+from actline.forecast.backbones.lstm import LSTMBackbone
+from actline.forecast.backbones.recursive import RecursiveDecoder
+from actline.forecast.losses import class_loss, inside_horizon
+from actline.forecast.refinement import AdaptiveRefinement, LinearRefinement
+from actline.forecast.snippets import snippet_bounds
+from actline.forecast.steps import Steps, step_ends, target_steps
+from actline.metrics.anticipation import window
+
+
+@pytest.fixture
+def sener(shared):
+    return load_file(shared / "golden" / "sener.safetensors")
+
+
+@pytest.mark.parametrize(("n_classes", "expected"), [(19, 3_579_944), (48, 3_624_546)])
+def test_the_lstm_has_the_papers_parameter_count(n_classes, expected):
+    assert sum(p.numel() for p in LSTMBackbone(64, n_classes).parameters()) == expected
+
+
+def test_the_decoder_equals_the_authors_conditional_module(sener):
+    decoder = RecursiveDecoder(7, 16, 12, attention=True)
+    decoder.load_state_dict({k: sener[f"state.conditional.{k}"] for k in decoder.state_dict()})
+    duration = sener["conditional.durations"][:, :1]
+    first_input = torch.cat([decoder.embed(sener["weak_label"]), duration], dim=1)
+    # The fixture lacks this module's encoding. Rows that all equal the attended vector give it.
+    encoding = sener["conditional.attended"][:, :1].expand(-1, 3, -1)
+    state = (torch.zeros(2, 12), torch.zeros(2, 12))
+    steps = decoder((torch.zeros(2, 7), duration), first_input, state, encoding, 1)
+    torch.testing.assert_close(steps.log_probs[:, 1].exp(), sener["conditional.future_probs"][:, 0])
+    torch.testing.assert_close(steps.durations, sener["conditional.durations"][:, :2])
+
+
+@pytest.mark.parametrize("attention", [True, False])
+def test_the_written_out_cell_is_nn_lstm_feeding_on_its_own_outputs(attention):
+    torch.manual_seed(0)
+    decoder = RecursiveDecoder(5, 8, 6, attention=attention)
+    x, state, encoding = torch.randn(3, 9), tuple(torch.randn(2, 3, 6)), torch.randn(3, 4, 8)
+    steps = decoder((torch.zeros(3, 5), torch.zeros(3, 1)), x, state, encoding, 6)
+
+    state = (state[0][None], state[1][None])
+    for m in range(1, 7):
+        previous = state[0][0]
+        (hidden,), state = decoder.lstm(x[None], state)
+        duration_input = hidden
+        if attention:
+            weights = torch.einsum("bnh,bh->bn", encoding, decoder.attn(hidden)).div(8**0.5)
+            torch.testing.assert_close(steps.attention[:, m - 1], weights.softmax(1))
+            attended = torch.einsum("bn,bnh->bh", weights.softmax(1), encoding)
+            duration_input = torch.cat([attended, previous], dim=1)
+        logits, duration = decoder.pred_class(hidden), decoder.pred_duration(duration_input)
+        torch.testing.assert_close(steps.log_probs[:, m], logits.log_softmax(1))
+        torch.testing.assert_close(steps.durations[:, m], duration[:, 0])
+        x = torch.cat([decoder.embed(logits.argmax(1)), duration], dim=1)
+
+
+@pytest.mark.parametrize("x", ["a", "b"])
+def test_targets_equal_the_authors(sener, x):
+    labels = sener[f"{x}.labels"].numpy()
+    classes, durations = target_steps(labels[slice(*window(len(labels), 0.3, 0.5))], len(labels))
+    assert classes.tolist() == sener[f"{x}.target_classes"].tolist()
+    assert durations == pytest.approx(sener[f"{x}.target_durations"].numpy(), abs=1e-6)
+
+
+def test_targets_stop_at_an_unlabelled_stretch_and_after_25_steps():
+    assert target_steps(np.array([1, 1, 2, -1, 3]), 10)[0].tolist() == [1, 2]
+    assert len(target_steps(np.arange(40), 40)[0]) == 26
+
+
+@pytest.mark.parametrize(
+    ("durations", "ends"),
+    [
+        ([0.1, 0.2, 0.9, 0.3], [1, 3, 5, 5]),  # cut at the horizon
+        ([0.1, -0.5, 0.1, 0.0], [1, 1, 5, 5]),  # the last step with a frame is extended
+        ([-0.1, 0.0, 0.01], [5, 5, 5]),  # or else step 0
+        ([0.0, 0.3], [0, 5]),
+    ],
+)
+def test_steps_fill_the_window(durations, ends):
+    assert step_ends(np.array(durations), 10, 5).tolist() == ends
+
+
+@given(st.integers(1, 3000), st.integers(1, 40))
+def test_snippets_are_never_empty_and_hold_every_frame(n_frames, n_snippets):
+    bounds = snippet_bounds(n_frames, n_snippets)
+    assert len(bounds) == n_snippets and all(start < end for start, end in bounds)
+    assert {t for bound in bounds for t in range(*bound)} == set(range(n_frames))
+
+
+def steps_of(probs, durations):
+    return Steps(torch.tensor([[probs]]).log(), torch.tensor([[durations]]), torch.zeros(1, 0, 0))
+
+
+def test_refinements_mix_the_two_modules():
+    primary, conditional = steps_of([0.9, 0.1], 0.4), steps_of([0.5, 0.5], 0.1)
+    refiner = AdaptiveRefinement()
+    log_probs, durations = refiner(primary, conditional, 0)
+    assert sum(p.numel() for p in refiner.parameters()) == 6
+    assert log_probs.exp().flatten().tolist() == pytest.approx([0.75, 0.25])
+    assert durations.item() == pytest.approx(0.25)
+
+    for epoch, share in ((0, 1 / 31), (1, 1 / 29.5), (500, 1 / 1.5)):
+        log_probs, durations = LinearRefinement()(primary, conditional, epoch)
+        assert log_probs.exp()[0, 0, 0].item() == pytest.approx(9**share / (9**share + 1))
+        assert durations.item() == pytest.approx(0.4**share * 0.1 ** (1 - share))
+
+
+def test_losses_count_only_their_steps():
+    log_probs = torch.tensor([[[0.5, 0.5], [0.25, 0.75], [0.1, 0.9]]]).log()
+    assert class_loss(log_probs, torch.tensor([[1, 0, -1]])).item() == pytest.approx(np.log(8))
+    inside = inside_horizon(torch.tensor([[0.3, -0.2, 0.25, 0.1]]), 0.5)
+    assert inside.tolist() == [[True, True, True, False]]
+    own, other = torch.tensor([[[1.0, 0], [1, 0]]]), torch.tensor([[[0.5, 0.5], [0, 1]]])
+    assert attention_loss(own, other, torch.tensor([[True, False]])).item() == 0.5

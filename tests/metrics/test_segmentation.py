@@ -1,0 +1,98 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actline import InputError
+from actline.metrics import Protocol, score_segmentation
+from actline.metrics.folds import mean_of
+from helpers import frames
+
+
+def literal_f1(truth, predicted, threshold):
+    """The matching as it is usually written: every predicted segment against every true one."""
+
+    def segments(labels):
+        found, start = [], 0
+        for label, run in itertools.groupby(labels):
+            end = start + len(list(run))
+            found += [] if label == "background" else [(label, start, end)]
+            start = end
+        return found
+
+    true, guessed, matched = segments(truth), segments(predicted), set()
+    for label, start, end in guessed:
+        ious = [
+            (min(end, b) - max(start, a)) / (max(end, b) - min(start, a)) * (name == label)
+            for name, a, b in true
+        ]
+        if ious and max(ious) >= threshold:
+            matched.add(ious.index(max(ious)))
+    return 200 * len(matched) / max(len(true) + len(guessed), 1)
+
+
+RUNS = st.lists(st.tuples(st.sampled_from(["a", "b", "background"]), st.integers(1, 9)), min_size=1)
+
+
+@given(RUNS, RUNS)
+def test_f1_equals_the_literal_matching(first, second):
+    truth, predicted = frames(*itertools.chain(*first)), frames(*itertools.chain(*second))
+    truth, predicted = truth[: len(predicted)], predicted[: len(truth)]
+    expected = {str(k): literal_f1(truth, predicted, k / 100) for k in (10, 25, 50)}
+    assert score_segmentation([truth], [predicted])["f1"] == pytest.approx(expected)
+
+
+def test_unlabelled_frames_count_for_nothing_and_keep_segments_apart():
+    truth = frames("a", 4, None, 3, "a", 4)
+    for in_the_gap in ("a", "b"):
+        scores = score_segmentation([truth], [frames("a", 4, in_the_gap, 3, "a", 4)])
+        assert (scores["accuracy"], scores["edit"], scores["f1"]["50"]) == (100, 100, 100)
+    assert score_segmentation([truth], [frames("a", 7, "b", 4)])["f1"]["50"] == 50
+
+
+def test_head_is_at_least_the_mean_of_the_classes_seen_in_training():
+    truth = [frames("big", 4, "mean", 4, "small", 4, "new", 4)]
+    predicted = [frames("big", 6, "mean", 2, "small", 1, "big", 7)]
+    counts = {"big": 90, "mean": 50, "small": 10, "new": 0}
+    scores = score_segmentation(truth, predicted, train_frames=counts)
+    assert (scores["head"]["accuracy"], scores["tail"]["accuracy"]) == (75, 12.5)
+
+    listed = score_segmentation(truth, predicted, train_frames=counts, tail=["big"])
+    assert (listed["head"]["accuracy"], listed["tail"]["accuracy"]) == (25, 100)
+    assert listed["signature"] != scores["signature"]
+    assert score_segmentation(truth, predicted, tail=[])["tail"]["accuracy"] is None
+
+
+def test_transition_accuracy_is_recall_by_previous_action():
+    truth, predicted = frames("a", 2, "b", 4, "a", 2), frames("a", 3, "b", 5)
+    rows = score_segmentation([truth], [predicted], details=True)["transitions"]
+    found = {(row["previous"], row["label"]): row["accuracy"] for row in rows}
+    assert found == {(None, "a"): 100, ("a", "b"): 75, ("b", "a"): 0}
+
+
+def test_each_protocol_has_its_own_signature():
+    variants = [{}, {"end": "T-1"}, {"aggregation": "per-recording"}, {"background": ()}]
+    assert len({Protocol(**variant).signature for variant in variants}) == len(variants)
+    assert Protocol(background=["b", "a"]) == Protocol(background=("a", "b"))
+
+
+def test_a_fold_that_lacks_a_figure_is_left_out_of_its_mean():
+    folds = [{"a": 1.0, "tail": None, "signature": "s"}, {"a": 3.0, "tail": 5.0, "signature": "s"}]
+    assert mean_of(folds) == {"a": 2.0, "tail": 5.0, "signature": "s"}
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted"),
+    [
+        (["a", "b"], ["a", "b"]),  # one recording, not in a list
+        ([["a", "b"]], [["a"]]),
+        ([["a"]], []),
+        ([["a"]], [[0]]),
+        ([[0]], [[0.5]]),
+        ([[None]], [["a"]]),
+    ],
+)
+def test_input_that_cannot_be_meant_is_refused(truth, predicted):
+    with pytest.raises(InputError):
+        score_segmentation(truth, predicted)

@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+from actline import SegmentNCM
+from actline.segment.decoders import DECODERS, Evidence, tau_normalised
+
+
+def test_ncm_and_sncm_equal_the_authors(golden_json):
+    csl = golden_json("csl.json")
+    expected = csl["sncm"]
+    pairs = zip(expected["train_features"], csl["labels"], strict=True)
+    decoder = SegmentNCM(5, 4).fit((torch.tensor(x).T, torch.tensor(y)) for x, y in pairs)
+    logits, embedding = (torch.tensor(expected[k]).T for k in ("classifier_logits", "features"))
+
+    for found, key in (
+        (decoder.means, "class_means"),
+        (decoder.distances(embedding).T, "squared_distances"),
+    ):
+        torch.testing.assert_close(found, torch.tensor(expected[key]), atol=1e-5, rtol=0)
+    evidence = Evidence(logits, embedding, torch.nn.Identity(), decoder)
+    for name, key in (
+        ("argmax", "classifier_prediction"),
+        ("ncm", "frame_ncm"),
+        ("sncm", "result"),
+    ):
+        assert DECODERS[name](evidence).tolist() == expected[key]
+    assert decoder(logits[None], embedding[None]).tolist() == [expected["result"]]
+
+
+def test_tau_norm_equals_the_authors(golden_json):
+    expected = golden_json("csl.json")["baselines"]["tau_norm"]
+    found = tau_normalised(torch.tensor(expected["weight"]), expected["tau"])
+    torch.testing.assert_close(found, torch.tensor(expected["normalised"]), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["ncm", "sncm"])
+def test_a_class_with_no_training_frame_is_never_chosen(name):
+    decoder = SegmentNCM(3, 2).fit(
+        [(torch.tensor([[1.0, 1, 5], [0, 1, 5]]), torch.tensor([0, 2, -1]))]
+    )
+    far_from_both = torch.tensor([[-1.0], [0.0]])  # and so nearest to an empty mean
+    logits = torch.tensor([[0.0], [9.0], [0.0]])
+    assert DECODERS[name](Evidence(logits, far_from_both, torch.nn.Identity(), decoder)) == 2

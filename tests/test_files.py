@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from actline.files import replacing_folder, write_text
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
+    path = tmp_path / "results.json"
+    write_text(path, "old")
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"results\.json"):
+        write_text(path, "new")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("results.json", "old")]
+
+
+def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
+    write_text(tmp_path / "model" / "a", "old")
+    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model") as partial:
+        write_text(partial / "a", "half")
+        raise KeyboardInterrupt
+    assert (tmp_path / "model" / "a").read_text() == "old"
+
+    with replacing_folder(tmp_path / "model") as partial:
+        write_text(partial / "b", "new")
+    assert sorted(p.name for p in tmp_path.rglob("*")) == ["b", "model"]
