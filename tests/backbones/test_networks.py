@@ -7,7 +7,6 @@ from torch.testing import assert_close
 
 from actline.errors import InputError
 from actline.segment.backbones import asformer, diffact, dropout, mstcn
-from actline.segment.backbones.diffact import network as diffact_network
 from actline.segment.backbones.diffact.training import draw_corruption
 from actline.settings import completed
 from benchmarks.backbones import NETWORKS, peak_bytes
@@ -101,15 +100,15 @@ class ReplayedDropout(nn.Module):
 
 @every_network
 def test_training_is_that_of_the_plain_network_under_the_same_masks(name, monkeypatch):
-    masks, draw = {}, dropout.dropout_mask
+    masks, draw = {}, dropout.survivors
 
     def recorded(like, rate):
         mask = draw(like, rate)
-        masks.setdefault((rate, tuple(mask.shape)), []).append(mask.clone())
+        masks.setdefault((rate, tuple(mask.shape)), []).append(mask.double() / (1 - rate))
         return mask
 
-    for module in (mstcn, asformer, diffact_network, dropout):
-        monkeypatch.setattr(module, "dropout_mask", recorded)
+    for module in (mstcn, dropout):
+        monkeypatch.setattr(module, "survivors", recorded)
     fast, features = small(name).train(), recordings(41)
     plain = plain_copy(name, fast)
     for module in list(plain.modules()):

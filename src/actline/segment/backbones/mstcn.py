@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from actline.segment.backbones.dilated import convolve, convolve_backward, taps_of
-from actline.segment.backbones.dropout import dropout_mask
+from actline.segment.backbones.dropout import survivors
 from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
 from actline.segment.backbones.pointwise import on_columns, on_rows
 from actline.settings import Count, Probability
+
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
 class MSTCN(nn.Module):
@@ -70,7 +72,7 @@ class _Stage(nn.Module):
         h = torch.stack([on_rows(one.T, self.conv_1x1) for one in x], dim=1).flatten(0, 1)
         keep = None
         if valid is not None:
-            keep = valid.T.reshape(-1, 1).to(h.dtype)  # (T·B, 1)
+            keep = valid.T.reshape(-1, 1).to(torch.uint8)  # (T·B, 1)
             h = h * keep  # the layers add nothing to the padding, so it stays zero
         for layer in self.layers:
             h = layer(h, n_recordings, keep)
@@ -98,18 +100,23 @@ class _Layer(nn.Module):
 
     def forward(self, h: Tensor, n_recordings: int, keep: Tensor | None) -> Tensor:
         """h (T·B, H), keep (T·B, 1) -> (T·B, H)."""
-        mask = keep
+        mask, scale = keep, 1.0
         if self.training and self.dropout:
-            mask = dropout_mask(h, self.dropout)
+            mask, scale = survivors(h, self.dropout), 1 / (1 - self.dropout)
             if keep is not None:
                 mask *= keep
         dilated, mix = self.conv_dilated, self.conv_1x1
         shift = dilated.dilation[0] * n_recordings
-        return _Residual.apply(h, dilated.weight, dilated.bias, mix.weight, mix.bias, mask, shift)
+        return _Residual.apply(
+            h, dilated.weight, dilated.bias, mix.weight, mix.bias, mask, scale, shift
+        )
 
 
 class _Residual(torch.autograd.Function):
-    """h + mask · mix(relu(dilated(h))) as one node, so that both passes can work in place."""
+    """h + scale · mask · mix(relu(dilated(h))) as one node, so that both passes work in place.
+
+    The mask is kept as bytes: on long recordings, claiming fresh memory is a large part of a step.
+    """
 
     @staticmethod
     def forward(
@@ -120,24 +127,30 @@ class _Residual(torch.autograd.Function):
         mix_weight: Tensor,
         mix_bias: Tensor,
         mask: Tensor | None,
+        scale: float,
         shift: int,
     ) -> Tensor:
         taps, mix = taps_of(dilated_weight), mix_weight.squeeze(2)
         hidden = convolve(h, taps, dilated_bias, shift).relu_()
         ctx.save_for_backward(h, hidden, taps, mix, mask)
-        ctx.shift = shift
+        ctx.scale, ctx.shift = scale, shift
         if mask is None:
             return (h + mix_bias).addmm_(hidden, mix.T)
         update = torch.addmm(mix_bias, hidden, mix.T)
-        return torch.addcmul(h, update, mask, out=update)
+        return torch.addcmul(h, update, mask, value=scale, out=update)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         h, hidden, taps, mix, mask = ctx.saved_tensors
-        grad_h = grad.clone(memory_format=torch.contiguous_format)
-        grad_update = grad_h if mask is None else grad_h * mask
+        buffer = h.new_empty(h.shape)
+        if mask is None:
+            grad_update = buffer.copy_(grad)
+        else:
+            grad_update = buffer.copy_(mask).mul_(grad).mul_(ctx.scale)
         grad_mix = (grad_update.T @ hidden).unsqueeze(2), grad_update.sum(dim=0)
-        grad_hidden = torch.ops.aten.threshold_backward(grad_update @ mix, hidden, 0)  # the ReLU
+        grad_hidden = grad_update @ mix
+        _relu_backward(grad_hidden, hidden, 0, grad_input=grad_hidden)
+        grad_h = buffer.copy_(grad)
         grad_dilated = convolve_backward(grad_hidden, h, taps, ctx.shift, add_to=grad_h)
-        return grad_h, *grad_dilated, *grad_mix, None, None
+        return grad_h, *grad_dilated, *grad_mix, None, None, None
