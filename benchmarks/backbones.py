@@ -5,21 +5,21 @@ The authors' code is not in this repository, so each case is compared in two way
 - With the plain network in `benchmarks/plain`, which has the same weights and the same outputs
   (the tests hold that). The two are timed in turn, so that both meet the same load.
 - With the authors' own times, taken with PyTorch 2.13 on two AVX2 cores that multiplied large
-  float32 matrices at 130 GFLOP/s. That rate is measured here before each case, and their time is
+  float32 matrices at 130 GFLOP/s. That rate is measured here in every round, and their time is
   scaled by 130 / rate. The plain time should lie near the scaled one.
 
 A training step is the forward pass with dropout, the loss, the backward pass and Adam: the default
 Adam for the plain network, and the fused one that actline trains with for the fast one. Inference
 is a forward pass in evaluation mode without gradients; for DiffAct, 25 steps of sampling. All is in
-float32 on one recording of 19 classes, at the default sizes. A time is the median over the rounds.
-In each round a network runs once to warm up, and once on the clock.
+float32 on one recording of 19 classes, at the default sizes. In each round the matrix product,
+the plain network and the fast one run twice each. A time is the least seen, since other load only
+ever adds to it. With two threads on two cores, any other busy process spoils the figures.
 
 Memory is the peak of PyTorch's live allocations in one call, beyond the weights and the input.
 If it is linear in the length, the figure for each frame doesn't grow.
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -37,6 +37,7 @@ from benchmarks.plain import mstcn as plain_mstcn
 
 N_CLASSES = 19
 AUTHORS_GFLOPS = 130
+MATMUL_SIZE = 1536
 TASKS = ("training", "inference")
 NETWORKS = {
     "mstcn": (plain_mstcn.MSTCN, mstcn.MSTCN),
@@ -115,20 +116,20 @@ def training(network, loss, fused: bool) -> Job:
 
 
 def seconds(calls: tuple[Job, ...], rounds: int) -> list[float]:
+    """The least time of each call. It runs twice in a row, so that once it finds memory warm."""
     times = [[] for _ in calls]
     for _ in range(rounds):
         for call, its_times in zip(calls, times, strict=True):
-            call()
-            start = time.perf_counter()
-            call()
-            its_times.append(time.perf_counter() - start)
-    return [statistics.median(its_times) for its_times in times]
+            for _ in range(2):
+                start = time.perf_counter()
+                call()
+                its_times.append(time.perf_counter() - start)
+    return [min(its_times) for its_times in times]
 
 
-def matmul_gflops(size: int = 1536) -> float:
-    a, out = torch.randn(size, size), torch.empty(size, size)
-    (taken,) = seconds((lambda: torch.mm(a, a, out=out),), rounds=3)
-    return 2 * size**3 / taken / 1e9
+def matmul() -> Job:
+    a, out = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE)
+    return lambda: torch.mm(a, a, out=out)
 
 
 def peak_bytes(call: Job) -> int:
@@ -151,8 +152,8 @@ def speed_table(cases: list[Case], rounds: int) -> Table:
     )
     for case in cases:
         for i, task in enumerate(TASKS):
-            rate = matmul_gflops()
-            plain, fast = seconds(jobs(case, task), rounds)
+            product, plain, fast = seconds((matmul(), *jobs(case, task)), rounds)
+            rate = 2 * MATMUL_SIZE**3 / product / 1e9
             authors = case.authors_s[i] * AUTHORS_GFLOPS / rate if case.authors_s else None
             table.add_row(
                 *(case.model, str(case.n_frames), str(case.n_features), task, f"{rate:.0f}"),
