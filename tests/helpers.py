@@ -7,6 +7,24 @@ import numpy as np
 from actline import Dataset, Recording
 
 TINY_TCN = {"n_stages": 2, "n_layers": 3, "width": 8}
+TINY_MODELS = {
+    "mstcn": TINY_TCN,
+    "asformer": {"n_decoders": 1, "n_layers": 3, "width": 8},
+    "diffact": {
+        "encoder_layers": 2,
+        "encoder_width": 8,
+        "condition_layers": [0, 1],
+        "channel_dropout": 0.1,
+        "temporal_dropout": 0.1,
+        "encoder_dropout": 0.1,
+        "decoder_layers": 2,
+        "decoder_width": 8,
+        "step_width": 8,
+        "sampling_steps": 3,
+        "boundary_sigma": 1,
+        "median": 3,
+    },
+}
 TINY_LSTM = {"width": 16, "n_snippets": 4}
 CLASSES = ["background", "cut", "mix", "serve"]
 

@@ -116,6 +116,13 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what a killed writer left. Only for a folder that no one else is writing."""
+    for path in list(folder.rglob(f".*{_PARTIAL}")):
+        if path.is_file():
+            path.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 

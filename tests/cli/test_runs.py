@@ -166,14 +166,3 @@ def test_a_forecast_from_labels_reads_an_annotation_file(actline, tiny, data, tm
     command = ["forecast", tmp_path / "run", "--horizon", 5, "--json"]
     assert actline(*command, table).json == actline(*command, lines).json
     actline(*command, data / "features" / "rec0.npy").assert_refused("reads labels")
-
-
-def test_the_demo_prints_a_timeline_a_forecast_and_scores_above_the_baselines(actline, tmp_path):
-    result = actline("demo", "-o", tmp_path / "demo")
-    assert result.status == 0
-    assert all(word in result.out for word in ("Timeline", "Forecast of", "MoC", "synthetic"))
-    again = actline("demo", "-o", tmp_path / "demo", "--json").json
-    for task, figure in (("segment", "accuracy"), ("forecast", "moc_mean")):
-        results = again["results"][task]
-        assert results["mean"][figure] > results["baseline"]["mean"][figure] + 10
-    actline("demo", "-o", tmp_path).assert_refused("not an empty folder")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from actline._version import __version__
-from actline.cli import demo, evaluate, forecast, score, segment, train
+from actline.cli import demo, evaluate, forecast, import_, score, segment, sweep, train
 from actline.cli.show import printable
 from actline.errors import ActlineError, InputError, log
 
@@ -20,6 +20,8 @@ app.command()(evaluate.evaluate)
 app.command()(score.score)
 app.command()(segment.segment)
 app.command()(forecast.forecast)
+app.command()(sweep.sweep)
+app.command("import")(import_.import_)
 
 
 def _print_version(asked: bool) -> None:

@@ -24,6 +24,7 @@ from actline.training.card import frames_of
 
 class AnticipationJob:
     kind = "forecast"
+    scoring_settings: tuple[str, ...] = ("observed_from",)
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
         own = {name.replace("-", "_"): value for name, value in settings.items()}
@@ -61,18 +62,19 @@ class AnticipationJob:
             return PERSIST
         return "{model} ({supervision} supervision, from {inputs})".format(**used)
 
-    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+    def train(self, train: Dataset, folder: Path, title: str) -> None:
         for forecaster in self._forecasters:
             place, name = folder, title
             if forecaster.settings["model"] != PERSIST:
                 observe = f"{forecaster.settings['observe']:g}"
                 place, name = folder / f"observe-{observe}", f"{title} observe {observe},"
-            fit_into(forecaster, train, place, name, progress=progress)
+            fit_into(forecaster, train, place, name)
 
-    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
+    def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         models = [load_folder(path, self._device) for path in RunFolder(folder).models(None)]
         forecasters = by_observed_fraction(models, self._observe)
-        return score_forecasters(forecasters, test, self._recognised, output=folder)
+        output = folder if keep_output else None
+        return score_forecasters(forecasters, test, self._recognised, output=output)
 
 
 def checked_fractions(observe: Any) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.data.options import stated_options
-from actline.errors import InputError, counted, log
+from actline.errors import InputError, counted, log, notice
 from actline.forecast.settings import PERSIST
 from actline.metrics.anticipation import OBSERVE
 from actline.metrics.segmentation import Protocol
@@ -86,6 +86,8 @@ def unseen_recordings(dataset: Dataset, cards: Sequence[Card]) -> tuple[str, Dat
         train, test = dataset.fold(number)
         if seen and seen <= {recording.id for recording in train}:
             return str(number), test._labelled()
+    if not cards[0].trained_on:
+        notice("This model doesn't say what it was trained on, so every recording is scored.")
     test = dataset._subset(r for r in dataset._labelled() if r.id not in seen)
     if not test:
         raise InputError(

@@ -12,7 +12,14 @@ from typing import Any
 
 from actline._version import __version__
 from actline.errors import InputError
-from actline.files import is_empty, make_folder, read_json, read_versioned, write_json
+from actline.files import (
+    is_empty,
+    make_folder,
+    read_json,
+    read_versioned,
+    remove_partial_files,
+    write_json,
+)
 from actline.metrics.folds import mean_of
 
 FORMAT_VERSION = 1
@@ -83,6 +90,7 @@ class RunFolder:
             ) from None
         with lock:
             self.check_free_for(identity)
+            remove_partial_files(self.path)
             fresh = {"format_version": FORMAT_VERSION, **identity, "versions": _versions()}
             write_json(self.path / RUN, _merged(self.record() if self.exists else fresh, notes))
             yield

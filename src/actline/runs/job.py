@@ -13,6 +13,7 @@ from actline.training.model import Model
 
 class Job(Protocol):
     kind: str
+    scoring_settings: tuple[str, ...]  # the settings that change no weight
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -27,18 +28,18 @@ class Job(Protocol):
     def describe(self) -> str:
         """The method in a few words, once a fold has been checked."""
 
-    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+    def train(self, train: Dataset, folder: Path, title: str) -> None:
         """Leave the trained models in `folder`, going on from what is already there."""
 
-    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
-        """Write the predictions. Returns `scores`, `baseline`, `baseline_name`, and any details."""
+    def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
+        """The `scores` of the models in `folder`, `baseline`, `baseline_name`, and any details."""
 
 
-def fit_into(model: Model, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
+def fit_into(model: Model, train: Dataset, folder: Path, title: str) -> None:
     """Train one model resumably. The model folder comes last, so it marks the work as done."""
     if not (folder / MODEL).is_dir():
         trainer = dataclasses.replace(
-            model._trainer(progress), title=title, checkpoints=folder / CHECKPOINTS
+            model._trainer(progress=True), title=title, checkpoints=folder / CHECKPOINTS
         )
         model._fit(train, trainer)
         write_json(folder / HISTORY, {"epochs": model.history})

@@ -53,9 +53,13 @@ def load_folder(
 def model_folders(path: Path, fold: int | None) -> list[Path]:
     """The model that `path` means, or its models for each observed fraction."""
     run = RunFolder(path)
-    if not path.is_dir():
-        problem = "is a file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {problem}. Give a model folder, or the -o folder of a training.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a model folder, or a training's -o folder.")
+    if path.is_file():
+        raise InputError(
+            f"{path} is a file, and a model is a folder. If it is a checkpoint from the MS-TCN or "
+            "ASFormer code, make a model of it with `actline import`."
+        )
     if not run.exists:
         folders = [path] if (path / CONFIG).exists() else run.models(None)  # or one fold of a run
         if not folders:

@@ -34,5 +34,5 @@ class Request:
     def open(self) -> Dataset:
         return Dataset.open(self.data, **self.data_options, features=self.job.reads_features)
 
-    def run(self, output: Path, *, progress: bool = True) -> dict[str, Any]:
-        return train_run(self.job, self.open(), output, self.fold, progress=progress)
+    def run(self, output: Path) -> dict[str, Any]:
+        return train_run(self.job, self.open(), output, self.fold)

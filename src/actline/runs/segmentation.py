@@ -1,5 +1,6 @@
 """Training and scoring a segmenter on a fold."""
 
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from actline.settings import checked
 class SegmentationJob:
     kind = "segment"
     reads_features = True
+    scoring_settings: tuple[str, ...] = ("decoder", "decoder_options")
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
         self._device = device
@@ -35,14 +37,17 @@ class SegmentationJob:
     def describe(self) -> str:
         return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
 
-    def train(self, train: Dataset, folder: Path, title: str, *, progress: bool) -> None:
-        fit_into(self._segmenter, train, folder, title, progress=progress)
+    def train(self, train: Dataset, folder: Path, title: str) -> None:
+        fit_into(self._segmenter, train, folder, title)
 
-    def score(self, test: Dataset, folder: Path) -> dict[str, Any]:
+    def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         segmenter = load_folder(folder / MODEL, self._device)
         assert isinstance(segmenter, Segmenter)
         protocol = Protocol(background=test.background)
-        return score_segmenter(segmenter, test, protocol, predictions=folder / "predictions")
+        decoding = {name: self.settings[name] for name in self.scoring_settings}
+        segmenter._settings = dataclasses.replace(segmenter._settings, **decoding)
+        predictions = folder / "predictions" if keep_output else None
+        return score_segmenter(segmenter, test, protocol, predictions=predictions)
 
 
 def score_segmenter(
@@ -67,14 +72,16 @@ def score_segmenter(
             lines = "".join(f"{classes[index]}\n" for index in labels.tolist())
             write_text(predictions / f"{recording.id}.txt", lines)
 
+    train_frames = dict(zip(card.classes, card.class_frames, strict=True))
     common: dict[str, Any] = {
         "classes": classes,
         "protocol": protocol,
-        "train_frames": dict(zip(card.classes, card.class_frames, strict=True)),
+        "train_frames": train_frames if any(card.class_frames) else None,
         "tail": test._options.tail,
     }
     scores = score_segmentation(truth, predicted, details=True, **common)
     details = {name: scores.pop(name) for name in ("classes", "transitions")}
-    commonest = [np.full(len(labels), np.argmax(card.class_frames)) for labels in truth]
-    baseline = score_segmentation(truth, commonest, **common)
+    counts = train_frames if any(card.class_frames) else test.frame_counts()  # an imported model
+    commonest = classes.index(max(counts, key=lambda name: counts[name]))
+    baseline = score_segmentation(truth, [np.full(len(y), commonest) for y in truth], **common)
     return {"scores": scores, "baseline_name": "commonest class", "baseline": baseline, **details}

@@ -12,16 +12,17 @@ from actline.runs.job import Job
 
 
 def train_run(
-    job: Job, dataset: Dataset, output: Path, fold: str | None = None, *, progress: bool = True
+    job: Job, dataset: Dataset, output: Path, fold: str | None = None, *, final: bool = True
 ) -> dict[str, Any]:
     """Train and score `fold`: a number, "all", "none", or by default the first. Gives the results.
 
     Nothing is written until every fold has passed its checks. Run again, it does what is left.
+    Without `final`, a dataset with no split files gets no model fitted on all its recordings.
     """
     run = RunFolder(output)
     if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
         _check_beside_data(output, dataset._path)
-    parts = _parts(dataset, fold)
+    parts = _parts(dataset, fold, final)
     notes: dict[str, Any] = {"data": {"path": str(dataset._path)}}
     for number, (train, test) in parts.items():
         for name, fact in job.check(train, test).items():
@@ -42,14 +43,14 @@ def train_run(
                 log.info("fold %s: already done", number)
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
-            job.train(train, folder, title, progress=progress)
+            job.train(train, folder, title)
             if test is not None:
-                write_json(folder / SCORES, job.score(test, folder))
+                write_json(folder / SCORES, job.score(test, folder, keep_output=True))
                 run.write_results()
         return run.write_results()
 
 
-def chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
+def _chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
     if fold == "none":
         return []
     if fold in (None, "all"):
@@ -60,10 +61,12 @@ def chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
     return [int(fold)]
 
 
-def _parts(dataset: Dataset, fold: str | None) -> dict[int | None, tuple[Dataset, Dataset | None]]:
+def _parts(
+    dataset: Dataset, fold: str | None, final: bool
+) -> dict[int | None, tuple[Dataset, Dataset | None]]:
     """What to train and test on, by fold; under None, the model that is fitted on everything."""
     parts: dict[int | None, tuple[Dataset, Dataset | None]] = {}
-    for number in chosen_folds(dataset, fold):
+    for number in _chosen_folds(dataset, fold):
         train, test = dataset.fold(number)
         if not test._labelled():
             raise InputError(
@@ -72,7 +75,7 @@ def _parts(dataset: Dataset, fold: str | None) -> dict[int | None, tuple[Dataset
             )
         parts[number] = train, test._labelled()
     # Without split files the data are a user's own, who wants a model as well as a score.
-    if fold == "none" or dataset._given_folds is None:
+    if fold == "none" or (final and dataset._given_folds is None):
         parts[None] = dataset, None
     return parts
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -12,8 +13,10 @@ from torch import nn
 from actline.data.dataset import Dataset
 from actline.data.recording import Recording
 from actline.errors import InputError
+from actline.files import StrPath
 from actline.segment.decoders import DECODERS, Evidence
 from actline.segment.decoders.ncm import SegmentNCM
+from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
 from actline.segment.procedures.staged import Staged, output_of
@@ -26,6 +29,7 @@ from actline.training.loop import Trainer
 from actline.training.model import Model
 from actline.training.model_folder import Stored
 from actline.training.seeds import seeded
+from actline.training.tensor_files import load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
 
@@ -90,6 +94,44 @@ class Segmenter(Model):
             name: completed(part, getattr(settings, name), name) for name, part in parts.items()
         }
         self._given = self._settings = dataclasses.replace(settings, **options)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: StrPath,
+        trained_on: Dataset | Sequence[str],
+        *,
+        stride: int = 1,
+        fps: float | None = None,
+        device: str = "auto",
+    ) -> Self:
+        """From the weights that the authors' MS-TCN or ASFormer code saved.
+
+        `trained_on` is the training side of its fold, which gives the class means too, or else
+        just the class names in the order of its mapping.txt, whose frames are at `fps`.
+        """
+        checkpoint = read_checkpoint(Path(path))
+        segmenter = cls(
+            checkpoint.model, stride=stride, model_options=checkpoint.options, device=device
+        )
+        data = None
+        if isinstance(trained_on, Dataset):
+            data = TrainingSet.of(trained_on, segmenter._device)
+            card = data.card
+        else:
+            card = Card.of_unknown_data(trained_on, checkpoint.n_features, fps)
+        if (card.feature_width, len(card.classes)) != (checkpoint.n_features, checkpoint.n_classes):
+            raise InputError(
+                f"{path} is for {checkpoint.n_classes} classes and features {checkpoint.n_features}"
+                f" wide, not {len(card.classes)} and {card.feature_width}. "
+                "Give the dataset or mapping that it was trained on."
+            )
+        segmenter._build(card)
+        load_weights(segmenter._state.get_submodule("network"), checkpoint.tensors, Path(path))
+        if data is not None:
+            segmenter._fit_class_means(data)
+        segmenter._fitted_card = card
+        return segmenter
 
     def __repr__(self) -> str:
         parts = self._settings
@@ -209,7 +251,15 @@ class Segmenter(Model):
                 options = self._settings.model_options
                 network = self._procedure.network(card.feature_width, n_classes, **options)
             probe = torch.zeros(1, card.feature_width, 64, device=self._device)
-            logits, embedding = output_of(network.to(self._device).eval(), probe)
+            try:
+                logits, embedding = output_of(network.to(self._device).eval(), probe)
+            except (RuntimeError, TypeError) as error:
+                if self._own_network is None:
+                    raise
+                raise InputError(
+                    f"{type(network).__name__} must take features (B, D, T) = {tuple(probe.shape)}"
+                    f", but failed on them: {error}"
+                ) from error
         if logits.shape[2] != n_classes:
             raise InputError(
                 f"{type(network).__name__} gives logits for {logits.shape[2]} classes, but the "

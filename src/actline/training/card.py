@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,8 @@ from actline.data.features import Features
 from actline.data.recording import Recording
 from actline.errors import InputError
 from actline.files import StrPath
-from actline.settings import Count, Positive, Whole
+from actline.settings import Count, Positive, Whole, checked_value
+from actline.timeline import BACKGROUND
 
 Source = Recording | StrPath | ArrayLike
 
@@ -46,6 +47,21 @@ class Card:
             time_first=2 * sum(stored) > len(stored),
             trained_on={recording.id: recording.n_frames for recording in train},
             fold=train._fold_number,
+        )
+
+    @classmethod
+    def of_unknown_data(cls, classes: Sequence[str], feature_width: int, fps: float | None) -> Self:
+        """For a network that was trained elsewhere, on the field's layout."""
+        return cls(
+            classes=checked_value(classes, tuple[str, ...], "The classes"),
+            class_frames=(0,) * len(classes),
+            background=(BACKGROUND,),
+            gap_label=BACKGROUND,
+            fps=checked_value(fps, Positive | None, "fps"),
+            feature_width=feature_width,
+            time_first=False,
+            trained_on={},
+            fold=None,
         )
 
     def has_seen(self, recording: Recording) -> bool:

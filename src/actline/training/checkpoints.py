@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from actline.errors import InputError
-from actline.training.tensor_files import read_tensors, under, write_tensors
+from actline.training.tensor_files import load_weights, read_tensors, under, write_tensors
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ def restore_checkpoint(path: Path, state: nn.Module, optimizer: Optimizer) -> Hi
         raise InputError(
             f"{path} was written by a later actline. Upgrade, or delete it to train afresh."
         )
-    state.load_state_dict(under("state.", tensors))
+    load_weights(state, under("state.", tensors), path)
     moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
     for key, tensor in under("optimizer.", tensors).items():
         index, name = key.split(".")

@@ -13,7 +13,7 @@ from actline.errors import InputError
 from actline.files import is_empty, read_versioned, replacing_folder, write_json
 from actline.settings import checked
 from actline.training.card import Card
-from actline.training.tensor_files import read_tensors, write_tensors
+from actline.training.tensor_files import load_weights, read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
@@ -28,14 +28,7 @@ class Stored:
     tensors: dict[str, Tensor]
 
     def fill(self, module: nn.Module) -> None:
-        try:
-            module.load_state_dict(self.tensors)
-        except RuntimeError as error:
-            detail = " ".join(str(error).split("\n")[1].split())[:160]
-            raise InputError(
-                f"{self.folder / WEIGHTS} doesn't fit the network that it is loaded into "
-                f"({detail}). Keep it with the {CONFIG} that it was saved with."
-            ) from None
+        load_weights(module, self.tensors, self.folder / WEIGHTS)
 
 
 def write_model(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from actline.errors import InputError
 from actline.files import unreadable, write_bytes
@@ -29,6 +29,17 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     except safetensors.SafetensorError:
         raise InputError(
             f"{path} is damaged or cut short. Restore it from a copy, or delete it and train again."
+        ) from None
+
+
+def load_weights(module: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
+    try:
+        module.load_state_dict(tensors)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split("\n")[1].split())[:160]
+        raise InputError(
+            f"{source} doesn't fit the network that it is loaded into ({detail}). "
+            "Load it into the network that saved it."
         ) from None
 
 

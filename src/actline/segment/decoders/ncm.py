@@ -48,7 +48,10 @@ class SegmentNCM(nn.Module):
     def distances(self, embedding: Tensor) -> Tensor:
         """(H, T) -> (C, T): the squared distance to each class mean."""
         if not self.seen.any():
-            raise InputError("There are no class means yet. Fit them on training recordings.")
+            raise InputError(
+                "This decoder needs class means, and there are none. Fit them on training "
+                "recordings (`actline import --data`), or use the decoder argmax."
+            )
         means, seen = self.means.to(embedding), self.seen.to(embedding.device)
         unit = F.normalize(embedding, dim=0)
         squared = unit.square().sum(dim=0) - 2 * means @ unit + means.square().sum(dim=1)[:, None]

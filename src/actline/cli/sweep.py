@@ -1,0 +1,77 @@
+"""`actline sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from actline.cli import options as o
+from actline.cli.show import printable, show_json, show_table
+from actline.errors import ActlineError, counted, log
+
+if TYPE_CHECKING:
+    from actline.runs.sweep.plan import Training
+
+
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE.toml", help="The rows, folds and seeds to run.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="DIR", help="The folder for its runs and tables.")
+    ],
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="The dataset, in place of the file's.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the work, and do none.")] = False,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Run a grid of settings over folds and seeds, and end in a table.
+
+    Finished runs are not repeated, so the same command goes on after an interruption.
+    """
+    from actline.runs.sweep.run import Sweep
+    from actline.runs.sweep.table import tables
+
+    work = Sweep(file, output, data=data, device=device or "auto")
+    if dry_run:
+        _list_work(work.trainings, as_json)
+        return
+    work.run()
+    document = work.write_tables()
+    if as_json:
+        show_json(document)
+    else:
+        print("\n".join(map(printable, work.notes())))
+        for title, rows in tables(work.results(), work.spec.development_fold).items():
+            print(f"\n{title}")
+            show_table(rows)
+    log.info("The tables are in %s", output / f"{file.stem}.md")
+    if work.failures:
+        first = work.failures[0]
+        raise ActlineError(
+            f"{len(work.failures)} of {counted(len(work.trainings), 'run')} failed, and the same "
+            f"command tries them again. The first was {first['run']}: {first['error']}"
+        )
+
+
+def _list_work(trainings: "list[Training]", as_json: bool) -> None:
+    states = ["done" if t.is_done else "score" if t.is_trained else "train" for t in trainings]
+    if as_json:
+        listing = [
+            {
+                "state": state,
+                "run": str(training.run.path),
+                "fold": training.fold,
+                "seed": training.job.settings["seed"],
+                "rows": [scoring.row for scoring in training.scorings],
+            }
+            for state, training in zip(states, trainings, strict=True)
+        ]
+        show_json({"work": listing})
+        return
+    for state, training in zip(states, trainings, strict=True):
+        print(printable(f"{state:5}  {training}"))
+    print(
+        f"{states.count('train')} to train, {states.count('score')} to score, "
+        f"{states.count('done')} done"
+    )

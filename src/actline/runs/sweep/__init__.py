@@ -1,0 +1,1 @@
+"""Sweeps: a grid of settings × folds × seeds, ending in a table."""

@@ -1,0 +1,112 @@
+"""A sweep's results: each row's mean, spread and number of runs."""
+
+import re
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from actline.formats.table import format_table
+
+_F1 = {f"F1@{k}": f"f1.{k}" for k in (10, 25, 50)}
+_SEGMENTATION = {
+    "Overall": {"accuracy": "accuracy", "edit": "edit", **_F1},
+    "Per class": {
+        name: f"per_class.{key}" for name, key in (_F1 | {"accuracy": "accuracy"}).items()
+    },
+    "Head and tail": {
+        f"{group} {name}": f"{group}.{key}"
+        for name, key in (("accuracy", "accuracy"), ("F1@25", "f1.25"))
+        for group in ("head", "tail")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row's scores on one fold with one seed."""
+
+    fold: int
+    seed: int
+    scores: Mapping[str, Any]
+
+
+Results = Mapping[str, Sequence[Result]]  # by row
+
+
+def summary(results: Sequence[Result]) -> dict[str, Any]:
+    """`runs`, and the `mean` and `spread` (the sample standard deviation) of every figure."""
+    values: dict[str, list[float]] = {}
+    for result in results:
+        for key, value in _figures(result.scores):
+            values.setdefault(key, []).append(value)
+    return {
+        "runs": len(results),
+        "mean": {key: statistics.fmean(found) for key, found in values.items()},
+        "spread": {k: statistics.stdev(v) if len(v) > 1 else None for k, v in values.items()},
+    }
+
+
+def tables(results: Results, development_fold: int | None) -> dict[str, list[list[str]]]:
+    """Rows of text under a header row, by title."""
+    made = _tables(results)
+    rest = {row: [r for r in runs if r.fold != development_fold] for row, runs in results.items()}
+    if rest != results and any(rest.values()):
+        made |= {f"{t}, without fold {development_fold}": v for t, v in _tables(rest).items()}
+    return made
+
+
+def as_markdown(title: str, notes: Sequence[str], made: Mapping[str, list[list[str]]]) -> str:
+    lines = [f"# {_escaped(title)}", "", *(f"- {_escaped(note)}" for note in notes)]
+    for name, (header, *rows) in made.items():
+        rule = "|---|" + "--:|" * (len(header) - 1)
+        cells = ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, *rows)]
+        lines += ["", f"## {name}", "", cells[0], rule, *cells[1:]]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(results: Results) -> str:
+    """A line for each row, fold and seed, for statistics of one's own."""
+    lines = [(row, r, dict(_figures(r.scores))) for row, runs in results.items() for r in runs]
+    keys = list(dict.fromkeys(key for *_, figures in lines for key in figures))
+    return format_table(
+        ["row", "fold", "seed", *keys],
+        ([row, r.fold, r.seed, *(f.get(key, "") for key in keys)] for row, r, f in lines),
+    )
+
+
+def _tables(results: Results) -> dict[str, list[list[str]]]:
+    summaries = {row: summary(runs) for row, runs in results.items()}
+    keys = list(dict.fromkeys(key for s in summaries.values() for key in s["mean"]))
+    layout = _SEGMENTATION
+    if "moc_mean" in keys:
+        cells = {key: re.fullmatch(r"moc\.(\d\.\d+)\.(.+)", key) for key in keys}
+        columns = {f"{m[1]} → {m[2]}": key for key, m in cells.items() if m}
+        layout = {"MoC, by observed → predicted fraction": columns | {"mean": "moc_mean"}}
+    return {
+        title: [
+            ["", *columns, "runs"],
+            *(
+                [row, *(_cell(s, key) for key in columns.values()), str(s["runs"])]
+                for row, s in summaries.items()
+            ),
+        ]
+        for title, columns in layout.items()
+    }
+
+
+def _cell(summary: Mapping[str, Any], key: str) -> str:
+    mean, spread = summary["mean"].get(key), summary["spread"].get(key)
+    return "-" if mean is None else f"{mean:.1f}" + ("" if spread is None else f" ± {spread:.1f}")
+
+
+def _figures(scores: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in scores.items():
+        if isinstance(value, Mapping):
+            yield from _figures(value, f"{prefix}{key}.")
+        elif isinstance(value, int | float):
+            yield f"{prefix}{key}", value
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*<>\[\]|&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

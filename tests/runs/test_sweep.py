@@ -1,0 +1,110 @@
+import csv
+import statistics
+
+import pytest
+
+from actline import Segmenter
+from helpers import write_dataset, write_lines
+
+COMMON = """
+data = "data"
+[settings]
+model = "mstcn"
+epochs = 2
+model_options = { n_stages = 2, n_layers = 3, width = 8 }
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_dataset(tmp_path / "data")
+    return tmp_path
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The loss of each model that gets trained."""
+    trained, fit = [], Segmenter._fit
+
+    def counting(segmenter, train, trainer):
+        trained.append(segmenter.settings["loss"])
+        fit(segmenter, train, trainer)
+
+    monkeypatch.setattr(Segmenter, "_fit", counting)
+    return trained
+
+
+def command_for(folder, *parts):
+    return ["sweep", write_lines(folder / "table.toml", parts), "-o", folder / "out"]
+
+
+def test_a_grid_shares_models_resumes_and_ends_in_a_table(actline, tiny, folder, fits):
+    grid = '[grid]\nloss = ["ce", "focal"]\ndecoder = ["argmax", "ncm"]'
+    command = command_for(folder, "seeds = [0, 1]\ndevelopment_fold = 2", COMMON, grid)
+    assert "8 to train" in actline(*command, "--dry-run").out
+    assert not (folder / "out").exists()
+
+    table = actline(*command, "--json").json
+    assert sorted(fits) == ["ce"] * 4 + ["focal"] * 4
+    again = actline(*command)
+    assert len(fits) == 8 and "Per class, without fold 2" in again.out
+    assert "0 to train, 0 to score, 8 done" in actline(*command, "--dry-run").out
+
+    rows = {row["name"]: row for row in table["rows"]}
+    assert len(rows) == 5 and rows["baseline: commonest class"]["runs"] == 4
+    alone = []
+    for seed in (0, 1):
+        flags = ["--loss", "focal", "--decoder", "ncm", "--fold", "all", "--seed", seed, "--json"]
+        run = ["train", "segment", folder / "data", *tiny["segment"], "-o", folder / f"run{seed}"]
+        alone += [fold["edit"] for fold in actline(*run, *flags).json["folds"].values()]
+    row = rows["loss=focal, decoder=ncm"]
+    assert row["mean"]["edit"] == pytest.approx(statistics.mean(alone))
+    assert (row["runs"], row["spread"]["edit"]) == (4, pytest.approx(statistics.stdev(alone)))
+    assert row["mean"] != rows["loss=focal, decoder=argmax"]["mean"]
+    assert "width 8, epochs 2" in (folder / "out" / "table.md").read_text()
+
+
+def test_a_new_row_is_scored_from_the_model_that_is_there(actline, folder, fits):
+    first = '[[rows]]\nname = "=<b>plain</b> | CE"'
+    assert actline(*command_for(folder, "folds = [1]", COMMON, first)).status == 0
+    second = '[[rows]]\ndecoder = "tau-norm"\ndecoder_options.tau = 0.5'
+    command = command_for(folder, "folds = [1]", COMMON, first, second)
+    assert "1 to score" in actline(*command, "--dry-run").out
+    assert [row["runs"] for row in actline(*command, "--json").json["rows"]] == [1, 1, 1]
+    assert fits == ["ce"]
+    assert r"| =\<b\>plain\</b\> \| CE |" in (folder / "out" / "table.md").read_text()
+    lines = list(csv.reader((folder / "out" / "table.csv").read_text().splitlines()))
+    assert [line[0] for line in lines[1:3]] == ["'=<b>plain</b> | CE", "decoder=tau-norm, tau=0.5"]
+
+
+def test_a_failed_run_does_not_stop_the_rest(actline, folder):
+    result = actline(*command_for(folder, COMMON, "[grid]\nlearning_rate = [1e30, 1e-3]"))
+    assert result.status == 1 and "2 of 4 runs failed" in result.err
+    runs = [line.split()[-1] for line in result.out.splitlines() if "learning_rate=" in line]
+    assert runs[:2] == ["0", "2"]
+
+
+def test_forecasts_are_swept_too(actline, folder):
+    rows = '[[rows]]\nmodel = "persist"\n[[rows]]\nmodel = "lstm"\nmodel_options.width = 8'
+    command = command_for(folder, 'task = "forecast"\ndata = "data"\nsettings.epochs = 1', rows)
+    persist, lstm, baseline = actline(*command, "--json").json["rows"]
+    assert persist["mean"] == baseline["mean"]
+    assert (lstm["runs"], lstm["settings"]["supervision"]) == (2, "full")
+    assert "0.3 → 0.5" in actline(*command).out
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("seed = 1", "", ["unknown setting 'seed'", "'seeds'"]),
+        ("folds = [9]", "", ["no fold 9"]),
+        ("", '[grid]\nloss = ["ce", "focl"]', ["row 'loss=focl'", "did you mean 'focal'"]),
+        ("", '[grid]\nloss = "ce"', ["grid.loss must be a list"]),
+        ("", '[[rows]]\nname = "a"\n[[rows]]\nname = "a"', ["2 rows are called 'a'"]),
+        ("", '[[rows]]\ndata = "nowhere"', ["nowhere does not exist"]),
+        ("", "[grid]\n" + "".join(f"k{i} = [1, 2]\n" for i in range(40)), ["the most is"]),
+    ],
+)
+def test_a_mistake_in_the_file_is_found_before_any_training(actline, folder, before, after, words):
+    actline(*command_for(folder, before, COMMON, after)).assert_refused(*words)
+    assert not (folder / "out").exists()

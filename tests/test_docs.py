@@ -1,0 +1,76 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import actline as library
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.fixture(scope="module")
+def after_readme(actline, tmp_path_factory):
+    """The folder that the README's commands leave, and each one's result."""
+    folder = tmp_path_factory.mktemp("readme")
+    lines = [line for line in blocks("README.md", "sh")[1].split("\n") if line[:8] == "actline "]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return folder, [actline(*shlex.split(line)[1:]) for line in lines]
+
+
+def test_the_readmes_commands_run(after_readme):
+    _, results = after_readme
+    assert len(results) >= 5 and [r.err for r in results if r.status] == []
+
+
+def test_the_demo_shows_both_models_above_their_baselines(actline, after_readme):
+    folder, (demo, *_) = after_readme
+    assert all(word in demo.out for word in ("Timeline", "Forecast of", "MoC", "synthetic"))
+    again = actline("demo", "-o", folder / "demo", "--json").json
+    for task, figure in (("segment", "accuracy"), ("forecast", "moc_mean")):
+        results = again["results"][task]
+        assert results["mean"][figure] > results["baseline"]["mean"][figure] + 10
+    actline("demo", "-o", folder).assert_refused("not an empty folder")
+
+
+def test_the_python_examples_run(after_readme, tmp_path, monkeypatch):
+    shutil.copytree(after_readme[0] / "demo" / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("docs/python.md", "python")), {})
+    assert library.read_timeline("tea-40.csv").duration > 60
+
+
+def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
+    data = after_readme[0] / "demo" / "data"
+    (tmp_path / "sweep.toml").write_text(blocks("docs/sweeps.md", "toml")[0].replace("30", "2"))
+    planned = actline(
+        "sweep", tmp_path / "sweep.toml", "--data", data, "-o", tmp_path / "s", "--dry-run"
+    )
+    assert "6 to train" in planned.out
+    (tmp_path / "config.toml").write_text(blocks("docs/commands.md", "toml")[0])
+    flags = ["--config", tmp_path / "config.toml", "--epochs", 1, "-o", tmp_path / "run"]
+    assert actline("train", "segment", data, *flags).status == 0
+    assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_imports_and_is_in_the_manual():
+    manual = (ROOT / "docs" / "python.md").read_text()
+    for name in library.__all__:
+        assert getattr(library, name) is not None and name in manual
