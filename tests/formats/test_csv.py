@@ -53,7 +53,18 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
-@pytest.mark.parametrize("text", ["0,1,a\n1,2,b\n", "0\t1.5\ta\n", "1-30 SIL\n31-40 a\n", "{\n}"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,a\n1,2,b\n",
+        "0\t1.5\ta\n",
+        "1-30 SIL\n31-40 a\n",
+        "{\n}",
+        "pour,0,5\n",
+        "0 pour\n1 pour\n",
+        "step,start,end,what\n1,0,5,pour\n",
+    ],
+)
 def test_another_kind_of_table_is_never_taken_for_frame_labels(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match="no format that actline reads"):

@@ -23,6 +23,12 @@ def test_an_empty_line_would_shift_the_frames_so_it_is_refused(tmp_path):
         read_timeline(tmp_path / "a.txt", fps=1)
 
 
+def test_a_header_would_shift_the_frames_so_it_is_refused(tmp_path):
+    (tmp_path / "a.txt").write_text("Label\nstep 1\nstep 1\n")
+    with pytest.raises(InputError, match="line 1"):
+        read_timeline(tmp_path / "a.txt", fps=1)
+
+
 def test_seconds_need_a_rate(tmp_path):
     timeline = Timeline([Segment(1, 2, "a")])
     with pytest.raises(InputError, match="--fps"):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actline import InputError
+from actline import InputError, Timeline
 from actline.metrics import Protocol, score_segmentation
 from actline.metrics.folds import mean_of
 from helpers import frames
@@ -51,6 +51,12 @@ def test_unlabelled_frames_count_for_nothing_and_keep_segments_apart():
     assert score_segmentation([truth], [frames("a", 7, "b", 4)])["f1"]["50"] == 50
 
 
+def test_indices_may_have_none_among_them_and_the_signature_says_that_there_are_gaps():
+    scores = score_segmentation([[0, None, -1, 1]], [[0, 1, 1, 1]], classes=["a", "b"])
+    assert scores["accuracy"] == 100
+    assert scores["signature"] == Protocol().signature + "|gaps:unlabelled"
+
+
 def test_head_is_at_least_the_mean_of_the_classes_seen_in_training():
     truth = [frames("big", 4, "mean", 4, "small", 4, "new", 4)]
     predicted = [frames("big", 6, "mean", 2, "small", 1, "big", 7)]
@@ -91,6 +97,9 @@ def test_a_fold_that_lacks_a_figure_is_left_out_of_its_mean():
         ([["a"]], [[0]]),
         ([[0]], [[0.5]]),
         ([[None]], [["a"]]),
+        ([["a", -1]], [["a", "a"]]),
+        ([["a", None]], [[0, 0]]),
+        ([Timeline.from_frames("ab", 1)], [Timeline.from_frames("ab", 1)]),
     ],
 )
 def test_input_that_cannot_be_meant_is_refused(truth, predicted):

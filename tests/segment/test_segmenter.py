@@ -44,11 +44,13 @@ def test_a_saved_model_predicts_the_same_from_any_kind_of_input(segmenter, data,
     assert loaded.settings == segmenter.settings
 
 
-def test_saving_never_replaces_other_files(segmenter, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+@pytest.mark.parametrize("names", [["notes.txt"], [".env"], ["config.json", "weights.safetensors"]])
+def test_saving_never_replaces_other_files(segmenter, tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="other than a saved model"):
         segmenter.save(tmp_path)
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert (tmp_path / names[0]).read_text() == "{}"
 
 
 def test_a_damaged_or_later_model_is_refused(segmenter, tmp_path):
@@ -113,7 +115,7 @@ def test_the_cost_sensitive_loss_recovers_a_rare_class_that_cross_entropy_loses(
     [
         ({"model": "mstcn"}, ("mstcn", "ce", "argmax")),
         ({"loss": "cost-sensitive"}, ("mstcn", "cost-sensitive", "sncm")),
-        ({"decoder": "sncm"}, ("mstcn", "cost-sensitive", "sncm")),
+        ({"decoder": "sncm"}, ("mstcn", "ce", "sncm")),
         ({"decoder": "tau-norm"}, ("mstcn", "ce", "tau-norm")),
     ],
 )

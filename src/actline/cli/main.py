@@ -43,8 +43,19 @@ def actline(
 
 
 class _ToStderr(logging.Handler):
+    """Says each notice once, however many folds raise it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._noticed: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        _say(("notice: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            _say(message)
+        elif message not in self._noticed:
+            self._noticed.add(message)
+            _say(f"notice: {message}")
 
 
 def _say(line: str) -> None:

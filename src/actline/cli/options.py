@@ -46,10 +46,10 @@ Tail = Annotated[
 ]
 
 End = Annotated[
-    str, Option(metavar="RULE", help="Where the last segment ends: T (MS-TCN) or T-1 (ASFormer).")
+    str | None, Option(metavar="RULE", help="Where the last segment ends: T (the default) or T-1.")
 ]
 Aggregation = Annotated[
-    str, Option(metavar="RULE", help="pooled sums counts; per-recording averages accuracy and F1.")
+    str | None, Option(metavar="RULE", help="pooled (the default) or per-recording.")
 ]
 CoveredOnly = Annotated[
     bool, Option("--covered-only", help="Skip the frames that a forecast doesn't reach.")

@@ -26,8 +26,8 @@ def score(
     gaps: o.Gaps = None,
     groups: o.Groups = None,
     tail: o.Tail = None,
-    end: o.End = "T",
-    aggregation: o.Aggregation = "pooled",
+    end: o.End = None,
+    aggregation: o.Aggregation = None,
     covered_only: o.CoveredOnly = False,
     as_json: o.Json = False,
 ) -> None:
@@ -43,14 +43,21 @@ def score(
     options = DataOptions.of(data or (truth if truth.is_dir() else None), **flags)
     rules = o.given(end=end, aggregation=aggregation)
     protocol = Protocol(background=options.background, **rules)
-    train_frames = None
+    train_frames = lengths = None
     if data is not None:
         dataset = Dataset.open(data, **flags)
         train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
         train_frames = train.frame_counts()
+        lengths = {recording.id: recording._n_label_frames for recording in dataset}
 
     scores = score_files(
-        truth, predicted, options, protocol, train_frames=train_frames, covered_only=covered_only
+        truth,
+        predicted,
+        options,
+        protocol,
+        train_frames=train_frames,
+        lengths=lengths,
+        covered_only=covered_only,
     )
     if as_json:
         show_json(scores)

@@ -76,6 +76,7 @@ def _feature_files(inputs: Sequence[Path]) -> list[Path]:
 
 
 def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | None) -> list[Path]:
+    from actline.data.folder import LABEL_FOLDERS
     from actline.formats import FORMATS, format_to_write
     from actline.settings import choose
     from actline.timeline import rate_needed
@@ -83,7 +84,7 @@ def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | Non
     has_rate = recordings[0].fps is not None
     writable = {name: f for name, f in FORMATS.items() if f.suffix}
     chosen = choose("format", to or ("csv" if has_rate else "frames"), writable)
-    if output.is_dir() or not output.suffix:
+    if output.is_dir() or not output.suffix[1:].isalpha():
         paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
     elif len(recordings) > 1:
         raise InputError(f"{output} can hold one timeline, not {len(recordings)}. Give a folder.")
@@ -93,6 +94,9 @@ def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | Non
         paths = [output]
     if len(set(paths)) < len(paths):
         raise InputError("Two inputs have the same name, and so one output. Give them separately.")
+    for path in paths:
+        if path.exists() and path.resolve().parent.name in LABEL_FOLDERS:
+            raise InputError(f"{path} holds a dataset's labels, which would be lost. Change -o.")
     if not has_rate and not format_to_write(paths[0]).counts_frames:
         raise rate_needed(f"Writing seconds to {output}")
     return paths

@@ -116,7 +116,8 @@ def _train(
     from actline.settings import read_toml
 
     in_file = {} if config is None else read_toml(config)
-    request = Request(kind, data, in_file | flags, where=str(config or f"train {kind}"))
+    where = f"train {kind}" if config is None else f"{config}, or the flags"
+    request = Request(kind, data, in_file | flags, where=where)
     results = request.run(output)
     (show_json if as_json else show_results)(results)
     log.info("The run is in %s", output)

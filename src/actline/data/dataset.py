@@ -3,13 +3,14 @@
 import copy
 import functools
 import hashlib
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self, overload
 
 from actline.data.folder import read_folder
-from actline.data.folds import Fold, draw_folds
+from actline.data.folds import Fold, draw_folds, group_of
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
 from actline.errors import InputError, listed, notice, suggestion
@@ -59,12 +60,11 @@ class Dataset:
         gaps: str | None = None,
         groups: str | None = None,
         tail: Sequence[str] | None = None,
-        features: bool = True,
     ) -> Self:
         """Read a dataset folder. Options left as None come from its `actline.toml`.
 
         Where each fold has its own features, `fold(n)` gives that fold's, and the dataset as a
-        whole has the first fold's. `features=False` reads the labels alone.
+        whole has the first fold's.
         """
         root = Path(path)
         if not root.is_dir():
@@ -73,7 +73,7 @@ class Dataset:
         options = DataOptions.of(
             root, fps=fps, background=background, gaps=gaps, groups=groups, tail=tail
         )
-        contents = read_folder(root, options, with_features=features)
+        contents = read_folder(root, options)
         dataset = cls(contents.recordings, classes=contents.classes)
         dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
         dataset._check_options()
@@ -179,12 +179,14 @@ class Dataset:
             )
         widths = Counter(r._features.width for r in self if r._features is not None)
         width = widths.most_common(1)[0][0]
+        paths = (r._features.path for r in self if r._features is not None and r._features.path)
+        own_set = next((f"{p.parent.name}/" for p in paths if p.parent.name != "features"), "")
         for recording in self:
             features = recording._features
             if features is None:
                 raise InputError(
                     f"{recording._label_source} has no features: {recording.id}.npy is missing "
-                    "from features/. Add it, or remove the recording."
+                    f"from features/{own_set}. Add it, or remove the recording."
                 )
             if features.width != width:
                 raise InputError(
@@ -194,13 +196,14 @@ class Dataset:
             features.check()
         return width
 
-    def _fingerprint(self) -> str:
+    def _fingerprint(self, *, of_features: bool) -> str:
         """Changes with any label, feature value or fold, and not with where the folder lies."""
         digest = hashlib.sha256(repr(self.classes).encode())
         sides = [side for fold in self._folds.values() for side in (fold.train, fold.test)]
         for recordings in (self._recordings, *sides):
-            listing = [(r.id, r._features and r._features.checksum) for r in recordings]
-            digest.update(repr(listing).encode())
+            listing = [(r.id, r.n_frames) for r in recordings]
+            values = [r._features.checksum for r in recordings if of_features and r._features]
+            digest.update(repr((listing, values)).encode())
         for recording in self:
             spans = [(s.start, s.end, s.label) for s in recording._timeline or ()]
             digest.update(repr((spans, [(t.time, t.label) for t in recording.tags])).encode())
@@ -216,6 +219,20 @@ class Dataset:
                 )
         for label in sorted(set(options.background) - {BACKGROUND, *classes}):
             notice(f"The background label {label!r} is not in use{suggestion(label, classes)}.")
+        alike = defaultdict(list)
+        for name in classes:
+            alike[" ".join(unicodedata.normalize("NFKC", name).casefold().split())].append(name)
+        for names in (names for names in alike.values() if len(names) > 1):
+            notice(
+                f"The labels {' and '.join(map(ascii, names))} differ only in case, spacing or "
+                "encoding, and count as different classes. If they are one, spell them alike."
+            )
+        for number, fold in (self._given_folds or {}).items() if options.groups else ():
+            train, test = (
+                {group_of(r.id, options.groups) for r in s} for s in (fold.train, fold.test)
+            )
+            if both := sorted(train & test):
+                notice(f"The split files of fold {number} put {listed(both)} on both sides.")
         if self._declared_classes and options.gap_label in classes[len(self._declared_classes) :]:
             notice(
                 f"Stretches with no annotation are taken as {options.gap_label!r}, which "

@@ -22,7 +22,7 @@ class Features:
         self.path = source if isinstance(source, Path) else None
         self.name = str(self.path or "The feature array")
         self.time_first = time_first
-        self._array = None if self.path else np.asarray(source)
+        self._array = None if self.path else _as_array(source)
         self.stored_shape: tuple[int, int] = self._stored().shape
 
     @property
@@ -86,6 +86,13 @@ class Features:
                 "(frames, width) or (width, frames), with at least one frame."
             )
         return array[:, None] if array.ndim == 1 else array
+
+
+def _as_array(source: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
+    except (ValueError, TypeError):
+        raise InputError("Features must be a matrix of numbers, with rows of one length.") from None
 
 
 def _mapped(path: Path) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from actline.data.features import Features
 from actline.data.folds import Fold, id_of, read_splits
+from actline.data.lengths import report_early_ends
 from actline.data.mapping import read_mapping
 from actline.data.options import DataOptions
 from actline.data.orientation import orient
@@ -30,7 +31,7 @@ class Contents:
     folds: dict[int, Fold] | None  # None without split files
 
 
-def read_folder(root: Path, options: DataOptions, *, with_features: bool) -> Contents:
+def read_folder(root: Path, options: DataOptions) -> Contents:
     label_files = find_label_files(root)
     feature_sets = _find_feature_sets(root / "features")
     ids = sorted({*label_files, *(name for files in feature_sets.values() for name in files)})
@@ -49,17 +50,23 @@ def read_folder(root: Path, options: DataOptions, *, with_features: bool) -> Con
     tags = _read_tags(root / "tags.csv", set(ids), classes, options)
 
     by_feature_set = {
-        number: _recordings(ids, files if with_features else {}, annotations, tags, options)
+        number: _recordings(ids, files, annotations, tags, options)
         for number, files in (feature_sets or {None: {}}).items()
-        if with_features or number == next(iter(feature_sets), None)
     }
     first = next(iter(by_feature_set.values()))
     _report_trimming(first.values())
+    report_early_ends(
+        {
+            str(a.path): (round(a.timeline.duration * first[name]._rate), first[name].n_frames)
+            for name, a in annotations.items()
+            if a.timeline and not a.per_frame
+        }
+    )
 
     folds = {}
     splits = read_splits(root / "splits", set(ids)) if (root / "splits").is_dir() else {}
     for number, sides in splits.items():
-        own = by_feature_set.get(number, by_feature_set.get(None) if with_features else first)
+        own = by_feature_set.get(number, by_feature_set.get(None))
         if own is None:
             raise InputError(
                 f"{root / 'features' / f'split{number}'} is missing. The other folds have their "
@@ -74,6 +81,7 @@ def read_folder(root: Path, options: DataOptions, *, with_features: bool) -> Con
                     "Add it, or take the recording off the list."
                 )
         folds[number] = Fold(*(tuple(own[n] for n in side if n in own) for side in sides))
+    _report_unlisted(first.values(), splits)
     return Contents(list(first.values()), classes, folds or None)
 
 
@@ -85,6 +93,8 @@ def find_label_files(root: Path) -> dict[str, Path]:
 def files_by_id(paths: Iterable[Path]) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for path in paths:
+        if path.stem.upper() in ("README", "LICENSE", "LICENCE"):
+            continue
         # Prediction files often have no extension, and their ids may hold dots.
         has_extension = re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]{1,5}", path.suffix)
         name = unicodedata.normalize("NFC", path.stem if has_extension else path.name)
@@ -120,13 +130,16 @@ def _recordings(
     recordings = {}
     for name in ids:
         annotation = annotations.get(name)
+        own_tags = [*tags.get(name, ()), *(annotation.tags if annotation else ())]
+        if annotation is not None and not annotation.timeline:
+            annotation = None  # with no segment, nobody has said where the pauses are
         if annotation is None and name not in features:
             continue
         recording = Recording(
             name,
             features.get(name),
             labels=annotation,
-            tags=[*tags.get(name, ()), *(annotation.tags if annotation else ())],
+            tags=own_tags,
             fps=options.fps,
         )
         if options.gap_label is not None and annotation and not annotation.per_frame:
@@ -139,7 +152,7 @@ def _check_labels(
     annotation: Annotation, classes: Collection[str], mapping: Path, options: DataOptions
 ) -> None:
     assert annotation.path is not None
-    for label in annotation.timeline.labels:
+    for label in (*annotation.timeline.labels, *(tag.label for tag in annotation.tags)):
         if label not in classes and label != options.gap_label:
             raise InputError(
                 f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} is "
@@ -185,4 +198,16 @@ def _report_trimming(recordings: Iterable[Recording]) -> None:
         notice(
             f"Features and labels differ by a frame or two in {counted(len(trimmed), 'recording')}"
             f", and are trimmed to the shorter: {listed(trimmed, 3)}."
+        )
+
+
+def _report_unlisted(
+    recordings: Iterable[Recording], splits: Mapping[int, tuple[list[str], list[str]]]
+) -> None:
+    in_a_fold = {name for sides in splits.values() for side in sides for name in side}
+    unlisted = [r.id for r in recordings if r.is_labelled and r.id not in in_a_fold]
+    if splits and unlisted:
+        notice(
+            f"No split file lists {counted(len(unlisted), 'labelled recording')} "
+            f"({listed(unlisted, 3)}), so no fold uses them."
         )

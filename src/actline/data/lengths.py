@@ -1,8 +1,10 @@
 """What to do when two things that should have the same number of frames don't."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.timeline import Indices
 
 # Extractors often lose a frame or two at the end, to optical flow or to rounding.
@@ -17,6 +19,22 @@ def length_mismatch(first: str, n_first: int, second: str, n_second: int) -> Inp
         f"different frame rates, {longer} at {ratio:.3g} times the other's, or one is cut short. "
         "Make both at one rate."
     )
+
+
+def report_early_ends(frames: Mapping[str, tuple[int, int]]) -> None:
+    """`frames` gives, for each table of segments, where it ends and where its recording does.
+
+    One that ends early has a pause at its end. When all do, the rate is the likelier cause.
+    """
+    share = {name: end / max(length, 1) for name, (end, length) in frames.items()}
+    if share and max(share.values()) < 0.75:
+        name = max(share, key=lambda name: share[name])
+        end, length = frames[name]
+        notice(
+            f"The labels end long before the recordings do: {name} covers {end} of {length} "
+            f"frames. If they should reach the end, the frame rate is {length / max(end, 1):.3g} "
+            "times too low: check --fps, and that times are in seconds."
+        )
 
 
 def fitted(labels: Indices, n_frames: int) -> Indices:

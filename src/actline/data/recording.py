@@ -59,6 +59,14 @@ class Recording:
             self.n_frames = self._n_label_frames
         else:
             raise InputError(f"The recording {id!r} needs features, labels or both.")
+        for tag in self.tags:
+            if self.fps is None:
+                raise rate_needed(f"The tags of {id} are in seconds, so matching them to frames")
+            if features is not None and tag.time > (self.n_frames + TOLERATED_FRAMES) / self.fps:
+                raise InputError(
+                    f"{id} ends at {self.duration:g} s, but has the tag {tag.label!r} at "
+                    f"{tag.time:g} s. Check --fps, and that tags are in seconds."
+                )
 
     def __repr__(self) -> str:
         width = "" if self._features is None else f" × {self._features.width}"

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError, counted, notice, suggestion
+from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.forecast.backbones import BACKBONES
 from actline.forecast.examples import (
     TRAINED_HORIZON,
@@ -217,9 +217,12 @@ class Forecaster(Model):
                 "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
             )
         used = {example.id for example in examples}
-        return examples, Card.of(
-            known._subset(r for r in known if r.id in used), class_frames, width
-        )
+        if unused := [r.id for r in known if r.id not in used and (uses_weak or r.id in full)]:
+            notice(
+                f"Left out: {counted(len(unused), 'recording')} ({listed(unused, 3)}). Each needs "
+                f"{'labels' if from_labels else 'frames'} before its cut, and a label or tag at it."
+            )
+        return examples, Card.of(known, class_frames, width)
 
     def _fit(self, train: Dataset, trainer: Trainer) -> None:
         examples, card = self._prepare(train)

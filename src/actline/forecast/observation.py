@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.features import Features
 from actline.data.recording import Recording
 from actline.errors import InputError
 from actline.formats import read_annotation
@@ -44,10 +45,13 @@ def observe(
     if card.feature_width is not None:
         if isinstance(source, Timeline):
             raise InputError("This forecaster reads features, not labels. Give it a .npy file.")
-        recording = card.recording_of(source, fps)
+        recording = card.recording_of(source, fps, check=False)
         rate = _stated(recording.fps)
         at = _checked_cut(at, recording.duration, rate, recording.id)
-        return Observation(frames_of(recording)[: frame_count(at, rate)], card.classes, rate), at
+        seen = Features(frames_of(recording)[: frame_count(at, rate)])
+        seen.name = f"{recording._features and recording._features.name}, up to {at:g} s,"
+        seen.check()
+        return Observation(seen.frames(), card.classes, rate), at
 
     timeline, own_rate, name = _labels_of(source, card, fps)
     # Labels are in seconds by now, so they are read at the rate that the model knows.

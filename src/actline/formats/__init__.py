@@ -60,8 +60,10 @@ def read_annotation(path: Path, fps: float | None) -> Annotation:
             continue
         if candidate.recognises(text):
             return candidate.read(path, text, fps or UNSTATED_FPS)
+    first_line = text.strip().partition("\n")[0][:60]
     raise InputError(
-        f"{path} is in no format that actline reads. Give a table with the header "
+        f"{path} is in no format that actline reads: it begins {first_line!r}. "
+        "Give a table with the header "
         "start,end,label and times in seconds, or a .txt file with one label for each frame."
     )
 

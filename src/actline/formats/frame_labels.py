@@ -6,17 +6,20 @@ from pathlib import Path
 
 from actline.errors import InputError
 from actline.formats.annotation import Annotation
+from actline.formats.table import LABEL_HEADERS
 from actline.timeline import BACKGROUND, Segment, Timeline, frame_at, with_gaps_labelled
 
-# A row of some other table would otherwise pass for one long label.
-_TABLE_ROW = re.compile(r"[\d.:]+\s*[-,;\s]\s*[\d.:]+[,;\s]|[\d.:]+[,;]|.*\t|[{\[<]\s*(\W|$)")
+_NUMBER_AMONG_CELLS = re.compile(r"(^|[-,;\s])\d[\d.:]*[-,;\s]|[,;\s]\d[\d.:]*$")
+_MARKUP = re.compile(r"[{\[<]\s*(\W|$)")
 
 
 def recognises(text: str) -> bool:
-    first_lines = [line.strip() for line in text.lstrip()[:2000].split("\n")[:3]]
-    # Frames repeat their label; the rows of a table never repeat.
-    repeats = len(first_lines) > 1 and first_lines[0] == first_lines[1]
-    return repeats or not any(_TABLE_ROW.match(line) for line in first_lines)
+    """A row of some other table must not pass for one long label."""
+    lines = [line.strip() for line in text.strip()[:4000].split("\n")[:20]]
+    # Frames repeat their label, and the rows of a table never repeat.
+    if any(line and line == after for line, after in itertools.pairwise(lines)):
+        return True
+    return not (_MARKUP.match(lines[0]) or any(map(_NUMBER_AMONG_CELLS.search, lines)))
 
 
 def read(path: Path, text: str, fps: float) -> Annotation:
@@ -31,6 +34,12 @@ def read(path: Path, text: str, fps: float) -> Annotation:
         end = start + len(list(lines))
         segments.append(Segment(start / fps, end / fps, label))
         start = end
+    first = segments[0]
+    if first.label.casefold().removesuffix("s") in LABEL_HEADERS and first.end == 1 / fps:
+        raise InputError(
+            f"{path}, line 1: {first.label!r} looks like a header, but every line is a frame. "
+            "Delete the line."
+        )
     return Annotation(Timeline(segments), per_frame=True, path=path)
 
 

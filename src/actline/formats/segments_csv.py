@@ -5,14 +5,14 @@ import itertools
 from pathlib import Path
 
 from actline.formats.annotation import Annotation
-from actline.formats.table import format_table, has_columns, read_rows
+from actline.formats.table import LABEL_HEADERS, format_table, has_columns, read_rows
 from actline.timeline import Segment, Tag, Timeline
 
 _UNITS = ("", "_s", "_sec", "_seconds", "_time", "_time_s")
 _COLUMNS = {
     "start": [name + unit for name in ("start", "begin") for unit in _UNITS],
     "end": [name + unit for name in ("end", "stop") for unit in _UNITS],
-    "label": ["label", "action", "step", "class"],
+    "label": LABEL_HEADERS,
 }
 _ROUNDING_S = 0.0011  # times written to the millisecond can overlap by one
 

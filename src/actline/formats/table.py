@@ -14,6 +14,8 @@ from actline.timeline import MAX_FRAMES
 # For each column that a reader needs, the names that its header may go by.
 Columns = Mapping[str, Sequence[str]]
 
+LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class")
+
 _HEADER_WITHIN_LINES = 30
 _DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
@@ -91,7 +93,12 @@ def read_rows(path: Path, text: str, columns: Columns, numeric: Sequence[str]) -
     header_line, delimiter, header = found
     positions = {}
     for column, names in columns.items():
-        name = next(name for name in names if name in header)
+        name, *others = (name for name in names if name in header)
+        if others and name != names[0]:
+            raise InputError(
+                f"{path}, line {header_line}: {name!r} and {others[0]!r} could each be the "
+                f"{column}. Rename the right one to {names[0]!r}."
+            )
         if header.count(name) > 1:
             raise InputError(f"{path}, line {header_line}: two columns are {name!r}. Rename one.")
         positions[column] = header.index(name)

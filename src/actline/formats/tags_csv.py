@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from actline.files import read_text
-from actline.formats.table import Row, read_rows
+from actline.formats.table import LABEL_HEADERS, Row, read_rows
 from actline.timeline import Tag
 
 _COLUMNS = {
     "recording": ["recording", "video", "id"],
     "time": ["time", "time_s", "seconds"],
-    "label": ["label", "action", "step", "class"],
+    "label": LABEL_HEADERS,
 }
 
 

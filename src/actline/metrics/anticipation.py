@@ -7,6 +7,7 @@ import numpy as np
 from actline.errors import InputError
 from actline.metrics.labels import Frames, encoded
 from actline.metrics.segmentation import Scores
+from actline.settings import Fraction, checked_value
 from actline.timeline import UNLABELLED, Indices
 
 OBSERVE = (0.2, 0.3)
@@ -35,6 +36,8 @@ def mean_over_classes(
     >>> mean_over_classes([["a", "a", "a", "b"]], [["a", "a"]], observe=0.5, predict=0.5)
     50.0
     """
+    checked_value(observe, Fraction, "observe")
+    checked_value(predict, Fraction, "predict")
     true, guessed, names = encoded(truth, forecasts, None)
     correct, frames = window_counts(true, guessed, len(names), observe, predict, covered_only)
     if not frames.any():

@@ -1,9 +1,11 @@
 """Turns the label sequences that callers pass into class indices."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actline.errors import InputError
 from actline.timeline import UNLABELLED, Indices
@@ -22,18 +24,12 @@ def encoded(
             f"Got the truth for {len(truth)} recordings and predictions for {len(predicted)}. "
             "Pass two lists, each with one label sequence for each recording."
         )
-    arrays = [np.asarray(frames) for frames in (*truth, *predicted)]
-    for array in arrays:
-        if array.ndim != 1 or (array.size and array.dtype.kind not in "iuUO"):
-            raise InputError(
-                f"A recording must be a sequence of class names or indices, but one is "
-                f"{array.dtype} of shape {array.shape}. Pass a list of recordings, even for one."
-            )
+    arrays = [_as_array(frames) for frames in (*truth, *predicted)]
     numbered = [a for a in arrays if a.size and a.dtype.kind in "iu"]
     highest = max((int(array.max()) for array in numbered), default=-1)
     if classes is not None and highest >= len(classes):
         raise InputError(f"Got the class index {highest}, but only {len(classes)} classes.")
-    if classes is None and numbered and any(a.size and a.dtype.kind == "U" for a in arrays):
+    if classes is None and numbered and any(a.size and a.dtype.kind == "O" for a in arrays):
         raise InputError("Some labels are names and some are indices. Pass classes= to join them.")
 
     names: Sequence[Label] = range(highest + 1) if classes is None else classes
@@ -50,3 +46,21 @@ def encoded(
 
     sequences = [encode(array) for array in arrays]
     return sequences[: len(truth)], sequences[len(truth) :], list(position)
+
+
+def _as_array(frames: Frames) -> NDArray[Any]:
+    """Integers for indices, or objects for names, with None where there is none."""
+    array = np.asarray(frames, dtype=object if isinstance(frames, list | tuple) else None)
+    if array.ndim == 1 and array.dtype.kind in "iu":
+        return array
+    if array.ndim == 1:
+        labels = array.tolist()
+        kinds = set(map(type, labels)) - {type(None)}
+        if all(issubclass(kind, str) for kind in kinds):
+            return array.astype(object) if kinds else np.full(len(labels), UNLABELLED)
+        if all(issubclass(kind, numbers.Integral) for kind in kinds):
+            return np.array([UNLABELLED if label is None else label for label in labels])
+    raise InputError(
+        "Each recording must be a sequence with a class name for each frame, or one with class "
+        "indices; for a Timeline, pass its to_frames(fps). Pass a list of them, even for one."
+    )

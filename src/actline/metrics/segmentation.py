@@ -1,5 +1,6 @@
 """Accuracy, edit and segmental F1 (Lea et al., CVPR 2017), overall, by class and by group."""
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -88,7 +89,12 @@ def score_segmentation(
     is_tail = tail_mask(names, train_frames, tail)
     if is_tail is not None:
         scores |= {"head": _class_mean(pooled, ~is_tail), "tail": _class_mean(pooled, is_tail)}
-    scores["signature"] = protocol.signature + ("" if tail is None else "|tail:listed")
+    scores["signature"] = protocol.signature
+    if any((labels < 0).any() for labels in true):
+        scores["signature"] += "|gaps:unlabelled"
+    if tail is not None:
+        listing = "\n".join(sorted(map(str, tail)))
+        scores["signature"] += f"|tail:{zlib.crc32(listing.encode()):08x}"
     if details:
         scores["classes"] = _class_scores(pooled, names, is_tail)
         scores["transitions"] = _transition_scores(pairs, names)

@@ -24,7 +24,7 @@ from actline.training.card import frames_of
 
 class AnticipationJob:
     kind = "forecast"
-    scoring_settings: tuple[str, ...] = ("observed_from",)
+    scoring_settings: tuple[str, ...] = ("observed_from", "observed_fingerprint")
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
         own = {name.replace("-", "_"): value for name, value in settings.items()}
@@ -42,6 +42,7 @@ class AnticipationJob:
         self.settings = self._forecasters[0].settings | {
             "observe": self._observe,
             "observed_from": folder,
+            "observed_fingerprint": self._recognised and self._recognised.fingerprint,
         }
         self.reads_features = own.get("inputs") != "labels" and own.get("model") != PERSIST
         check_reads_labels(self._recognised, reads_features=self.reads_features)
@@ -54,7 +55,8 @@ class AnticipationJob:
                 train._subset([*train._labelled(), *test])._checked_width()
             # Scoring the baseline finds what is wrong with the test labels or the recognised ones.
             score_forecasts(*_truth(test), persist_forecasts(test, self._observe, self._recognised))
-        return {"fully_labelled": forecaster._fully_labelled(train)}
+        used = forecaster.settings | {"observe": self._observe}
+        return {"fully_labelled": forecaster._fully_labelled(train), "settings_used": used}
 
     def describe(self) -> str:
         used = self._forecasters[0].settings
@@ -119,6 +121,7 @@ def score_forecasters(
     scores = score_forecasts(truth, classes, forecasts)
     baseline = score_forecasts(truth, classes, persisting)
     if recognised is not None:
+        recognised.report_unknown(forecaster.classes)
         for document in (scores, baseline):
             document["signature"] += "|observed:recognised"
     return {"scores": scores, "baseline_name": PERSIST, "baseline": baseline}

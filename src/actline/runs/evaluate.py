@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
+from actline.data.folds import group_of
 from actline.data.options import stated_options
 from actline.errors import InputError, counted, log, notice
 from actline.forecast.settings import PERSIST
@@ -39,62 +40,69 @@ def evaluate(
     """The results document of one model, or with `fold` "all" of each fold's model in a run."""
     dataset, folds = None, {}
     for number in _run_folds(path, fold):
-        folders = model_folders(path, number)
+        folders = model_folders(path, number if RunFolder(path).exists else None)
         models = [load_folder(folder, device) for folder in folders]
         card = models[0]._card
+        if number is not None and card.trained_on and card.fold != number:
+            raise InputError(f"{path} was not trained on fold {number}. Leave out --fold.")
         dataset = dataset or open_as_trained(data, card, data_options)
-        name, test = unseen_recordings(dataset, [model._card for model in models])
+        name, test = unseen_recordings(dataset, card, number)
         used = folders[0] if len(folders) == 1 else folders[0].parents[1]
         log.info("Scoring the model in %s on %s", used, counted(len(test), "unseen recording"))
 
         if isinstance(models[0], Segmenter):
             _refuse("segmenter", observe=observe, observed_from=observed_from)
             chosen = Protocol(background=dataset.background, **protocol or {})
-            folds[str(number or name)] = score_segmenter(models[0], test, chosen, decoder=decoder)
+            folds[name] = score_segmenter(models[0], test, chosen, decoder=decoder)
         else:
-            _refuse("forecaster", decoder=decoder)
+            _refuse("forecaster", decoder=decoder, **protocol or {})
             trained = [model.settings["observe"] for model in models]
             any_fraction = models[0].settings["model"] == PERSIST
             fractions = checked_fractions(observe or (OBSERVE if any_fraction else trained))
+            for other in sorted(set(fractions) - set(trained)) if not any_fraction else ():
+                notice(f"No model was trained at --observe {other:g}, so the nearest one is used.")
             recognised = None if observed_from is None else Recognised(observed_from, fractions)
             check_reads_labels(recognised, reads_features=card.feature_width is not None)
-            folds[str(number or name)] = score_forecasters(
+            folds[name] = score_forecasters(
                 by_observed_fraction(models, fractions), test, recognised
             )
     return results_of(folds)
 
 
 def open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Dataset:
-    """The dataset, with the model's rate, background and gaps wherever nothing else says."""
-    remembered: dict[str, Any] = {
+    """The dataset, with the options that the model was trained with wherever nothing else says."""
+    remembered = {
         "fps": card.fps,
         "background": card.background,
         "gaps": "unlabelled" if card.gap_label is None else "background",
+        "groups": card.groups,
+        "tail": card.tail,
     }
-    in_file = stated_options(data)
-    options = {k: v for k, v in remembered.items() if k not in in_file}
-    options |= {k: v for k, v in stated.items() if v is not None}
-    return Dataset.open(data, **options, features=card.feature_width is not None)
+    options: dict[str, Any] = remembered | stated_options(data) | dict(stated)
+    return Dataset.open(data, **options)
 
 
-def unseen_recordings(dataset: Dataset, cards: Sequence[Card]) -> tuple[str, Dataset]:
-    """The test side of the fold that the models were trained on, which may have features of its
-    own; or else every recording that they haven't seen."""
-    seen = {r.id for r in dataset if any(card.has_seen(r) for card in cards)}
-    # A model of a few recordings may fit inside several folds' training sides.
-    for number in sorted(dataset.folds, key=lambda n: n != cards[0].fold):
+def unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[str, Dataset]:
+    """The test side of the fold that the split files give for the model, which may have features
+    of its own. Or else every recording of a group that it hasn't seen."""
+    seen = {recording.id for recording in dataset if card.has_seen(recording)}
+    number = card.fold if asked is None else asked
+    if number in dataset.folds and dataset._given_folds and (seen or not card.trained_on):
         train, test = dataset.fold(number)
-        if seen and seen <= {recording.id for recording in train}:
+        if seen <= {recording.id for recording in train}:
             return str(number), test._labelled()
-    if not cards[0].trained_on:
+
+    if not card.trained_on:
         notice("This model doesn't say what it was trained on, so every recording is scored.")
-    test = dataset._subset(r for r in dataset._labelled() if r.id not in seen)
+    group = {recording.id: group_of(recording.id, dataset._options.groups) for recording in dataset}
+    seen_groups = {group[name] for name in seen}
+    test = dataset._subset(r for r in dataset._labelled() if group[r.id] not in seen_groups)
     if not test:
         raise InputError(
-            f"The model was trained on every labelled recording of {dataset._name}, so a score "
-            "there would flatter it. Give other recordings, or choose a fold's model with --fold."
+            f"The model was trained on every labelled recording or group of {dataset._name}, so a "
+            "score would flatter it. Give other recordings, or choose a fold's model with --fold."
         )
-    return "unseen", test
+    return "unseen" if number is None else str(number), test
 
 
 def _run_folds(path: Path, fold: str | None) -> Sequence[int | None]:

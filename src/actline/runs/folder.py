@@ -64,7 +64,7 @@ class RunFolder:
         """Refuse a folder that holds anything but this same run, which is then taken up again."""
         if self.exists:
             difference = _difference(self.record(), json.loads(json.dumps(identity)))
-            if difference:
+            if difference and self._has_work():
                 raise InputError(
                     f"{self.path} already holds another run ({difference}). "
                     "Choose a new folder with -o, or delete that one."
@@ -74,6 +74,10 @@ class RunFolder:
                 f"{self.path} exists and is neither a run nor an empty folder. "
                 "Choose a new folder with -o."
             )
+
+    def _has_work(self) -> bool:
+        """False for a run that failed in its first epoch, whose folder another may take."""
+        return any(p.is_file() and p != self.path / RUN for p in self.path.rglob("[!.]*"))
 
     @contextlib.contextmanager
     def claimed(self, identity: Mapping[str, Any], notes: Mapping[str, Any]) -> Iterator[None]:
@@ -92,7 +96,9 @@ class RunFolder:
             self.check_free_for(identity)
             remove_partial_files(self.path)
             fresh = {"format_version": FORMAT_VERSION, **identity, "versions": _versions()}
-            write_json(self.path / RUN, _merged(self.record() if self.exists else fresh, notes))
+            write_json(
+                self.path / RUN, _merged(self.record() if self._has_work() else fresh, notes)
+            )
             yield
 
 
@@ -124,7 +130,7 @@ def _difference(recorded: Mapping[str, Any], wanted: Mapping[str, Any]) -> str |
             if inner := _difference(old, value):
                 return inner
         elif old != value:
-            if key == "fingerprint":
+            if key.endswith("fingerprint"):
                 return "its data were different"
             return f"its {key} was {json.dumps(old)}, not {json.dumps(value)}"
     return None

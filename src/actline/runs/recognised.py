@@ -1,11 +1,12 @@
 """What a recogniser made of the observed parts: input at test time, and never for training."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
 from actline.data.recording import Recording
-from actline.errors import InputError
+from actline.errors import InputError, listed, notice
 from actline.formats.frame_spans import read_spans
 from actline.timeline import Segment, Timeline
 
@@ -16,6 +17,15 @@ class Recognised:
     def __init__(self, folder: Path, fractions: Sequence[float]) -> None:
         self._paths = {o: folder / f"observed-{o:g}.csv" for o in fractions}
         self._spans = {o: read_spans(path) for o, path in self._paths.items()}
+        self.fingerprint = hashlib.sha256(repr(self._spans).encode()).hexdigest()[:32]
+
+    def report_unknown(self, classes: Collection[str]) -> None:
+        for observe, by_recording in self._spans.items():
+            labels = {span.label for spans in by_recording.values() for span in spans}
+            if unknown := sorted(labels - set(classes)):
+                notice(
+                    f"{self._paths[observe]} has labels that the model lacks: {listed(unknown)}."
+                )
 
     def timeline(self, recording: Recording, observe: float, n_observed: int) -> Timeline:
         path, rate = self._paths[observe], recording._rate

@@ -32,7 +32,7 @@ class Request:
         self.job = choose("task", kind, JOBS)(rest, device, where)
 
     def open(self) -> Dataset:
-        return Dataset.open(self.data, **self.data_options, features=self.job.reads_features)
+        return Dataset.open(self.data, **self.data_options)
 
     def run(self, output: Path) -> dict[str, Any]:
         return train_run(self.job, self.open(), output, self.fold)

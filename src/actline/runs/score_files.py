@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from actline.data.folder import files_by_id, find_label_files
-from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
+from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text, unreadable, visible_files
 from actline.formats import read_annotation
 from actline.formats.annotation import UNSTATED_FPS, Annotation
-from actline.formats.frame_spans import is_forecast_table, read_forecasts
+from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
+from actline.metrics.anticipation import window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
 from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
@@ -23,14 +24,18 @@ def score_files(
     protocol: Protocol,
     *,
     train_frames: Mapping[str, int] | None = None,
+    lengths: Mapping[str, int] | None = None,
     covered_only: bool = False,
 ) -> Scores:
-    """Two files, two folders, or a folder and a table of forecasts."""
+    """Two files, two folders, or a folder and a table of forecasts.
+
+    `lengths` are the recordings' frames, which a table of segments doesn't state.
+    """
     for path in (truth, predicted):
         if not path.exists():
             raise unreadable(path, FileNotFoundError())
     if predicted.is_file() and is_forecast_table(read_text(predicted)):
-        return _score_forecast_table(truth, predicted, options, covered_only)
+        return _score_forecast_table(truth, predicted, options, lengths or {}, covered_only)
 
     true_files, predicted_files = _label_files(truth), _label_files(predicted)
     if truth.is_file() and predicted.is_file():
@@ -39,10 +44,13 @@ def score_files(
     pairs = [(_read(true_files[n], options), _read(predicted_files[n], options)) for n in names]
     classes = _classes([annotation for pair in pairs for annotation in pair], options)
     _check_vocabulary(pairs, options, truth, predicted)
-    lengths = _lengths(pairs, options)
+    sized = list(zip(pairs, _lengths(pairs, options), strict=True))
+    for side in (0, 1):
+        tables = [(pair[side], n) for pair, n in sized if not pair[side].per_frame]
+        report_early_ends({str(a.path): (_length(a, options), n) for a, n in tables if a.timeline})
     return score_segmentation(
-        [_frames(true, n, classes, options) for (true, _), n in zip(pairs, lengths, strict=True)],
-        [_frames(pred, n, classes, options) for (_, pred), n in zip(pairs, lengths, strict=True)],
+        [_frames(true, n, classes, options) for (true, _), n in sized],
+        [_frames(guess, n, classes, options) for (_, guess), n in sized],
         classes=classes,
         protocol=protocol,
         train_frames=train_frames,
@@ -51,7 +59,7 @@ def score_files(
 
 
 def _score_forecast_table(
-    truth: Path, table: Path, options: DataOptions, covered_only: bool
+    truth: Path, table: Path, options: DataOptions, lengths: Mapping[str, int], covered_only: bool
 ) -> Scores:
     forecasts = read_forecasts(table)
     true_files = _label_files(truth)
@@ -59,8 +67,27 @@ def _score_forecast_table(
     names = _paired(true_files, forecast_ids, truth, table)
     annotations = {name: _read(true_files[name], options) for name in names}
     classes = _classes(list(annotations.values()), options)
-    labels = {n: _frames(a, _length(a, options), classes, options) for n, a in annotations.items()}
+    labels = {}
+    for name, annotation in annotations.items():
+        n_frames = _length(annotation, options)
+        if not annotation.per_frame:
+            n_frames = lengths.get(name, n_frames)
+        _check_cuts(forecasts, name, n_frames, table)
+        labels[name] = _frames(annotation, n_frames, classes, options)
     return score_forecasts(labels, classes, forecasts, covered_only=covered_only)
+
+
+def _check_cuts(forecasts: Forecasts, name: str, n_frames: int, table: Path) -> None:
+    """Forecasts that start elsewhere were made for a recording of another length."""
+    for cell, by_recording in forecasts.items():
+        cut, _ = window(n_frames, *cell)
+        start = by_recording[name][0].start if name in by_recording else 0
+        if start and abs(start - cut) > TOLERATED_FRAMES:
+            raise InputError(
+                f"{table}: the forecast for {name} at observe {cell[0]:g} starts at frame {start}, "
+                f"but the truth has {n_frames} frames and so is cut at {cut}. Check --fps; if the "
+                "recording outlasts its annotations, name its dataset with --data."
+            )
 
 
 def _label_files(path: Path) -> dict[str, Path]:

@@ -32,7 +32,7 @@ class SegmentationJob:
     def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
         train._subset([*train._labelled(), *(test or ())])._checked_width()
         self._segmenter._prepare(train)
-        return {}
+        return {"settings_used": self._segmenter.settings}
 
     def describe(self) -> str:
         return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)

@@ -27,11 +27,12 @@ def train_run(
     for number, (train, test) in parts.items():
         for name, fact in job.check(train, test).items():
             notes.setdefault(name, {})[str("none" if number is None else number)] = fact
+    fingerprint = dataset._fingerprint(of_features=job.reads_features)
     identity = {
         "kind": job.kind,
         "seed": job.settings["seed"],
         "settings": job.settings,
-        "data": dataclasses.asdict(dataset._options) | {"fingerprint": dataset._fingerprint()},
+        "data": dataclasses.asdict(dataset._options) | {"fingerprint": fingerprint},
     }
 
     with run.claimed(identity, notes):

@@ -28,6 +28,6 @@ class SegmenterSettings:
         """With all three parts named. Those left out come from the paper of those given."""
         if self.model is None and self.loss is None and self.decoder is None:
             return dataclasses.replace(self, model="mstcn", loss="cost-sensitive", decoder="sncm")
-        loss = self.loss or ("cost-sensitive" if self.decoder in ("ncm", "sncm") else "ce")
+        loss = self.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
         decoder = self.decoder or ("sncm" if loss == "cost-sensitive" else "argmax")
         return dataclasses.replace(self, model=self.model or "mstcn", loss=loss, decoder=decoder)

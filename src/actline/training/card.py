@@ -28,6 +28,8 @@ class Card:
     class_frames: tuple[Whole, ...]  # the labelled frames that training saw
     background: tuple[str, ...]
     gap_label: str | None
+    groups: str | None = None
+    tail: tuple[str, ...] | None = None
     fps: Positive | None
     feature_width: Count | None  # None for a model that reads labels
     time_first: bool  # how the training files lay, which settles a square one
@@ -42,6 +44,8 @@ class Card:
             class_frames=tuple(class_frames.values()),
             background=train.background,
             gap_label=train._options.gap_label,
+            groups=train._options.groups,
+            tail=train._options.tail,
             fps=train.fps,
             feature_width=feature_width,
             time_first=2 * sum(stored) > len(stored),
@@ -78,7 +82,7 @@ class Card:
             )
         return fps or self.fps
 
-    def recording_of(self, source: Source, fps: float | None) -> Recording:
+    def recording_of(self, source: Source, fps: float | None, *, check: bool = True) -> Recording:
         """A recording, feature file or array, as a recording whose features the model can read."""
         assert self.feature_width is not None
         if isinstance(source, Recording):
@@ -99,7 +103,8 @@ class Card:
                 f"{features.name} has the shape {features.stored_shape}, but the model takes "
                 f"features {self.feature_width} wide. Use the extractor that it was trained with."
             )
-        features.check()
+        if check:
+            features.check()
         recording = Recording(name, features, fps=self.rate_for(fps, features.name))
         if isinstance(source, Recording):
             recording.n_frames = source.n_frames

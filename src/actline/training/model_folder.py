@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from actline._version import __version__
 from actline.errors import InputError
-from actline.files import is_empty, read_versioned, replacing_folder, write_json
+from actline.files import read_json, read_versioned, replacing_folder, write_json
 from actline.settings import checked
 from actline.training.card import Card
 from actline.training.tensor_files import load_weights, read_tensors, write_tensors
@@ -34,9 +34,10 @@ class Stored:
 def write_model(
     folder: Path, kind: str, settings: Mapping[str, Any], card: Card, state: nn.Module
 ) -> None:
-    if folder.exists() and not (folder.is_dir() and (is_empty(folder) or _is_only_model(folder))):
+    if folder.exists() and not (folder.is_dir() and _is_replaceable(folder)):
         raise InputError(
-            f"{folder} exists and holds something other than a saved model. Save to a new folder."
+            f"{folder} exists and holds something other than a saved model, or is part of a run. "
+            " Save to a new folder."
         )
     config = {
         "format_version": FORMAT_VERSION,
@@ -61,7 +62,10 @@ def read_model(folder: Path) -> Stored:
     return Stored(folder, kind, settings, card, read_tensors(folder / WEIGHTS)[0])
 
 
-def _is_only_model(folder: Path) -> bool:
-    """Saving replaces the folder, so it must hold nothing that would be lost."""
+def _is_replaceable(folder: Path) -> bool:
+    """Saving replaces the folder, so it must hold nothing but an earlier save."""
     names = {path.name for path in folder.iterdir()} - {".DS_Store"}
-    return names == {CONFIG, WEIGHTS}
+    in_a_run = any((parent / "run.json").exists() for parent in folder.resolve().parents[:3])
+    if names != {CONFIG, WEIGHTS} or in_a_run:
+        return not names
+    return "actline_version" in read_json(folder / CONFIG)

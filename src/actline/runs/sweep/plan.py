@@ -63,7 +63,10 @@ def plan(spec: Spec, rows: Sequence[Row], output: Path, where: str, device: str)
             opened = repr((row.data, request.data_options, request.job.reads_features))
             if opened not in datasets:
                 dataset = request.open()
-                datasets[opened] = dataset, dataset._fingerprint()
+                datasets[opened] = (
+                    dataset,
+                    dataset._fingerprint(of_features=request.job.reads_features),
+                )
             dataset, fingerprint = datasets[opened]
 
             job = request.job
