@@ -17,7 +17,7 @@ def test_ncm_and_sncm_equal_the_authors(golden_json):
         (decoder.distances(embedding).T, "squared_distances"),
     ):
         torch.testing.assert_close(found, torch.tensor(expected[key]), atol=1e-5, rtol=0)
-    evidence = Evidence(logits, embedding, torch.nn.Identity(), decoder)
+    evidence = Evidence(logits, embedding, torch.nn.Identity(), decoder, None)
     for name, key in (
         ("argmax", "classifier_prediction"),
         ("ncm", "frame_ncm"),
@@ -40,4 +40,4 @@ def test_a_class_with_no_training_frame_is_never_chosen(name):
     )
     far_from_both = torch.tensor([[-1.0], [0.0]])  # and so nearest to an empty mean
     logits = torch.tensor([[0.0], [9.0], [0.0]])
-    assert DECODERS[name](Evidence(logits, far_from_both, torch.nn.Identity(), decoder)) == 2
+    assert DECODERS[name](Evidence(logits, far_from_both, torch.nn.Identity(), decoder, None)) == 2

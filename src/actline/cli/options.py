@@ -20,7 +20,7 @@ ModelFold = Annotated[
 ]
 Decoder = Annotated[
     str | None,
-    Option(metavar="NAME", help="argmax, tau-norm, ncm or sncm, in place of the model's own."),
+    Option(metavar="NAME", help="argmax, tau-norm, ncm, sncm or viterbi. Default: the model's."),
 ]
 
 Fps = Annotated[

@@ -32,11 +32,11 @@ def _name(choices: str) -> Any:
 def segment(
     data: o.Data,
     output: Output,
-    model: Annotated[str | None, _name("mstcn, asformer or diffact.")] = None,
+    model: Annotated[str | None, _name("ensemble, mstcn, asformer or diffact.")] = None,
     loss: Annotated[
         str | None, _name("ce, class-balanced, logit-adjusted, focal or cost-sensitive.")
     ] = None,
-    decoder: Annotated[str | None, _name("argmax, tau-norm, ncm or sncm.")] = None,
+    decoder: Annotated[str | None, _name("argmax, tau-norm, ncm, sncm or viterbi.")] = None,
     stride: Annotated[int | None, Option(metavar="N", help="Read every N-th frame.")] = None,
     fold: Fold = None,
     seed: Seed = None,

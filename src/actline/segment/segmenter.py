@@ -16,6 +16,7 @@ from actline.errors import InputError
 from actline.files import StrPath
 from actline.segment.decoders import DECODERS, Evidence
 from actline.segment.decoders.ncm import SegmentNCM
+from actline.segment.decoders.viterbi import StepPriors
 from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
@@ -129,7 +130,7 @@ class Segmenter(Model):
         segmenter._build(card)
         load_weights(segmenter._state.get_submodule("network"), checkpoint.tensors, Path(path))
         if data is not None:
-            segmenter._fit_class_means(data)
+            segmenter._fit_decoders(data)
         segmenter._fitted_card = card
         return segmenter
 
@@ -180,7 +181,7 @@ class Segmenter(Model):
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
         smoothed = functools.partial(procedure.smoothed, network)
-        evidence = Evidence(logits, embedding, network, self._class_means, smoothed)
+        evidence = Evidence(logits, embedding, network, self._class_means, self._priors, smoothed)
         outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
         output = procedure.output_of_frames(len(outputs), stride, recording.n_frames)
         labels = procedure.tidied(network, outputs[output])
@@ -190,6 +191,11 @@ class Segmenter(Model):
     def _class_means(self) -> SegmentNCM:
         assert isinstance(self._state.class_means, SegmentNCM)
         return self._state.class_means
+
+    @property
+    def _priors(self) -> StepPriors:
+        assert isinstance(self._state.priors, StepPriors)
+        return self._state.priors
 
     def _check_decoder(self, decoder: str) -> None:
         choose("decoder", decoder, DECODERS)
@@ -209,7 +215,11 @@ class Segmenter(Model):
         """All that can refuse the data or the settings, ending with an untrained network."""
         data = TrainingSet.of(train, self._device)
         defaults = self._procedure.defaults(data, self._given)
-        left_open = {k: v for k, v in defaults.items() if getattr(self._given, k) is None}
+        left_open = {
+            k: v
+            for k, v in defaults.items()
+            if k == "model_options" or getattr(self._given, k) is None
+        }
         self._settings = dataclasses.replace(self._given, **left_open)
         self._fitted_card = None
         self._build(data.card)
@@ -228,13 +238,14 @@ class Segmenter(Model):
             **settings.loss_options,
         )
         self.history = procedure.train(network, loss.to(self._device), data, settings, trainer)
-        # Class means are kept whatever the decoder, so that any can be chosen after training.
-        self._fit_class_means(data)
+        # All decoders are fitted, so that any can be chosen after training.
+        self._fit_decoders(data)
         self._fitted_card = data.card
 
-    def _fit_class_means(self, data: TrainingSet) -> None:
+    def _fit_decoders(self, data: TrainingSet) -> None:
         procedure, stride = self._procedure, self._settings.stride
         network = self._state.get_submodule("network").eval()
+        self._priors.fit([procedure.output_labels(labels, stride) for labels in data.labels])
         self._class_means.fit(
             (
                 procedure.read(network, data.frames(index), stride, self._device)[1],
@@ -265,8 +276,9 @@ class Segmenter(Model):
                 f"{type(network).__name__} gives logits for {logits.shape[2]} classes, but the "
                 f"training data has {n_classes}. Build it with len(train.classes) outputs."
             )
-        class_means = SegmentNCM(n_classes, embedding.shape[1]).to(self._device)
-        self._state = nn.ModuleDict({"network": network, "class_means": class_means})
+        class_means, priors = SegmentNCM(n_classes, embedding.shape[1]), StepPriors(n_classes)
+        parts = {"network": network, "class_means": class_means, "priors": priors}
+        self._state = nn.ModuleDict(parts).to(self._device)
 
     @classmethod
     def _restore(cls, stored: Stored, device: str, network: nn.Module | None) -> Self:

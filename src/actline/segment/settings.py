@@ -26,8 +26,9 @@ class SegmenterSettings:
 
     def named(self) -> Self:
         """With all three parts named. Those left out come from the paper of those given."""
-        if self.model is None and self.loss is None and self.decoder is None:
-            return dataclasses.replace(self, model="mstcn", loss="cost-sensitive", decoder="sncm")
+        if self.model == "ensemble" or (self.model, self.loss, self.decoder) == (None, None, None):
+            loss, decoder = self.loss or "cost-sensitive", self.decoder or "viterbi"
+            return dataclasses.replace(self, model="ensemble", loss=loss, decoder=decoder)
         loss = self.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
         decoder = self.decoder or ("sncm" if loss == "cost-sensitive" else "argmax")
         return dataclasses.replace(self, model=self.model or "mstcn", loss=loss, decoder=decoder)

@@ -38,7 +38,7 @@ class Phase(Generic[Batch]):
     batches: Callable[[int, np.random.Generator], Sequence[Batch]]  # given the epoch
     loss: Callable[[Batch], Tensor]
     learning_rate: Callable[[float, History], float]  # given the epochs done, as a fraction
-    after_update: Callable[[], None] = lambda: None
+    before_update: Callable[[], None] = lambda: None  # with the gradients in place
     after_epoch: Callable[[], dict[str, Any]] = dict  # in evaluation mode; adds to the history
 
 
@@ -92,9 +92,9 @@ class Trainer:
                 group["lr"] = rate
             loss = phase.loss(batch)
             loss.backward()
+            phase.before_update()
             phase.optimizer.step()
             phase.optimizer.zero_grad()
-            phase.after_update()
             summed += loss.detach()
 
         mean = summed.item() / len(batches)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
 from actline.segment.decoders.ncm import SegmentNCM
-from actline.settings import NonNegative
+from actline.segment.decoders.viterbi import StepPriors
+from actline.settings import NonNegative, Positive
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Evidence:
     embedding: Tensor  # (H, T)
     network: nn.Module
     class_means: SegmentNCM
+    priors: StepPriors
     smoothed: Callable[[Tensor], Tensor] = lambda logits: logits  # the model's own filter, if any
 
 
@@ -24,9 +27,8 @@ def argmax(evidence: Evidence) -> Tensor:
 
 def tau_norm(evidence: Evidence, *, tau: NonNegative = 1.0) -> Tensor:
     """Head classes have longer classifier rows; this shortens them (Kang et al., 2020)."""
-    classifier = evidence.network.classifier
-    assert isinstance(classifier, nn.Module)
-    weight = classifier.get_parameter("weight").flatten(1)  # (C, H)
+    classifier: Any = evidence.network.classifier
+    weight = classifier.weight.flatten(1)  # (C, H)
     logits = tau_normalised(weight, tau) @ evidence.embedding
     if isinstance(classifier.bias, Tensor):
         logits += classifier.bias[:, None]
@@ -45,9 +47,14 @@ def sncm(evidence: Evidence) -> Tensor:
     return evidence.class_means(evidence.smoothed(evidence.logits), evidence.embedding)
 
 
+def semi_markov(evidence: Evidence, *, weight: Positive = 0.08) -> Tensor:
+    return evidence.priors.decode(evidence.logits, weight)
+
+
 DECODERS: dict[str, Callable[..., Tensor]] = {
     "argmax": argmax,
     "tau-norm": tau_norm,
     "ncm": ncm,
     "sncm": sncm,
+    "viterbi": semi_markov,
 }

@@ -21,11 +21,13 @@ class CrossEntropyLoss(nn.Module):
         super().__init__()
         self.n_classes = n_classes
 
-    def forward(self, logits: Tensor, labels: Tensor, soft: Tensor | None = None) -> Tensor:
+    def forward(
+        self, logits: Tensor, labels: Tensor, soft: Tensor | None = None, *, smoothing: float = 0.0
+    ) -> Tensor:
         """logits (B, C, T) and labels (B, T), or both without B.
 
         A negative label marks padding or an unlabelled frame. `soft` (B, C, T) replaces the
-        one-hot targets.
+        one-hot targets. `smoothing` is the share of each target that is spread over all classes.
         """
         if logits.dim() == 2:
             logits, labels = logits[None], labels.reshape(1, -1)
@@ -35,6 +37,7 @@ class CrossEntropyLoss(nn.Module):
                 f"They must be (B, {self.n_classes}, T) and (B, T)."
             )
         log_probs = self._adjusted(logits).log_softmax(dim=1)
+        uniform = log_probs.mean(dim=1, keepdim=True) if smoothing else None
         labelled = (labels >= 0)[:, None].to(log_probs.dtype)  # (B, 1, T)
         if soft is None:
             classes, targets = labels.clamp(min=0).long()[:, None], labelled  # (B, 1, T)
@@ -43,6 +46,8 @@ class CrossEntropyLoss(nn.Module):
             classes = torch.arange(self.n_classes, device=labels.device)[None, :, None]
             targets = soft * labelled
         weighted = targets * self._weight(classes, labels, log_probs.detach())
+        if uniform is not None:  # under the true class's weight, or it would feed the rare ones
+            log_probs = (1 - smoothing) * log_probs + smoothing * uniform
         return -(weighted * log_probs).sum() / self._divisor(labelled, weighted).clamp(min=1e-12)
 
     def _adjusted(self, logits: Tensor) -> Tensor:

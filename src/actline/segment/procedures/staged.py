@@ -34,7 +34,7 @@ class Staged:
     halve_on_plateau: bool = False
 
     def defaults(self, data: TrainingSet, settings: SegmenterSettings) -> dict[str, Any]:
-        """Values for the settings that were left open."""
+        """Values for the settings that were left open, and perhaps completed `model_options`."""
         names = ("epochs", "learning_rate", "weight_decay", "batch_size")
         return {name: getattr(self, name) for name in names}
 

@@ -1,0 +1,84 @@
+"""Trains the ensemble: each member on its own corrupted crops, for a fixed number of updates."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actline.segment.backbones.ensemble import Ensemble
+from actline.segment.losses import CrossEntropyLoss
+from actline.segment.procedures.recipe.crops import Crops, corrupted
+from actline.segment.procedures.recipe.profile import derive, typical_steps
+from actline.segment.procedures.staged import Staged
+from actline.segment.settings import SegmenterSettings
+from actline.segment.training_set import TrainingSet
+from actline.training.checkpoints import History
+from actline.training.loop import Phase, Trainer, adam
+
+_UPDATES_PER_EPOCH = 50
+_WARM_UP = 0.05  # of the schedule
+_LABEL_SMOOTHING = 0.1
+_LEAST_CORRUPTION = 0.2
+
+
+@dataclass(frozen=True)
+class Recipe(Staged):
+    def defaults(self, data: TrainingSet, settings: SegmenterSettings) -> dict[str, Any]:
+        size = settings.batch_size or self.batch_size
+        options, updates = derive(data, settings.stride, size, settings.model_options)
+        epochs = math.ceil(updates / _UPDATES_PER_EPOCH)
+        return super().defaults(data, settings) | {"epochs": epochs, "model_options": options}
+
+    def train(
+        self,
+        network: nn.Module,
+        loss: CrossEntropyLoss,
+        data: TrainingSet,
+        settings: SegmenterSettings,
+        trainer: Trainer,
+    ) -> History:
+        assert isinstance(network, Ensemble)
+        assert settings.epochs and settings.batch_size and settings.learning_rate
+        epochs, size, rate = settings.epochs, settings.batch_size, settings.learning_rate
+        crops = Crops(data, settings.stride, network.pool, network.hop)
+        network.mean.copy_(torch.from_numpy(crops.mean))
+        network.scale.copy_(torch.from_numpy(crops.scale))
+        strength, width = max(network.distrust, _LEAST_CORRUPTION), len(crops.mean)
+        typical = typical_steps(data, settings.stride, network.frames_per_step)
+
+        def batch_loss(rng: np.random.Generator) -> Tensor:
+            losses = []
+            for member in network.each():
+                inputs, mask, labels = crops.draw(size, rng)
+                inputs, mask = member.stem(inputs, mask)
+                logits, _ = member(corrupted(inputs, mask, strength, typical, width), mask)
+                losses.append(loss(logits.transpose(1, 2), labels, smoothing=_LABEL_SMOOTHING))
+            return torch.stack(losses).sum()
+
+        def clip_gradients() -> None:
+            for member in network.each():
+                nn.utils.clip_grad_norm_(member.parameters(), 1.0, foreach=True)
+
+        def learning_rate(done: float, history: History) -> float:
+            share = (done + 1 / _UPDATES_PER_EPOCH) / epochs
+            return rate * min(share / _WARM_UP, (1 + math.cos(math.pi * done / epochs)) / 2)
+
+        phase = Phase(
+            name="segmenter",
+            epochs=epochs,
+            state=nn.ModuleDict({"network": network, "loss": loss}),
+            optimizer=adam(
+                network.parameters(),
+                weight_decay=settings.weight_decay,
+                decoupled_weight_decay=True,
+            ),
+            batches=lambda epoch, rng: [rng] * _UPDATES_PER_EPOCH,
+            loss=batch_loss,
+            learning_rate=learning_rate,
+            before_update=clip_gradients,
+            after_epoch=lambda: self.update_multipliers(network, loss, data, settings.stride),
+        )
+        return trainer.run(phase)
