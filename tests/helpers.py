@@ -8,6 +8,7 @@ from actline import Dataset, Recording
 
 TINY_TCN = {"n_stages": 2, "n_layers": 3, "width": 8}
 TINY_MODELS = {
+    "ensemble": {"n_members": 2, "n_layers": 2, "width": 8},
     "mstcn": TINY_TCN,
     "asformer": {"n_decoders": 1, "n_layers": 3, "width": 8},
     "diffact": {

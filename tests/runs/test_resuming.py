@@ -70,7 +70,7 @@ def test_cut_off_between_updates(actline, tmp_path, monkeypatch, method):
         assert actline(*command, tmp_path / "whole").status == 0
         needed, stops = len(updates), 0
         # Cut off again and again, each time a little more than an epoch further on.
-        limit = 8 if METHODS[method][0] == "segment" else 5
+        limit = {"ensemble": 70, "linear": 5, "adaptive": 5}.get(method, 8)
         for _ in range(needed):
             updates.clear()
             try:
