@@ -27,6 +27,11 @@ TINY_MODELS = {
     },
 }
 TINY_LSTM = {"width": 16, "n_snippets": 4}
+TINY_FORECASTERS = {
+    "lstm": TINY_LSTM,
+    "one-shot": TINY_LSTM,
+    "aggregates": {"width": 8, "coupling_width": 4, "decoder_width": 8, "max_features": 5},
+}
 CLASSES = ["background", "cut", "mix", "serve"]
 
 

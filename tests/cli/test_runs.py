@@ -37,7 +37,7 @@ def test_a_run_folder_has_the_documented_files(runs):
     in_fold = {
         "segment": [*model, "scores.json", "predictions/rec6.txt", "predictions/rec7.txt"],
         "forecast": [f"observe-{o}/{name}" for o in (0.2, 0.3) for name in model]
-        + ["scores.json", "forecasts.csv"],
+        + ["scores.json", "forecasts.csv", "attention.safetensors"],
     }
     assert {name for name in files if "fold-2" not in name} == {
         f"{task}/{name}"

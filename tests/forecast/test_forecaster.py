@@ -6,11 +6,11 @@ import pytest
 import actline
 from actline import Forecaster, InputError, Segment, Timeline
 from actline.forecast.supervision import SUPERVISIONS
-from helpers import CLASSES, TINY_LSTM, dataset_of, kitchen, weights_digest
+from helpers import CLASSES, TINY_FORECASTERS, dataset_of, kitchen, weights_digest
 
 
-def fitted(data, **settings):
-    defaults = {"model": "lstm", "epochs": 2, "model_options": TINY_LSTM}
+def fitted(data, model="lstm", **settings):
+    defaults = {"model": model, "epochs": 2, "model_options": TINY_FORECASTERS[model]}
     return Forecaster(**defaults | settings).fit(data, progress=False)
 
 
@@ -19,9 +19,12 @@ def data():
     return dataset_of(kitchen())
 
 
-@pytest.fixture(scope="module", params=["features", "labels"])
+@pytest.fixture(
+    scope="module", params=itertools.product(TINY_FORECASTERS, ["features", "labels"]), ids=str
+)
 def forecaster(request, data):
-    return fitted(data, supervision="adaptive", inputs=request.param)
+    model, inputs = request.param
+    return fitted(data, model, supervision="adaptive", inputs=inputs)
 
 
 @pytest.mark.parametrize("horizon", [0.01, 7.3, 500])
@@ -79,12 +82,16 @@ def test_an_unknown_observed_label_is_named(data):
         fitted(data, inputs="labels").predict(Timeline([Segment(0, 4, "Cut")]), horizon=3)
 
 
-def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(data, tmp_path):
-    variants = [{"supervision": name, "attention": True} for name in SUPERVISIONS]
-    variants += [{"supervision": "adaptive", "attention": False}, variants[-1] | {"seed": 1}]
+@pytest.mark.parametrize("model", TINY_FORECASTERS)
+def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
+    data, tmp_path, model
+):
+    variants = [{"supervision": name, "attention": False} for name in SUPERVISIONS]
+    variants += [{"supervision": "adaptive", "attention": True}] * (model != "one-shot")
+    variants += [variants[-1] | {"seed": 1}]
     digests = []
     for settings in [*variants, variants[-1]]:
-        fitted(data, **settings).save(tmp_path / "m")
+        fitted(data, model, **settings).save(tmp_path / "m")
         digests.append(weights_digest(tmp_path / "m"))
     assert digests[-1] == digests[-2]
     assert len(set(digests)) == len(variants)
@@ -135,9 +142,15 @@ def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, cl
         ({"supervision": "adaptive", "full_fraction": 1}, "there are none"),
         ({"model": "persist", "inputs": "features"}, "--inputs labels"),
         ({"model": "persist", "supervision": "adaptive"}, "persist learns nothing"),
+        ({"model": "one-shot", "attention": True}, "no duration attention"),
         ({"observe": 0.001}, "--observe"),
     ],
 )
 def test_combinations_that_make_no_sense_are_refused(data, settings, message):
     with pytest.raises(InputError, match=message):
         Forecaster(**settings).fit(data)
+
+
+def test_aggregates_needs_a_rate():
+    with pytest.raises(InputError, match="--fps"):
+        Forecaster("aggregates").fit(dataset_of(kitchen(), fps=None))

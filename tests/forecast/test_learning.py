@@ -1,6 +1,7 @@
 """The methods learn, on synthetic data whose answer is known."""
 
 import numpy as np
+import pytest
 import torch
 
 from actline import Dataset, Forecaster, Recording, Tag
@@ -20,17 +21,28 @@ def recordings_of(plans, n, seed=0):
     )
 
 
-def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90():
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("lstm", SMALL),
+        ("one-shot", SMALL),
+        ("aggregates", {"width": 32, "coupling_width": 8, "decoder_width": 128, "dropout": 0.0}),
+    ],
+)
+def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(model, options):
     plans = [
         frames("take cup", 15, "boil", 30, "brew", 20, "pour", 35),
         frames("take pan", 15, "boil", 25, "fry", 28, "serve", 32),
         frames("take bowl", 20, "mix", 32, "pour", 48),
     ]
-    forecaster = Forecaster("lstm", "full", "labels", model_options=SMALL)
+    forecaster = Forecaster(model, "full", "labels", model_options=options)
     forecaster.fit(recordings_of(plans, 60), progress=False)
     scores = score_forecasters({0.3: forecaster}, recordings_of(plans, 12, seed=1), None)
     assert scores["scores"]["moc_mean"] >= 90
     assert scores["baseline"]["moc_mean"] < 70
+    by_action = scores["analyses"]["baseline"]["actions"]["0.3"]
+    assert by_action == {"1": 100, "2": 0, "3": 0, "4": None}
+    assert scores["analyses"]["scores"]["actions"]["0.3"]["2"] == 100
 
 
 def test_where_only_the_tag_settles_it_the_conditional_module_follows_its_tag(monkeypatch):

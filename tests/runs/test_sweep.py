@@ -4,7 +4,7 @@ import statistics
 import pytest
 
 from actline import Segmenter
-from helpers import write_dataset, write_lines
+from helpers import weights_digest, write_dataset, write_lines
 
 COMMON = """
 data = "data"
@@ -108,3 +108,19 @@ def test_forecasts_are_swept_too(actline, folder):
 def test_a_mistake_in_the_file_is_found_before_any_training(actline, folder, before, after, words):
     actline(*command_for(folder, before, COMMON, after)).assert_refused(*words)
     assert not (folder / "out").exists()
+
+
+def test_runs_share_a_conditional_module_and_rows_spread_over_draws(actline, tiny, folder):
+    top = 'task = "forecast"\ndata = "data"\nfolds = [1]\ndraws = [0, 1]'
+    common = '[settings]\nmodel = "lstm"\nobserve = 0.3\nepochs = 2\nfull_fraction = 0.5'
+    options = "model_options = { width = 16, n_snippets = 4 }"
+    grid = '[grid]\nsupervision = ["pseudo", "linear"]'
+    table = actline(*command_for(folder, top, common, options, grid), "--json").json
+    assert [row["runs"] for row in table["rows"]] == [2, 2, 2]
+    assert len(list((folder / "out" / "shared").iterdir())) == 2  # one a draw, for four runs
+    assert "actions.0.3.2" in table["rows"][0]["mean"]
+
+    flags = ["--supervision", "linear", "--full-fraction", 0.5, "--observe", 0.3, "--draw", 1]
+    actline("train", "forecast", folder / "data", *tiny["forecast"], *flags, "-o", folder / "alone")
+    in_sweep = [weights_digest(run) for run in (folder / "out" / "runs").iterdir()]
+    assert in_sweep.count(weights_digest(folder / "alone")) == 1

@@ -66,7 +66,7 @@ def segment(
 def forecast(
     data: o.Data,
     output: Output,
-    model: Annotated[str | None, _name("persist or lstm.")] = None,
+    model: Annotated[str | None, _name("persist, lstm, one-shot or aggregates.")] = None,
     inputs: Annotated[str | None, _name("features (where there are any) or labels.")] = None,
     supervision: Annotated[
         str | None, _name("full, subset, weak-labels, pseudo, linear or adaptive.")

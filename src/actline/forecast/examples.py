@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from actline.data.dataset import Dataset
 from actline.data.folds import shuffled
 from actline.data.recording import Recording, tag_frame
+from actline.forecast.steps import TRAINED_HORIZON
 from actline.metrics.anticipation import window
 from actline.timeline import UNLABELLED, Indices
 from actline.training.card import frames_of
-
-TRAINED_HORIZON = 0.5  # of a recording's length; one model serves every shorter horizon
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from torch import nn
 from actline.data.dataset import Dataset
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.forecast.backbones import BACKBONES
+from actline.forecast.backbones.base import Backbone
 from actline.forecast.examples import (
-    TRAINED_HORIZON,
     Example,
     cut_examples,
     draw_fully_labelled,
@@ -21,28 +21,18 @@ from actline.forecast.examples import (
 )
 from actline.forecast.lessons import Lessons
 from actline.forecast.observation import Observation, observe
-from actline.forecast.result import Candidate, Forecast, Step
+from actline.forecast.outlook import Outlook
+from actline.forecast.result import Forecast, Step
 from actline.forecast.settings import PERSIST, ForecasterSettings
-from actline.forecast.steps import step_ends
+from actline.forecast.steps import TRAINED_HORIZON
 from actline.forecast.supervision import SUPERVISIONS
-from actline.formats.frame_spans import Span
 from actline.settings import NonNegative, Positive, checked, checked_value, choose, completed
-from actline.timeline import Timeline, frame_count
+from actline.timeline import Timeline, frame_count, rate_needed
 from actline.training.card import Card, Source
 from actline.training.loop import Trainer
 from actline.training.model import Model
 from actline.training.model_folder import Stored
 from actline.training.seeds import seeded
-
-_CANDIDATES = 5
-
-
-class Outlook(NamedTuple):
-    """A forecast in frames, counted from the cut."""
-
-    spans: list[Span]
-    probabilities: list[float | None]
-    next: tuple[Candidate, ...] | None
 
 
 class Forecaster(Model):
@@ -98,6 +88,13 @@ class Forecaster(Model):
         if self._backbone is not None:
             options = completed(self._backbone, settings.model_options, "model_options")
             settings = dataclasses.replace(settings, model_options=options)
+            if not self._backbone.is_recursive:
+                if attention:
+                    raise InputError(
+                        f"{model} predicts no durations, so it has no duration attention. "
+                        "Leave out --attention."
+                    )
+                settings = dataclasses.replace(settings, attention=False)
         self._given = self._settings = settings
 
     def __repr__(self) -> str:
@@ -154,30 +151,13 @@ class Forecaster(Model):
     def _outlook(self, observation: Observation, unit: float, n_frames: int) -> Outlook:
         frames, classes = observation.frames, self.classes
         if self._backbone is None:
-            return Outlook(observation.persisting(n_frames), [None], None)
-
+            return Outlook.certain(observation.persisting(n_frames))
         inputs = one_hot(frames, len(classes)) if frames.ndim == 1 else frames
-        network: Any = self._state.network
+        network = self._state.network
+        assert isinstance(network, Backbone)
         summary = torch.from_numpy(network.summarise(inputs, observation.fps))
         steps = network.eval()(summary[None].to(self._device))
-        probs = steps.log_probs[0].double().softmax(dim=1).cpu().numpy()  # (M + 1, C)
-        ends = step_ends(steps.durations[0].cpu().numpy(), unit, n_frames).tolist()
-
-        spans: list[Span] = []
-        probabilities: list[float | None] = []
-        for step, start, end in zip(probs, [0, *ends], ends, strict=False):
-            label = classes[step.argmax()]
-            if end > start and spans and spans[-1].label == label:
-                spans[-1] = spans[-1]._replace(end=end)
-            elif end > start:
-                spans.append(Span(start, end, label))
-                probabilities.append(float(step.max()))
-
-        # The next step is by definition another than the current one.
-        others = [i for i in np.argsort(-probs[1], kind="stable") if i != probs[0].argmax()]
-        shares = probs[1, others] / max(probs[1, others].sum(), 1e-300)
-        candidates = [Candidate(classes[i], float(p)) for i, p in zip(others, shares, strict=True)]
-        return Outlook(spans, probabilities, tuple(candidates[:_CANDIDATES]))
+        return Outlook.of(steps, network, classes, unit, n_frames)
 
     def _fully_labelled(self, train: Dataset) -> list[str]:
         settings = self._given.for_data(train)
@@ -197,6 +177,8 @@ class Forecaster(Model):
         if self._backbone is None:
             return [], Card.of(train._labelled(), train._labelled().frame_counts(), None)
 
+        if self._backbone.needs_rate and train.fps is None:
+            raise rate_needed(f"{settings.model} pools the last seconds of a recording, so it")
         from_labels = settings.inputs == "labels"
         uses_weak = SUPERVISIONS[settings.supervision].uses_weak
         known = train._subset(r for r in train if r._timeline or r.tags)
@@ -228,14 +210,13 @@ class Forecaster(Model):
         examples, card = self._prepare(train)
         if self._backbone is not None:
             primary, conditional = self._build(card, "primary"), self._build(card, "conditional")
-            summaries = [primary.summarise(e.inputs(len(card.classes)), card.fps) for e in examples]
-            lessons = Lessons(examples, torch.tensor(np.stack(summaries)), self._settings, trainer)
+            lessons = Lessons(examples, primary, card, self._settings, trainer)
             assert self._settings.supervision is not None
             SUPERVISIONS[self._settings.supervision].train(lessons, primary, conditional)
             self._state, self.history = nn.ModuleDict({"network": primary}), lessons.history
         self._fitted_card = card
 
-    def _build(self, card: Card, role: str) -> Any:
+    def _build(self, card: Card, role: str) -> Backbone:
         settings, n_classes = self._settings, len(card.classes)
         assert self._backbone is not None and settings.attention is not None
         with seeded(self._device, settings.seed, "weights", role):

@@ -1,5 +1,6 @@
 """One phase of a forecaster's training: which examples, which losses, which schedule."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +12,13 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from actline.forecast.attention import attention_loss
-from actline.forecast.examples import TRAINED_HORIZON, Example
+from actline.forecast.backbones.base import Backbone
+from actline.forecast.examples import Example
 from actline.forecast.losses import class_loss, duration_loss, inside_horizon, soft_class_loss
 from actline.forecast.refinement import Refinement
 from actline.forecast.settings import ForecasterSettings
-from actline.forecast.steps import FUTURE_STEPS, Steps, target_steps
+from actline.forecast.steps import TRAINED_HORIZON, Steps
+from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.loop import Phase, Trainer, adam, shuffled_batches
 
@@ -56,7 +59,8 @@ class Lessons:
     def __init__(
         self,
         examples: Sequence[Example],
-        summaries: Tensor,
+        backbone: Backbone,
+        card: Card,
         settings: ForecasterSettings,
         trainer: Trainer,
     ) -> None:
@@ -66,16 +70,20 @@ class Lessons:
         self.weak = [i for i, example in enumerate(examples) if example.future is None]
 
         # A weak example's one known step is its tag, with no duration.
-        classes = torch.full((len(examples), FUTURE_STEPS + 1), -1)
+        classes = torch.full((len(examples), backbone.n_future + 1), -1)
         classes[:, 0] = torch.tensor([example.tag for example in examples])
         durations = torch.zeros(classes.shape)
         for index, example in enumerate(examples):
             if example.future is not None:
-                labels, fractions = target_steps(example.future, example.length)
+                labels, fractions = backbone.targets(example.future, example.length)
                 classes[index, : len(labels)] = torch.from_numpy(labels)
                 durations[index, : len(labels)] = torch.from_numpy(fractions)
-        self._n_steps = (classes >= 0).sum(dim=1).tolist()
-        self._summaries = summaries.to(trainer.device)
+        self._n_steps = ((classes >= 0) * torch.arange(1, classes.shape[1] + 1)).amax(1).tolist()
+        # A hundred fixed times are averaged, or they would drown the current action.
+        self._future_weight = 1.0 if backbone.is_recursive else 1 / backbone.n_future
+        self._duration_weight = settings.duration_weight if backbone.is_recursive else 0.0
+        summaries = [backbone.summarise(e.inputs(len(card.classes)), card.fps) for e in examples]
+        self._summaries = torch.tensor(np.stack(summaries), device=trainer.device)
         self._classes, self._durations = classes.to(trainer.device), durations.to(trainer.device)
 
     def optimizer(self, *modules: nn.Module) -> Optimizer:
@@ -134,8 +142,19 @@ class Lessons:
             batches=batches,
             loss=lambda batch: self._loss(module, batch, reads_tag, teacher),
             learning_rate=learning_rate,
+            share_as=self._digest(module, full, schedule, epochs, size) if reads_tag else None,
         )
         self.history += self.trainer.run(phase)
+
+    def _digest(self, module: nn.Module, rows: Sequence[int], *plan: object) -> str:
+        """Of all that decides how an untrained conditional module turns out."""
+        s = self.settings
+        recipe = (*plan, s.seed, s.learning_rate, s.duration_weight, s.model_options)
+        digest = hashlib.sha256(repr(recipe).encode())
+        examples = (t[list(rows)] for t in (self._summaries, self._classes, self._durations))
+        for tensor in (*module.state_dict().values(), *examples):
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()[:20]
 
     def _loss(
         self, module: nn.Module, batch: _Batch, reads_tag: bool, teacher: Teacher | None
@@ -157,16 +176,17 @@ class Lessons:
         return loss
 
     def _full_loss(self, steps: Steps, rows: Tensor, teacher: Teacher | None, epoch: int) -> Tensor:
-        n_steps, weight = steps.durations.shape[1], self.settings.duration_weight
+        n_steps, weight = steps.durations.shape[1], self._duration_weight
         classes, durations = self._classes[rows, :n_steps], self._durations[rows, :n_steps]
         counted = classes >= 0
-        loss = class_loss(steps.log_probs, classes)
+        loss = class_loss(steps.log_probs[:, :1], classes[:, :1])
+        loss = loss + self._future_weight * class_loss(steps.log_probs[:, 1:], classes[:, 1:])
         loss = loss + weight * duration_loss(steps.durations, durations, counted)
         # Only a refinement with weights has anything to learn from the truth.
         if teacher is not None and any(True for _ in teacher.refinement.parameters()):
             taught = teacher.steps.select(rows, n_steps - 1)
             log_probs, refined = teacher.refinement(steps, taught, epoch)
-            loss = loss + class_loss(log_probs[:, 1:], classes[:, 1:])
+            loss = loss + self._future_weight * class_loss(log_probs[:, 1:], classes[:, 1:])
             loss = loss + weight * duration_loss(refined, durations, counted)
             loss = loss + attention_loss(steps.attention, taught.attention, counted[:, 1:])
         return loss
@@ -175,10 +195,11 @@ class Lessons:
         loss = class_loss(steps.log_probs[:, :1], self._classes[rows, :1])
         if teacher is None:
             return loss
-        n_steps, weight = steps.durations.shape[1], self.settings.duration_weight
+        n_steps, weight = steps.durations.shape[1], self._duration_weight
         taught, counted = teacher.steps.select(rows, n_steps - 1), teacher.counted[rows, :n_steps]
         with torch.no_grad():
             log_probs, durations = teacher.refinement(steps, taught, epoch)
-        loss = loss + soft_class_loss(steps.log_probs[:, 1:], log_probs[:, 1:], counted[:, 1:])
+        future = soft_class_loss(steps.log_probs[:, 1:], log_probs[:, 1:], counted[:, 1:])
+        loss = loss + self._future_weight * future
         loss = loss + weight * duration_loss(steps.durations, durations.clamp(min=0), counted)
         return loss + attention_loss(steps.attention, taught.attention, counted[:, 1:])

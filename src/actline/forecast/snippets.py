@@ -17,3 +17,13 @@ def mean_pooled(frames: NDArray[Any], n_snippets: int) -> NDArray[np.float32]:
     """(L, D) -> (K, D)."""
     bounds = snippet_bounds(len(frames), n_snippets)
     return np.stack([frames[start:end].mean(axis=0, dtype=np.float32) for start, end in bounds])
+
+
+def max_pooled(frames: NDArray[Any], n_snippets: int) -> NDArray[np.float32]:
+    bounds = snippet_bounds(len(frames), n_snippets)
+    return np.stack([frames[start:end].max(axis=0) for start, end in bounds]).astype(np.float32)
+
+
+def snippets_and_last_frame(frames: NDArray[Any], n_snippets: int) -> NDArray[np.float32]:
+    """(L, D) -> (K + 1, D). The last frame says what is going on at the cut."""
+    return np.concatenate([mean_pooled(frames, n_snippets), frames[-1:].astype(np.float32)])

@@ -12,6 +12,7 @@ from torch import Tensor
 from actline.timeline import Indices, runs
 
 FUTURE_STEPS = 25
+TRAINED_HORIZON = 0.5  # of a recording's length; one model serves every shorter horizon
 
 
 class Steps(NamedTuple):

@@ -69,6 +69,21 @@ def window_counts(
     return correct, frames
 
 
+def action_accuracy(
+    truth: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]], n_actions: int = 4
+) -> dict[str, float | None]:
+    """How often the first, second, ... action after the cut is right, where there is one.
+
+    Each recording is its actions in order. The first is the one under way at the cut.
+    """
+    accuracy: dict[str, float | None] = {}
+    for m in range(n_actions):
+        pairs = [(t, p) for t, p in zip(truth, predicted, strict=True) if m < len(t)]
+        right = sum(m < len(p) and p[m] == t[m] for t, p in pairs)
+        accuracy[str(m + 1)] = 100 * right / len(pairs) if pairs else None
+    return accuracy
+
+
 def anticipation_scores(
     cells: Mapping[tuple[float, float], float], *, covered_only: bool = False
 ) -> Scores:

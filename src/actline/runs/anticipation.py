@@ -1,6 +1,6 @@
 """Training and scoring forecasters on a fold, under the papers' protocol of fractions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +9,21 @@ from actline.data.recording import Recording
 from actline.errors import InputError
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.observation import Observation
+from actline.forecast.outlook import Outlook
 from actline.forecast.settings import PERSIST, ForecasterSettings
+from actline.forecast.steps import target_steps
 from actline.formats.frame_spans import Cell, Forecasts, Span, write_forecasts
-from actline.metrics.anticipation import OBSERVE, PREDICT, window
+from actline.metrics.anticipation import OBSERVE, PREDICT, action_accuracy, window
 from actline.runs.folder import RunFolder
 from actline.runs.job import fit_into
 from actline.runs.load import load_folder
 from actline.runs.recognised import Recognised
 from actline.runs.score_forecasts import score_forecasts
 from actline.settings import Fraction, checked, checked_value
-from actline.timeline import Indices
 from actline.training.card import frames_of
+from actline.training.tensor_files import write_tensors
+
+Outlooks = Mapping[float, Mapping[str, Outlook]]  # by observed fraction, then by recording
 
 
 class AnticipationJob:
@@ -54,7 +58,7 @@ class AnticipationJob:
             if card.feature_width is not None:
                 train._subset([*train._labelled(), *test])._checked_width()
             # Scoring the baseline finds what is wrong with the test labels or the recognised ones.
-            score_forecasts(*_truth(test), persist_forecasts(test, self._observe, self._recognised))
+            _scored(_persist(test, self._observe, self._recognised), test, self._recognised)
         used = forecaster.settings | {"observe": self._observe}
         return {"fully_labelled": forecaster._fully_labelled(train), "settings_used": used}
 
@@ -64,13 +68,13 @@ class AnticipationJob:
             return PERSIST
         return "{model} ({supervision} supervision, from {inputs})".format(**used)
 
-    def train(self, train: Dataset, folder: Path, title: str) -> None:
+    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
         for forecaster in self._forecasters:
             place, name = folder, title
             if forecaster.settings["model"] != PERSIST:
                 observe = f"{forecaster.settings['observe']:g}"
                 place, name = folder / f"observe-{observe}", f"{title} observe {observe},"
-            fit_into(forecaster, train, place, name)
+            fit_into(forecaster, train, place, name, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         models = [load_folder(path, self._device) for path in RunFolder(folder).models(None)]
@@ -109,60 +113,82 @@ def score_forecasters(
     output: Path | None = None,
 ) -> dict[str, Any]:
     """Their scores beside those of persist, which always reads labels."""
-    forecasts: dict[Cell, dict[str, list[Span]]] = {}
-    for observe, forecaster in forecasters.items():
-        futures = {r.id: _future(forecaster, r, observe, recognised) for r in test}
-        forecasts |= _in_cells(futures, test, observe)
-    if output is not None:
-        write_forecasts(output / "forecasts.csv", forecasts)
-
-    truth, classes = _truth(test)
-    persisting = persist_forecasts(test, list(forecasters), recognised)
-    scores = score_forecasts(truth, classes, forecasts)
-    baseline = score_forecasts(truth, classes, persisting)
+    outlooks = {
+        observe: {r.id: _outlook(forecaster, r, observe, recognised) for r in test}
+        for observe, forecaster in forecasters.items()
+    }
+    forecaster = next(iter(forecasters.values()))
     if recognised is not None:
         recognised.report_unknown(forecaster.classes)
-        for document in (scores, baseline):
-            document["signature"] += "|observed:recognised"
-    return {"scores": scores, "baseline_name": PERSIST, "baseline": baseline}
+    if output is not None:
+        write_forecasts(output / "forecasts.csv", _in_cells(outlooks, test))
+        weights = {
+            f"{observe:g}/{name}": outlook.attention
+            for observe, by_recording in outlooks.items()
+            for name, outlook in by_recording.items()
+            if outlook.attention is not None
+        }
+        if weights:
+            write_tensors(output / "attention.safetensors", weights)
+
+    scores, actions = _scored(outlooks, test, recognised)
+    baseline, baseline_actions = _scored(_persist(test, outlooks, recognised), test, recognised)
+    return {
+        "scores": scores,
+        "baseline_name": PERSIST,
+        "baseline": baseline,
+        "analyses": {"scores": {"actions": actions}, "baseline": {"actions": baseline_actions}},
+        "parameters": sum(p.numel() for p in forecaster._state.parameters()),
+    }
 
 
-def persist_forecasts(
-    test: Dataset, fractions: Sequence[float], recognised: Recognised | None
-) -> Forecasts:
-    forecasts: dict[Cell, dict[str, list[Span]]] = {}
-    for observe in fractions:
-        futures = {
-            r.id: _labels_seen(r, observe, (), recognised).persisting(r._n_label_frames)
+def _persist(test: Dataset, fractions: Iterable[float], recognised: Recognised | None) -> Outlooks:
+    return {
+        observe: {
+            r.id: Outlook.certain(
+                _labels_seen(r, observe, (), recognised).persisting(r._n_label_frames)
+            )
             for r in test
         }
-        forecasts |= _in_cells(futures, test, observe)
-    return forecasts
+        for observe in fractions
+    }
 
 
-def _truth(test: Dataset) -> tuple[dict[str, Indices], tuple[str, ...]]:
+def _scored(
+    outlooks: Outlooks, test: Dataset, recognised: Recognised | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The SCORES, and for each observed fraction the accuracy of the first four actions."""
     classes = test.classes
-    return {recording.id: recording._truth(classes) for recording in test}, classes
+    truth = {recording.id: recording._truth(classes) for recording in test}
+    scores = score_forecasts(truth, classes, _in_cells(outlooks, test))
+    if recognised is not None:
+        scores["signature"] += "|observed:recognised"
+    actions = {}
+    for observe, by_recording in outlooks.items():
+        futures = (y[slice(*window(len(y), *_cells(observe)[-1]))] for y in truth.values())
+        true = [[classes[index] for index in target_steps(future, 1)[0]] for future in futures]
+        actions[f"{observe:g}"] = action_accuracy(true, [by_recording[n].actions for n in truth])
+    return scores, actions
 
 
 def _cells(observe: float) -> list[Cell]:
     return [(observe, predict) for predict in PREDICT if observe + predict <= 1 + 1e-9]
 
 
-def _future(
+def _outlook(
     forecaster: Forecaster, recording: Recording, observe: float, recognised: Recognised | None
-) -> list[Span]:
+) -> Outlook:
     """The forecast up to the furthest horizon, in frames from the cut."""
     card, length = forecaster._card, recording._n_label_frames
     start, end = window(length, *_cells(observe)[-1])
     if start == 0 or start == end:
-        return []
+        return Outlook.certain([])
     if card.feature_width is None:
         seen = _labels_seen(recording, observe, card.classes, recognised)
     else:
         source = card.recording_of(recording, None)
         seen = Observation(frames_of(source)[:start], card.classes, source.fps)
-    return forecaster._outlook(seen, length, end - start).spans
+    return forecaster._outlook(seen, length, end - start)
 
 
 def _labels_seen(
@@ -177,17 +203,15 @@ def _labels_seen(
     return Observation.of_labels(timeline, classes, recording.fps)
 
 
-def _in_cells(
-    futures: Mapping[str, Sequence[Span]], test: Dataset, observe: float
-) -> dict[Cell, dict[str, list[Span]]]:
+def _in_cells(outlooks: Outlooks, test: Dataset) -> Forecasts:
     """Each forecast cut to each horizon, and counted from its recording's start."""
-    forecasts: dict[Cell, dict[str, list[Span]]] = {cell: {} for cell in _cells(observe)}
+    forecasts: dict[Cell, dict[str, list[Span]]] = {c: {} for o in outlooks for c in _cells(o)}
     for cell, by_recording in forecasts.items():
         for recording in test:
             start, end = window(recording._n_label_frames, *cell)
             by_recording[recording.id] = [
                 Span(start + span.start, min(start + span.end, end), span.label)
-                for span in futures[recording.id]
+                for span in outlooks[cell[0]][recording.id].spans
                 if start + span.start < end
             ]
     return forecasts

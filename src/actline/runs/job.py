@@ -28,18 +28,24 @@ class Job(Protocol):
     def describe(self) -> str:
         """The method in a few words, once a fold has been checked."""
 
-    def train(self, train: Dataset, folder: Path, title: str) -> None:
-        """Leave the trained models in `folder`, going on from what is already there."""
+    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
+        """Leave the trained models in `folder`, going on from what is already there.
+
+        `shared` keeps the parts of training that other runs can use too.
+        """
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         """The `scores` of the models in `folder`, `baseline`, `baseline_name`, and any details."""
 
 
-def fit_into(model: Model, train: Dataset, folder: Path, title: str) -> None:
+def fit_into(model: Model, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
     """Train one model resumably. The model folder comes last, so it marks the work as done."""
     if not (folder / MODEL).is_dir():
         trainer = dataclasses.replace(
-            model._trainer(progress=True), title=title, checkpoints=folder / CHECKPOINTS
+            model._trainer(progress=True),
+            title=title,
+            checkpoints=folder / CHECKPOINTS,
+            shared=shared,
         )
         model._fit(train, trainer)
         write_json(folder / HISTORY, {"epochs": model.history})

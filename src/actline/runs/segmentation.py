@@ -37,8 +37,8 @@ class SegmentationJob:
     def describe(self) -> str:
         return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
 
-    def train(self, train: Dataset, folder: Path, title: str) -> None:
-        fit_into(self._segmenter, train, folder, title)
+    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
+        fit_into(self._segmenter, train, folder, title, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         segmenter = load_folder(folder / MODEL, self._device)

@@ -12,7 +12,13 @@ from actline.runs.job import Job
 
 
 def train_run(
-    job: Job, dataset: Dataset, output: Path, fold: str | None = None, *, final: bool = True
+    job: Job,
+    dataset: Dataset,
+    output: Path,
+    fold: str | None = None,
+    *,
+    final: bool = True,
+    shared: Path | None = None,
 ) -> dict[str, Any]:
     """Train and score `fold`: a number, "all", "none", or by default the first. Gives the results.
 
@@ -44,7 +50,7 @@ def train_run(
                 log.info("fold %s: already done", number)
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
-            job.train(train, folder, title)
+            job.train(train, folder, title, shared)
             if test is not None:
                 write_json(folder / SCORES, job.score(test, folder, keep_output=True))
                 run.write_results()

@@ -40,6 +40,7 @@ class Phase(Generic[Batch]):
     learning_rate: Callable[[float, History], float]  # given the epochs done, as a fraction
     before_update: Callable[[], None] = lambda: None  # with the gradients in place
     after_epoch: Callable[[], dict[str, Any]] = dict  # in evaluation mode; adds to the history
+    share_as: str | None = None  # phases with one such name are the same, so runs may share them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,11 +50,14 @@ class Trainer:
     progress: bool = True
     title: str = ""
     checkpoints: Path | None = None
+    shared: Path | None = None  # keeps the phases that runs may share
 
     def run(self, phase: Phase[Any]) -> History:
         """Train what is left of the phase, and leave its state in evaluation mode."""
         title = f"{self.title} {phase.name}".strip()
         checkpoint = self.checkpoints and self.checkpoints / f"{phase.name}.safetensors"
+        if self.shared and phase.share_as:
+            checkpoint = self.shared / f"{phase.name}-{phase.share_as}.safetensors"
         history: History = []
         if checkpoint and checkpoint.exists():
             history = restore_checkpoint(checkpoint, phase.state, phase.optimizer)

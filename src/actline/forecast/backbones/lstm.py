@@ -10,13 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from actline.forecast.backbones.base import Backbone
 from actline.forecast.backbones.recursive import RecursiveDecoder
-from actline.forecast.snippets import mean_pooled
-from actline.forecast.steps import FUTURE_STEPS, Steps
+from actline.forecast.snippets import snippets_and_last_frame
+from actline.forecast.steps import Steps
 from actline.settings import Count
 
 
-class LSTMBackbone(nn.Module):
+class LSTMBackbone(Backbone):
     def __init__(
         self,
         n_features: int,
@@ -35,20 +36,18 @@ class LSTMBackbone(nn.Module):
         self.decoder = RecursiveDecoder(n_classes, width, width, attention=attention)
 
     def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
-        """Observed frames (n, D) -> the input of `forward`: snippets, then the last frame."""
-        last = observed[-1:].astype(np.float32)
-        return np.concatenate([mean_pooled(observed, self.n_snippets), last])
+        return snippets_and_last_frame(observed, self.n_snippets)
 
     def forward(
-        self, summary: Tensor, tag: Tensor | None = None, n_future: int = FUTURE_STEPS
+        self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
-        """summary (B, N, D). Given each recording's `tag` (B,), it is the conditional module."""
         encoding, (hidden, cell) = self.encoder(summary)  # (B, N, H), and two (1, B, H)
         log_probs = self.current_class(hidden[0]).log_softmax(dim=1)
         duration = self.current_duration(hidden[0])
         current_class = log_probs.argmax(dim=1) if tag is None else tag
         first_input = torch.cat([self.decoder.embed(current_class), duration], dim=1)
         state = (hidden[0], cell[0])
+        n_future = n_future or self.n_future
         return self.decoder((log_probs, duration), first_input, state, encoding, n_future)
 
 

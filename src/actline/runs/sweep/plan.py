@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -44,19 +45,30 @@ class Training:
     def is_done(self) -> bool:
         return all(scoring.path.exists() for scoring in self.scorings)
 
+    @property
+    def repeat(self) -> tuple[tuple[str, int], ...]:
+        """What tells this from a row's other runs: its fold, seed and perhaps draw."""
+        own = [
+            (name, self.job.settings[name])
+            for name in ("seed", "draw")
+            if name in self.job.settings
+        ]
+        return (("fold", self.fold), *own)
+
     def __str__(self) -> str:
         rows = "; ".join(scoring.row for scoring in self.scorings)
-        return f"{rows} (fold {self.fold}, seed {self.job.settings['seed']})"
+        return f"{rows} ({', '.join(f'{name} {value}' for name, value in self.repeat)})"
 
 
 def plan(spec: Spec, rows: Sequence[Row], output: Path, where: str, device: str) -> list[Training]:
     """Every setting and dataset is checked here, before anything is trained or written."""
     datasets: dict[str, tuple[Dataset, str]] = {}
     trainings: dict[tuple[Path, int], Training] = {}
-    for seed in spec.seeds:
+    for seed, draw in itertools.product(spec.seeds, spec.draws or [None]):
         for row in rows:
             try:
                 settings = {"device": device, **row.settings, "seed": seed}
+                settings |= {} if draw is None else {"draw": draw}
                 request = Request(spec.task, row.data, settings, where="settings")
             except InputError as error:
                 raise InputError(f"{where}, row {row.name!r}: {error}") from None

@@ -34,7 +34,7 @@ class Sweep:
         for number, training in enumerate(left, 1):
             log.info("[%d/%d] %s", number, len(left), training)
             try:
-                _finish(training)
+                _finish(training, self.output / "shared")
             except Exception as error:
                 known = isinstance(error, ActlineError | OSError)
                 reason = str(error) if known else f"{type(error).__name__}: {error}"
@@ -44,16 +44,21 @@ class Sweep:
     def results(self) -> table.Results:
         """Those of each row, and then of each trivial baseline, as far as they have been run."""
         results: dict[str, list[table.Result]] = {row.name: [] for row in self.rows}
-        baselines: dict[str, dict[tuple[int, int], table.Result]] = {name: {} for name in results}
+        baselines: dict[str, dict[object, table.Result]] = {name: {} for name in results}
         name = ""
         for training, scoring in self._scored():
-            found, seed = read_json(scoring.path), training.job.settings["seed"]
-            results[scoring.row].append(table.Result(training.fold, seed, found["scores"]))
-            baseline = table.Result(training.fold, seed, found["baseline"])
-            baselines[scoring.row][training.fold, seed], name = baseline, found["baseline_name"]
+            found = read_json(scoring.path)
+            own_result, baseline = (
+                table.Result(
+                    dict(training.repeat), found[side] | found.get("analyses", {}).get(side, {})
+                )
+                for side in ("scores", "baseline")
+            )
+            results[scoring.row].append(own_result)
+            baselines[scoring.row][training.repeat], name = baseline, found["baseline_name"]
 
         # Rows that are scored on the same data have the same baseline, which is shown once.
-        distinct: dict[str, dict[tuple[int, int], table.Result]] = {}
+        distinct: dict[str, dict[object, table.Result]] = {}
         for row, own in baselines.items():
             agreeing = (
                 d for d in distinct.values() if all(d.get(k, r) == r for k, r in own.items())
@@ -92,13 +97,14 @@ class Sweep:
         folds = sorted({training.fold for training in self.trainings})
         datasets = dict.fromkeys(row.data.resolve().name for row in self.rows)
         signatures = {r.scores["signature"] for runs in self.results().values() for r in runs}
+        draws = f"Draws: {listed(self.spec.draws, 20)}. " if self.spec.draws else ""
         sizes: dict[str, list[str]] = {}
         for training, scoring in self._scored():
             rows = sizes.setdefault(_size(_settings_used(training, scoring)), [])
             rows += [] if scoring.row in rows else [scoring.row]
         return [
             f"Data: {listed(datasets)}. Folds: {listed(folds, 20)}. "
-            f"Seeds: {listed(self.spec.seeds, 20)}. Figures are mean ± standard deviation.",
+            f"Seeds: {listed(self.spec.seeds, 20)}. {draws}Figures are mean ± standard deviation.",
             *(f"Protocol: {signature}" for signature in sorted(signatures)),
             *(size + (f": {'; '.join(r)}" if len(sizes) > 1 else "") for size, r in sizes.items()),
         ]
@@ -107,10 +113,15 @@ class Sweep:
         return [(t, s) for t in self.trainings for s in t.scorings if s.path.exists()]
 
 
-def _finish(training: Training) -> None:
+def _finish(training: Training, shared: Path) -> None:
     if not training.is_trained:
         train_run(
-            training.job, training.dataset, training.run.path, str(training.fold), final=False
+            training.job,
+            training.dataset,
+            training.run.path,
+            str(training.fold),
+            final=False,
+            shared=shared,
         )
     test = training.dataset.fold(training.fold)[1]._labelled()
     for scoring in training.scorings:
@@ -122,12 +133,15 @@ def _finish(training: Training) -> None:
 def _settings_used(training: Training, scoring: Scoring) -> dict[str, Any]:
     """The row's settings, with what training derived from the data."""
     used = read_json(training.run.models(training.fold)[0] / CONFIG)["settings"]
+    used |= {k: v for k, v in read_json(scoring.path).items() if k == "parameters"}
     return used | {k: v for k, v in scoring.job.settings.items() if v is not None and k != "seed"}
 
 
 def _size(settings: Mapping[str, Any]) -> str:
     widths = [f"{k} {v}" for k, v in settings["model_options"].items() if k.endswith("width")]
-    others = [f"{key} {settings[key]}" for key in ("inputs", "epochs") if settings.get(key)]
+    others = [
+        f"{key} {settings[key]}" for key in ("inputs", "epochs", "parameters") if settings.get(key)
+    ]
     return ", ".join([f"Model {settings['model']}", *widths, *others])
 
 

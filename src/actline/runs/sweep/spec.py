@@ -32,6 +32,7 @@ class Spec:
     title: str | None = None
     folds: tuple[Whole, ...] | None = None  # None is all of them
     seeds: tuple[Whole, ...] = (0,)
+    draws: tuple[Whole, ...] | None = None  # of the fully labelled set
     development_fold: Whole | None = None  # the tables are repeated without it
     settings: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)
@@ -46,15 +47,17 @@ class Spec:
         if document.get("folds") == "all":
             del document["folds"]
         spec = cls(**checked(cls, document, str(path)))
-        for name, values in (("folds", spec.folds), ("seeds", spec.seeds)):
+        for name, values in (("folds", spec.folds), ("seeds", spec.seeds), ("draws", spec.draws)):
             if values is not None and (not values or len(set(values)) < len(values)):
                 raise InputError(f"{path}: {name} must list one or more numbers, each once.")
+        if spec.draws and spec.task != "forecast":
+            raise InputError(f'{path}: draws are for task = "forecast". Leave them out.')
         return spec
 
     def expanded(self, path: Path, data: Path | None) -> list[Row]:
         """The rows of the table. `data` takes the place of the file's own."""
         axes = dict(_leaves(self.grid))
-        size = len(self.seeds) * max(len(self.rows), 1)
+        size = len(self.seeds) * len(self.draws or (0,)) * max(len(self.rows), 1)
         for key, values in axes.items():
             if not isinstance(values, list) or not values:
                 raise InputError(
@@ -94,7 +97,7 @@ class Spec:
         parts += [f"{key[-1]}={_as_written(value)}" for key, value in described.items()]
 
         settings = _nested(dict(_leaves(self.settings)) | own | point, path)
-        for key in ("fold", "seed"):
+        for key in ("fold", "seed", *(["draw"] if self.draws else [])):
             if key in settings:
                 raise InputError(
                     f"{path}: list the {key}s at the top of the file, as {key}s = [1]."

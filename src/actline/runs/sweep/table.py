@@ -8,6 +8,7 @@ from typing import Any
 
 from actline.formats.table import format_table
 
+_ACTIONS = ("first", "second", "third", "fourth")
 _F1 = {f"F1@{k}": f"f1.{k}" for k in (10, 25, 50)}
 _SEGMENTATION = {
     "Overall": {"accuracy": "accuracy", "edit": "edit", **_F1},
@@ -24,10 +25,9 @@ _SEGMENTATION = {
 
 @dataclass(frozen=True)
 class Result:
-    """One row's scores on one fold with one seed."""
+    """One row's scores on one run."""
 
-    fold: int
-    seed: int
+    repeat: Mapping[str, int]  # its fold, seed and perhaps draw
     scores: Mapping[str, Any]
 
 
@@ -50,7 +50,10 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
 def tables(results: Results, development_fold: int | None) -> dict[str, list[list[str]]]:
     """Rows of text under a header row, by title."""
     made = _tables(results)
-    rest = {row: [r for r in runs if r.fold != development_fold] for row, runs in results.items()}
+    rest = {
+        row: [r for r in runs if r.repeat["fold"] != development_fold]
+        for row, runs in results.items()
+    }
     if rest != results and any(rest.values()):
         made |= {f"{t}, without fold {development_fold}": v for t, v in _tables(rest).items()}
     return made
@@ -67,11 +70,15 @@ def as_markdown(title: str, notes: Sequence[str], made: Mapping[str, list[list[s
 
 def as_csv(results: Results) -> str:
     """A line for each row, fold and seed, for statistics of one's own."""
-    lines = [(row, r, dict(_figures(r.scores))) for row, runs in results.items() for r in runs]
-    keys = list(dict.fromkeys(key for *_, figures in lines for key in figures))
+    lines = [
+        (row, {**r.repeat, **dict(_figures(r.scores))})
+        for row, runs in results.items()
+        for r in runs
+    ]
+    keys = list(dict.fromkeys(key for _, figures in lines for key in figures))
     return format_table(
-        ["row", "fold", "seed", *keys],
-        ([row, r.fold, r.seed, *(f.get(key, "") for key in keys)] for row, r, f in lines),
+        ["row", *keys],
+        ([row, *(figures.get(key, "") for key in keys)] for row, figures in lines),
     )
 
 
@@ -83,6 +90,10 @@ def _tables(results: Results) -> dict[str, list[list[str]]]:
         cells = {key: re.fullmatch(r"moc\.(\d\.\d+)\.(.+)", key) for key in keys}
         columns = {f"{m[1]} → {m[2]}": key for key, m in cells.items() if m}
         layout = {"MoC, by observed → predicted fraction": columns | {"mean": "moc_mean"}}
+        for observe in dict.fromkeys(m[1] for m in cells.values() if m):
+            layout[f"Accuracy of each coming action, having observed {observe}"] = {
+                name: f"actions.{observe}.{m}" for m, name in enumerate(_ACTIONS, 1)
+            }
     return {
         title: [
             ["", *columns, "runs"],

@@ -1,0 +1,145 @@
+"""Temporal aggregates (Sener, Singhania and Yao, ECCV 2020), in its light variant.
+
+Layers are named as in the checkpoints of Zhang et al., whose recursive decoder is `decoder` here.
+Convolutions take snippets as channels and features as positions, so attention is D × D.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from actline.forecast.backbones.base import Backbone
+from actline.forecast.backbones.recursive import RecursiveDecoder
+from actline.forecast.snippets import max_pooled
+from actline.forecast.steps import Steps
+from actline.settings import Count, Probability
+
+_SPANNING_SNIPPETS = (5, 10, 15)  # each set covers all that was observed
+_RECENT_SECONDS, _RECENT_SNIPPETS = (5, 10, 15), 5
+
+
+class AggregatesBackbone(Backbone):
+    needs_rate = True
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        attention: bool = True,
+        *,
+        width: Count = 1024,
+        coupling_width: Count = 128,
+        decoder_width: Count = 512,
+        dropout: Probability = 0.3,
+        max_features: Count = 256,  # wider ones are projected down: the blocks hold 270·D·H weights
+    ) -> None:
+        super().__init__()
+        self.project = nn.Linear(n_features, max_features) if n_features > max_features else None
+        n_features, n_blocks = min(n_features, max_features), len(_RECENT_SECONDS)
+        self.TABs = nn.ModuleList(
+            _Aggregation(n_features, width, coupling_width, dropout) for _ in range(n_blocks)
+        )
+        self.cls_layer = nn.ModuleList(
+            nn.Sequential(nn.Linear(2 * width, n_classes)) for _ in range(n_blocks)
+        )
+        self.cls_curr_duration = nn.Linear(n_blocks * width, 1)
+        self.lstm_linear = nn.Linear(n_blocks * (n_classes + 2 * width), width + 1)
+        self.decoder = RecursiveDecoder(n_classes, width, decoder_width, attention=attention)
+
+    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
+        """The spanning sets, then the recent ones."""
+        assert fps is not None
+        starts = (int(max(0, len(observed) - seconds * fps)) for seconds in _RECENT_SECONDS)
+        spanning = [max_pooled(observed, n_snippets) for n_snippets in _SPANNING_SNIPPETS]
+        recent = [max_pooled(observed[start:], _RECENT_SNIPPETS) for start in starts]
+        return np.concatenate(spanning + recent)
+
+    def forward(
+        self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
+    ) -> Steps:
+        summary = summary if self.project is None else self.project(summary)
+        sets = summary.split([*_SPANNING_SNIPPETS, *[_RECENT_SNIPPETS] * len(self.TABs)], dim=1)
+        spanning_sets, recent_sets = sets[: -len(self.TABs)], sets[-len(self.TABs) :]
+        spanning, recent, log_probs = [], [], []
+        for block, classify, frames in zip(self.TABs, self.cls_layer, recent_sets, strict=True):
+            s, r = block(spanning_sets, frames)  # each (B, H)
+            spanning.append(s)
+            recent.append(r)
+            log_probs.append(classify(torch.cat([s, r], dim=1)).log_softmax(dim=1))
+
+        duration = self.cls_curr_duration(torch.cat(recent, dim=1))
+        if tag is None:
+            probs = [log_prob.exp() for log_prob in log_probs]
+            first_input = self.lstm_linear(torch.cat([*probs, *spanning, *recent], dim=1))
+        else:
+            first_input = torch.cat([self.decoder.embed(tag), duration], dim=1)
+        current = torch.stack(log_probs).logsumexp(dim=0).log_softmax(dim=1)  # the blocks' mean
+        zeros = summary.new_zeros(len(summary), self.decoder.lstm.hidden_size)
+        return self.decoder(
+            (current, duration),
+            first_input,
+            (zeros, zeros),
+            torch.stack(spanning, dim=1),
+            n_future or self.n_future,
+        )
+
+
+class _Aggregation(nn.Module):
+    """Couples one recent set with every spanning set."""
+
+    def __init__(self, n_features: int, width: int, coupling_width: int, dropout: float) -> None:
+        super().__init__()
+        self.CBs = nn.ModuleList(
+            _Coupling(n_snippets, n_features, width, coupling_width, dropout)
+            for n_snippets in _SPANNING_SNIPPETS
+        )
+        self.final_RRR = nn.Linear(len(self.CBs) * width, width)
+
+    def forward(self, spanning_sets: list[Tensor], recent: Tensor) -> tuple[Tensor, Tensor]:
+        coupled = [block(s, recent) for block, s in zip(self.CBs, spanning_sets, strict=True)]
+        spanning, recents = zip(*coupled, strict=True)
+        return torch.stack(spanning).amax(dim=0), self.final_RRR(torch.cat(recents, dim=1))
+
+
+class _Coupling(nn.Module):
+    def __init__(
+        self, n_snippets: int, n_features: int, width: int, coupling_width: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.coupBlock = _NonLocal(n_snippets, n_features, coupling_width, dropout)
+        self.final_SR, self.final_RR = (
+            nn.Sequential(nn.Linear(rows * n_features, width), nn.ReLU(), nn.Dropout(dropout))
+            for rows in (n_snippets + 2 * _RECENT_SNIPPETS, 2 * _RECENT_SNIPPETS)
+        )
+
+    def forward(self, spanning: Tensor, recent: Tensor) -> tuple[Tensor, Tensor]:
+        recents = torch.cat([self.coupBlock(spanning, recent), recent], dim=1).flatten(1)
+        return self.final_SR(torch.cat([spanning.flatten(1), recents], 1)), self.final_RR(recents)
+
+
+class _NonLocal(nn.Module):
+    def __init__(self, n_snippets: int, n_features: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.theta = _convolution(_RECENT_SNIPPETS, width)
+        self.phi, self.g = _convolution(n_snippets, width), _convolution(n_snippets, width)
+        self.final_layers = nn.Sequential(
+            nn.LayerNorm([width, n_features]),
+            nn.ReLU(),
+            _convolution(width, _RECENT_SNIPPETS),
+            nn.Dropout(dropout),
+        )
+
+    def forward(self, spanning: Tensor, recent: Tensor) -> Tensor:
+        """spanning (B, K, D), recent (B, 5, D) -> (B, 5, D)."""
+        weights = (self.theta(recent).mT @ self.phi(spanning)).softmax(dim=2)  # (B, D, D)
+        return (recent + self.final_layers(self.g(spanning) @ weights.mT)).relu()
+
+
+def _convolution(n_inputs: int, n_outputs: int) -> nn.Conv1d:
+    layer = nn.Conv1d(n_inputs, n_outputs, 1)
+    nn.init.xavier_normal_(layer.weight)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from actline.forecast.backbones.aggregates import AggregatesBackbone
+from actline.forecast.backbones.one_shot import OneShotBackbone
+
+
+@pytest.mark.parametrize("module", ["primary", "conditional"])
+def test_aggregates_equals_the_authors(shared, module):
+    golden = load_file(shared / "golden" / "sener.safetensors")
+    network = AggregatesBackbone(24, 7, width=16, coupling_width=8, decoder_width=12).eval()
+    theirs = {k: f"state.{module}.{k.removeprefix('decoder.')}" for k in network.state_dict()}
+    assert set(theirs.values()) >= {k for k in golden if k.startswith(f"state.{module}.")}
+    network.load_state_dict({k: golden[v] for k, v in theirs.items() if v in golden}, strict=False)
+
+    summary = torch.tensor(
+        np.stack([network.summarise(golden[f"{x}.observed"].numpy(), 2) for x in "ab"])
+    )
+    sets = [golden[f"{kind}.{i}"] for kind in ("spanning", "recent") for i in range(3)]
+    assert torch.equal(summary, torch.cat(sets, dim=1))
+
+    steps = network(summary, golden["weak_label"] if module == "conditional" else None, 6)
+    found = {
+        "current_scores": 3 * steps.log_probs[:, 0].exp(),
+        "future_probs": steps.log_probs[:, 1:].exp(),
+        "future_classes": steps.log_probs[:, 1:].argmax(dim=2),
+        "durations": steps.durations,
+    }
+    if module == "primary":
+        found["attended"] = steps.attention @ golden["primary.spanning_summary"]
+    for name, value in found.items():
+        torch.testing.assert_close(value, golden[f"{module}.{name}"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("attention", "expected"), [(True, 37_522_741), (False, 36_997_429)])
+def test_aggregates_has_the_papers_parameter_count(attention, expected):
+    with torch.device("meta"):
+        assert (
+            sum(p.numel() for p in AggregatesBackbone(64, 19, attention).parameters()) == expected
+        )
+
+
+def test_one_shot_steps_are_a_hundred_times_over_half_the_recording():
+    network = OneShotBackbone(3, 2, width=6)
+    classes, _ = network.targets(np.arange(150), 300)
+    assert classes[[0, 1, 2, 3, 99]].tolist() == [0, 1, 3, 4, 148]
+    ends = network.ends(np.zeros(100), 300, 200)
+    assert ends[[0, 1, 2, 98, 99]].tolist() == [2, 3, 5, 149, 200]
+    assert network(torch.zeros(4, 33, 3)).log_probs.shape == (4, 100, 2)
