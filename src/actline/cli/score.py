@@ -32,23 +32,24 @@ def score(
     as_json: o.Json = False,
 ) -> None:
     """Score anyone's predictions against the truth."""
+    from actline.data.assembly101 import assembly101_root
     from actline.data.dataset import Dataset
     from actline.data.options import DataOptions
     from actline.metrics.segmentation import Protocol
     from actline.runs.score_files import score_files
 
+    data = data or assembly101_root(truth)
     if fold is not None and data is None:
         raise InputError("--fold chooses a fold of a dataset. Name the dataset with --data.")
     flags = o.data_options(fps, background, no_background, gaps, groups, tail)
-    options = DataOptions.of(data or (truth if truth.is_dir() else None), **flags)
-    rules = o.given(end=end, aggregation=aggregation)
-    protocol = Protocol(background=options.background, **rules)
-    train_frames = lengths = None
-    if data is not None:
+    if data is None:
+        dataset = train_frames = None
+        options = DataOptions.of(truth if truth.is_dir() else None, **flags)
+    else:
         dataset = Dataset.open(data, **flags)
         train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
-        train_frames = train.frame_counts()
-        lengths = {recording.id: recording._n_label_frames for recording in dataset}
+        options, train_frames = dataset._options, train.frame_counts()
+    protocol = Protocol(background=options.background, **o.given(end=end, aggregation=aggregation))
 
     scores = score_files(
         truth,
@@ -56,7 +57,7 @@ def score(
         options,
         protocol,
         train_frames=train_frames,
-        lengths=lengths,
+        dataset=dataset,
         covered_only=covered_only,
     )
     if as_json:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self, overload
 
+from actline.data.assembly101 import assembly101_root, implied_options, read_assembly101
 from actline.data.folder import read_folder
 from actline.data.folds import Fold, draw_folds, group_of
 from actline.data.options import DataOptions
@@ -70,10 +71,19 @@ class Dataset:
         if not root.is_dir():
             problem = "is a file, not a folder" if root.exists() else "does not exist"
             raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
-        options = DataOptions.of(
-            root, fps=fps, background=background, gaps=gaps, groups=groups, tail=tail
-        )
-        contents = read_folder(root, options)
+        stated = {
+            "fps": fps,
+            "background": background,
+            "gaps": gaps,
+            "groups": groups,
+            "tail": tail,
+        }
+        if assembly101_root(root) == root:
+            options = DataOptions.of(root, implied_options(root), **stated)
+            contents = read_assembly101(root, options)
+        else:
+            options = DataOptions.of(root, **stated)
+            contents = read_folder(root, options)
         dataset = cls(contents.recordings, classes=contents.classes)
         dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
         dataset._check_options()

@@ -1,6 +1,7 @@
 """How a dataset's files are to be understood: `actline.toml`, and the flags that override it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -38,11 +39,13 @@ class DataOptions:
         return self.background[0] if self.background else BACKGROUND
 
     @classmethod
-    def of(cls, folder: Path | None, **overrides: Any) -> Self:
-        """The folder's options, with each override that isn't None in their place."""
+    def of(
+        cls, folder: Path | None, implied: Mapping[str, Any] | None = None, /, **overrides: Any
+    ) -> Self:
+        """Those `implied` by a layout, under the folder's, under each override that isn't None."""
         given = {name: value for name, value in overrides.items() if value is not None}
         stated = {} if folder is None else stated_options(folder)
-        return cls(**stated | checked(cls, given, "Dataset options"))
+        return cls(**checked(cls, {**(implied or {}), **stated, **given}, "Dataset options"))
 
 
 def stated_options(folder: Path) -> dict[str, Any]:

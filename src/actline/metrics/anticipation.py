@@ -1,6 +1,7 @@
 """Mean over classes (MoC) of dense forecasts (Abu Farha, Richard and Gall, CVPR 2018)."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def mean_over_classes(
             f"No labelled frame lies in the window at observe {observe:g}, predict {predict:g}, "
             "so there is nothing to score. The recordings are too short, or unlabelled there."
         )
-    return float(100 * np.mean(correct[frames > 0] / frames[frames > 0]))
+    return 100 * fmean(correct[frames > 0] / frames[frames > 0])  # exact, whatever the class order
 
 
 def window_counts(

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -119,8 +120,8 @@ def _class_mean(counts: Counts, chosen: NDArray[np.bool_]) -> Scores:
     segments = (counts.true_segments + counts.predicted_segments)[stepped]
     f1 = 200 * counts.matched[:, stepped] / segments
     return {
-        "accuracy": float(recall.mean()) if present.any() else None,
-        "f1": _by_overlap(f1.mean(axis=1) if stepped.any() else None),
+        "accuracy": fmean(recall) if present.any() else None,
+        "f1": _by_overlap([fmean(row) for row in f1] if stepped.any() else None),
     }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from actline.data.assembly101 import assembly101_root
+from actline.data.dataset import Dataset
 from actline.data.folder import files_by_id, find_label_files
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
@@ -16,6 +18,8 @@ from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
 from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
 
+Truths = Mapping[str, Path | Annotation]  # files are read only if they have a prediction
+
 
 def score_files(
     truth: Path,
@@ -23,21 +27,23 @@ def score_files(
     options: DataOptions,
     protocol: Protocol,
     *,
+    dataset: Dataset | None = None,
     train_frames: Mapping[str, int] | None = None,
-    lengths: Mapping[str, int] | None = None,
     covered_only: bool = False,
 ) -> Scores:
     """Two files, two folders, or a folder and a table of forecasts.
 
-    `lengths` are the recordings' frames, which a table of segments doesn't state.
+    `dataset` knows each recording's length, which a table of segments doesn't state.
     """
     for path in (truth, predicted):
         if not path.exists():
             raise unreadable(path, FileNotFoundError())
+    true_files = _truths(truth, dataset)
     if predicted.is_file() and is_forecast_table(read_text(predicted)):
-        return _score_forecast_table(truth, predicted, options, lengths or {}, covered_only)
+        lengths = {recording.id: recording._n_label_frames for recording in dataset or ()}
+        return _score_forecast_table(true_files, truth, predicted, options, lengths, covered_only)
 
-    true_files, predicted_files = _label_files(truth), _label_files(predicted)
+    predicted_files = _label_files(predicted)
     if truth.is_file() and predicted.is_file():
         true_files = dict.fromkeys(predicted_files, truth)
     names = _paired(true_files, list(predicted_files), truth, predicted)
@@ -59,10 +65,14 @@ def score_files(
 
 
 def _score_forecast_table(
-    truth: Path, table: Path, options: DataOptions, lengths: Mapping[str, int], covered_only: bool
+    true_files: Truths,
+    truth: Path,
+    table: Path,
+    options: DataOptions,
+    lengths: Mapping[str, int],
+    covered_only: bool,
 ) -> Scores:
     forecasts = read_forecasts(table)
-    true_files = _label_files(truth)
     forecast_ids = list(dict.fromkeys(name for cell in forecasts.values() for name in cell))
     names = _paired(true_files, forecast_ids, truth, table)
     annotations = {name: _read(true_files[name], options) for name in names}
@@ -90,6 +100,17 @@ def _check_cuts(forecasts: Forecasts, name: str, n_frames: int, table: Path) -> 
             )
 
 
+def _truths(truth: Path, dataset: Dataset | None) -> Truths:
+    if dataset is None or assembly101_root(truth) is None:
+        return _label_files(truth)
+    # Its label files count from the video's start, and each serves several views.
+    return {
+        r.id: Annotation(r._timeline, per_frame=True, path=r._label_file)
+        for r in dataset
+        if r._timeline
+    }
+
+
 def _label_files(path: Path) -> dict[str, Path]:
     """A file, the files in a folder, or the label files of a dataset."""
     if path.is_file():
@@ -97,9 +118,7 @@ def _label_files(path: Path) -> dict[str, Path]:
     return find_label_files(path) or files_by_id(visible_files(path))
 
 
-def _paired(
-    true_files: Mapping[str, Path], names: list[str], truth: Path, predicted: Path
-) -> list[str]:
+def _paired(true_files: Truths, names: list[str], truth: Path, predicted: Path) -> list[str]:
     if not names:
         raise InputError(f"{predicted} holds no predictions. Give one for each recording.")
     for name in names:
@@ -116,7 +135,9 @@ def _paired(
     return names
 
 
-def _read(path: Path, options: DataOptions) -> Annotation:
+def _read(path: Path | Annotation, options: DataOptions) -> Annotation:
+    if isinstance(path, Annotation):
+        return path
     annotation = read_annotation(path, options.fps)
     if options.fps is None and not annotation.per_frame:
         raise rate_needed(f"{path} is in seconds, so scoring it frame by frame")
