@@ -211,6 +211,8 @@ class Forecaster(Model):
         if self._backbone is not None:
             primary, conditional = self._build(card, "primary"), self._build(card, "conditional")
             lessons = Lessons(examples, primary, card, self._settings, trainer)
+            for module in (primary, conditional):
+                module.start_for(lessons.summaries)
             assert self._settings.supervision is not None
             SUPERVISIONS[self._settings.supervision].train(lessons, primary, conditional)
             self._state, self.history = nn.ModuleDict({"network": primary}), lessons.history

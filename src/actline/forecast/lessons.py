@@ -83,7 +83,7 @@ class Lessons:
         self._future_weight = 1.0 if backbone.is_recursive else 1 / backbone.n_future
         self._duration_weight = settings.duration_weight if backbone.is_recursive else 0.0
         summaries = [backbone.summarise(e.inputs(len(card.classes)), card.fps) for e in examples]
-        self._summaries = torch.tensor(np.stack(summaries), device=trainer.device)
+        self.summaries = torch.tensor(np.stack(summaries), device=trainer.device)
         self._classes, self._durations = classes.to(trainer.device), durations.to(trainer.device)
 
     def optimizer(self, *modules: nn.Module) -> Optimizer:
@@ -94,7 +94,7 @@ class Lessons:
         parts = [
             conditional(summaries, classes[:, 0])
             for summaries, classes in zip(
-                self._summaries.split(_EXAMPLES_PER_PASS),
+                self.summaries.split(_EXAMPLES_PER_PASS),
                 self._classes.split(_EXAMPLES_PER_PASS),
                 strict=True,
             )
@@ -151,7 +151,7 @@ class Lessons:
         s = self.settings
         recipe = (*plan, s.seed, s.learning_rate, s.duration_weight, s.model_options)
         digest = hashlib.sha256(repr(recipe).encode())
-        examples = (t[list(rows)] for t in (self._summaries, self._classes, self._durations))
+        examples = (t[list(rows)] for t in (self.summaries, self._classes, self._durations))
         for tensor in (*module.state_dict().values(), *examples):
             digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()[:20]
@@ -166,7 +166,7 @@ class Lessons:
         n_future, n_full = max(*needed, 2) - 1, len(batch.full)
         rows = torch.tensor(batch.full + batch.weak, device=self.trainer.device)
         tags = self._classes[rows, 0] if reads_tag else None
-        steps = module(self._summaries[rows], tags, n_future)
+        steps = module(self.summaries[rows], tags, n_future)
 
         full = steps.select(slice(n_full), n_future)
         loss = self._full_loss(full, rows[:n_full], teacher, batch.epoch).mean()

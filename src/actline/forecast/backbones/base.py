@@ -29,6 +29,9 @@ class Backbone(nn.Module, abc.ABC):
     ) -> Steps:
         """summary (B, N, D). Given each recording's `tag` (B,), it is the conditional module."""
 
+    def start_for(self, summaries: Tensor) -> None:
+        """Suit the untrained weights to the training inputs (E, N, D), where that matters."""
+
     def targets(self, future: Indices, unit: float) -> tuple[Indices, NDArray[np.float64]]:
         """The class and duration that each step should give for a window's labels."""
         return target_steps(future, unit)

@@ -35,6 +35,15 @@ class LSTMBackbone(Backbone):
         self.current_duration = nn.Linear(width, 1)
         self.decoder = RecursiveDecoder(n_classes, width, width, attention=attention)
 
+    @torch.no_grad()
+    def start_for(self, summaries: Tensor) -> None:
+        """Make the inputs' share of each gate start with unit variance.
+
+        Under the default weights a one-hot label moves a gate by 0.03, and is all but ignored.
+        """
+        weight, length = self.encoder.get_parameter("weight_ih_l0"), summaries.norm(dim=2).mean()
+        weight /= weight.std() * torch.where(length > 0, length, 1)
+
     def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
         return snippets_and_last_frame(observed, self.n_snippets)
 
@@ -53,11 +62,11 @@ class LSTMBackbone(Backbone):
 
 @torch.no_grad()
 def _start_with_long_memory(lstm: nn.LSTM, n_steps: int) -> None:
-    """Give the units memories from two steps to the whole input (Tallec and Ollivier, 2018).
+    """Give half the units memories of up to the whole input (Tallec and Ollivier, 2018).
 
     By default each halves its memory at every step, and a short schedule ends before it has
-    learnt to recall how a recording began.
+    learnt to recall how a recording began. The other half still follow the last frame.
     """
-    write, keep, _, _ = lstm.get_parameter("bias_ih_l0").chunk(4)
+    write, keep, _, _ = lstm.get_parameter("bias_ih_l0").view(4, -1)[:, : lstm.hidden_size // 2]
     keep.uniform_(1, n_steps).log_()
     write.copy_(-keep)
