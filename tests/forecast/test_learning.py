@@ -6,6 +6,7 @@ import torch
 
 from actline import Dataset, Forecaster, Recording, Tag
 from actline.forecast.lessons import Lessons
+from actline.forecast.observation import Observation
 from actline.runs.anticipation import score_forecasters
 from helpers import frames
 
@@ -80,8 +81,8 @@ def test_weak_recordings_teach_what_the_fully_labelled_ones_never_show():
     answers = []
     for dish, step in (("tea", "stir"), ("egg", "fry")):
         weak = [recording(f"weak{i}", 2, dish, step, True) for i in range(8)]
-        forecaster = Forecaster("lstm", duration_weight=20, model_options=SMALL)
+        forecaster = Forecaster("lstm", model_options=SMALL)
         forecaster.fit(Dataset(full + weak), progress=False)
-        forecast = forecaster.predict(weak[0], at=30, horizon=50)
-        answers.append((forecast.segments[0].label, forecast.next[0].label))
+        seen = Observation(weak[0].features[:30], forecaster.classes, fps=1)
+        answers.append(tuple(forecaster._outlook(seen, 100, 50).actions[:2]))
     assert answers == [("tea", "stir"), ("egg", "fry")]

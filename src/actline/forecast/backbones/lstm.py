@@ -42,7 +42,7 @@ class LSTMBackbone(Backbone):
         Under the default weights a one-hot label moves a gate by 0.03, and is all but ignored.
         """
         weight, length = self.encoder.get_parameter("weight_ih_l0"), summaries.norm(dim=2).mean()
-        weight /= weight.std() * torch.where(length > 0, length, 1)
+        weight.div_(weight.std() * torch.where(length > 0, length, 1))
 
     def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
         return snippets_and_last_frame(observed, self.n_snippets)
