@@ -1,0 +1,157 @@
+"""actline's own backbone: a few small dilated networks, run at the rate that the steps need.
+
+A frame is a row of the features. A step is `pool · hop²` frames: the rate of the networks.
+Activations are (B, T, channels), and masks (B, T, 1) floats.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from actline.segment.backbones.output import Output
+from actline.settings import Count, NonNegative, Whole
+
+
+class Classifier(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+class Ensemble(nn.Module):
+    """Training derives each option that is None from the data."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        *,
+        n_members: Count | None = None,
+        n_layers: Count = 6,
+        width: Count = 64,
+        pool: Count | None = None,  # frames averaged before anything is learnt
+        hop: Count | None = None,  # above 1, learnt filters pool hop² times more
+        radius: Whole | None = None,  # of the local mean, in steps
+        distrust: NonNegative | None = None,  # 0 to 1: see `Member.forward`
+    ) -> None:
+        super().__init__()
+        self.pool, self.hop, self.distrust = pool or 1, hop or 1, distrust or 0.0
+        self.register_buffer("mean", torch.zeros(n_features))
+        self.register_buffer("scale", torch.ones(n_features))
+        self.members = nn.ModuleList(
+            Member(n_features, n_classes, n_layers, width, self.hop, radius or 0, self.distrust)
+            for _ in range(n_members or 1)
+        )
+
+    @property
+    def frames_per_step(self) -> int:
+        return self.pool * self.hop**2
+
+    @property
+    def classifier(self) -> "Classifier":
+        """The members' output layers, as one over their joined embeddings."""
+        layers = [member.out for member in self.each()]
+        weight = torch.cat([layer.weight for layer in layers], dim=1) / len(layers)
+        return Classifier(weight, torch.stack([layer.bias for layer in layers]).mean(dim=0))
+
+    def each(self) -> list["Member"]:
+        return [member for member in self.members if isinstance(member, Member)]
+
+    def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
+        """features (B, D, T), valid (B, T). The logits are the members' mean, as one stage."""
+        x = (features.transpose(1, 2) - self.mean) / self.scale
+        mask = torch.ones_like(x[..., :1]) if valid is None else valid[..., None].to(x.dtype)
+        x, mask = pooled(x, mask, self.pool)
+        outputs = [member(*member.stem(x, mask)) for member in self.each()]
+        logits = torch.stack([logits for logits, _ in outputs]).mean(dim=0)
+        embedding = torch.cat([hidden for _, hidden in outputs], dim=2)
+        _, mask = pooled(mask, mask, self.hop**2)
+
+        def at_frames(steps: Tensor) -> Tensor:
+            factor = float(self.frames_per_step)
+            frames = F.interpolate(steps.transpose(1, 2), scale_factor=factor, mode="linear")
+            return frames[..., : features.shape[2]]
+
+        share = at_frames(mask).clamp(min=1e-6)  # keeps the padding out of the last real frames
+        return Output((at_frames(logits * mask) / share)[None], at_frames(embedding * mask) / share)
+
+
+class Member(nn.Module):
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: int,
+        n_layers: int,
+        width: int,
+        hop: int,
+        radius: int,
+        distrust: float,
+    ) -> None:
+        super().__init__()
+        self.hop, self.radius, self.distrust = hop, radius, distrust
+        self.filters = nn.Conv1d(n_features, width, 3 * hop, hop) if hop > 1 else None
+        self.project = nn.Linear(2 * (n_features + (width if hop > 1 else 0)), width)
+        self.layers = nn.ModuleList(_Layer(width, 2**i) for i in range(n_layers))
+        self.norm = nn.LayerNorm(width)
+        self.out = nn.Linear(width, n_classes)
+
+    def stem(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Down to steps. Averaging would erase a raw signal, so filters' responses go beside it."""
+        if self.filters is None:
+            return x, mask
+        padded = F.pad(x.transpose(1, 2), (self.hop, 2 * self.hop - 1))
+        responses = self.filters(padded).relu().transpose(1, 2)
+        x, mask = pooled(x, mask, self.hop)
+        return pooled(torch.cat([responses, x], dim=2), mask, self.hop)
+
+    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Steps (B, N, D) -> logits (B, N, C) and embedding (B, N, H).
+
+        As far as it distrusts the features' level, it removes their local mean (this person, this
+        scene) and reads how fast they change.
+        """
+        x = x * mask
+        change = 2 * self.distrust * (x - torch.cat([x[:, :1], x[:, :-1]], dim=1)).abs()
+        if self.distrust:
+            local_mean = _moving_sum(x, self.radius) / _moving_sum(mask, self.radius).clamp(min=1)
+            x = x - 0.7 * self.distrust * local_mean
+        h = self.project(torch.cat([x, change], dim=2))
+        for layer in self.layers:
+            h = layer(h, mask)
+        h = self.norm(h)
+        return self.out(h), h
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__()
+        self.dilation = dilation
+        self.norm = nn.LayerNorm(width)
+        self.dilated = nn.Linear(3 * width, width)  # a convolution of kernel 3, as one product
+        self.mix = nn.Linear(width, width)
+
+    def forward(self, h: Tensor, mask: Tensor) -> Tensor:
+        d = self.dilation
+        z = F.pad(self.norm(h) * mask, (0, 0, d, d))
+        taps = torch.cat([z[:, : -2 * d], z[:, d:-d], z[:, 2 * d :]], dim=2)
+        return h + self.mix(self.dilated(taps).relu())
+
+
+def pooled(x: Tensor, mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The mean of the real frames in each block of `size`, and the blocks' mask."""
+    if size == 1:
+        return x * mask, mask
+    x, real = (
+        F.avg_pool1d(F.pad(z.transpose(1, 2), (0, size - 1)), size).transpose(1, 2)
+        for z in (x * mask, mask)
+    )
+    return x / real.clamp(min=1e-6), (real > 0).to(x.dtype)
+
+
+def _moving_sum(x: Tensor, radius: int) -> Tensor:
+    running = F.pad(x, (0, 0, radius + 1, radius)).cumsum(dim=1)
+    return running[:, 2 * radius + 1 :] - running[:, : -2 * radius - 1]
