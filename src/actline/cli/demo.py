@@ -21,11 +21,11 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "model_options": {"n_stages": 2, "n_layers": 6, "width": 32},
     },
     "forecast": {
+        "model": "one-shot",
         "supervision": "adaptive",
         "full_fraction": 0.5,
-        "learning_rate": 2e-3,
-        "duration_weight": 20,
-        "model_options": {"width": 64, "n_snippets": 8},
+        "learning_rate": 3e-3,
+        "model_options": {"width": 32, "n_snippets": 8},
     },
 }
 _AT, _HORIZON = 20.0, 30.0
