@@ -38,6 +38,12 @@ def read_text(path: Path) -> str:
     return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
 
 
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that aren't blank, stripped, each with its number in the file."""
+    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+    return [(number, line) for number, line in lines if line]
+
+
 def _decoded(raw: bytes) -> str | None:
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
@@ -77,7 +83,10 @@ def visible_files(folder: Path) -> list[Path]:
     return [path for path in entries if not _is_litter(path.name) and not path.is_dir()]
 
 
-def is_empty(folder: Path) -> bool:
+def is_vacant(folder: Path) -> bool:
+    """Whether an output folder is yet to be made, or holds nothing but litter."""
+    if not folder.is_dir():
+        return not folder.exists()
     return all(_is_litter(path.name) and not path.is_dir() for path in folder.iterdir())
 
 

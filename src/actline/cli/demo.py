@@ -54,13 +54,13 @@ def demo(
 def _demo(folder: Path, as_json: bool) -> None:
     from actline.data.dataset import Dataset
     from actline.data.synthetic import write_synthetic_dataset
-    from actline.files import is_empty, replacing_folder
+    from actline.files import is_vacant, replacing_folder
     from actline.runs.load import load
     from actline.runs.request import Request
 
     data = folder / "data"
     if not (folder / "segment" / "run.json").exists():
-        if folder.exists() and not (folder.is_dir() and is_empty(folder)):
+        if not is_vacant(folder):
             raise InputError(f"{folder} exists and is not an empty folder. Choose a new one.")
         with replacing_folder(data) as partial:
             write_synthetic_dataset(partial)

@@ -12,7 +12,7 @@ from actline.data.lmdb_features import FrameStore, StoredFeatures
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
 from actline.errors import InputError, counted, listed, notice, suggestion
-from actline.files import read_text, visible_files
+from actline.files import numbered_lines, read_text, visible_files
 from actline.formats.annotation import Annotation
 from actline.formats.frame_spans import Span
 from actline.formats.table import read_rows
@@ -32,7 +32,9 @@ def assembly101_root(path: Path) -> Path | None:
 def implied_options(root: Path) -> dict[str, Any]:
     """What the layout itself says, unless actline.toml or a flag says otherwise."""
     tail = root / "tail_actions.txt"
-    return {"fps": _FPS} | ({"tail": [line for _, line in _lines(tail)]} if tail.exists() else {})
+    return {"fps": _FPS} | (
+        {"tail": [line for _, line in numbered_lines(tail)]} if tail.exists() else {}
+    )
 
 
 def read_assembly101(root: Path, options: DataOptions) -> Contents:
@@ -97,7 +99,7 @@ def _read_classes(path: Path) -> tuple[str, ...]:
 
 def _read_spans(path: Path, classes: Collection[str]) -> list[Span]:
     spans: list[Span] = []
-    for number, line in _lines(path):
+    for number, line in numbered_lines(path):
         match = _LABEL_LINE.fullmatch(line)
         span = match and Span(int(match[1]), int(match[2]), match[3])
         if not span or not (spans[-1].end if spans else 0) <= span.start < span.end:
@@ -125,7 +127,7 @@ def _read_side(
     respelled = {name.replace("disassebly", "disassembly"): name for name in recordings}
     found = {}
     for path in paths:
-        for number, line in _lines(path):
+        for number, line in numbered_lines(path):
             written = line.split("\t")[0].replace("disassebly", "disassembly")
             name = id_of(written, respelled)
             if name is None:
@@ -135,8 +137,3 @@ def _read_side(
                 )
             found[name] = recordings[respelled[name]]
     return found
-
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
-    return [(number, line) for number, line in lines if line]

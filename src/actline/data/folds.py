@@ -9,7 +9,7 @@ from pathlib import Path
 
 from actline.data.recording import Recording
 from actline.errors import InputError, notice, suggestion
-from actline.files import read_text, visible_files
+from actline.files import numbered_lines, visible_files
 
 DRAWN_FOLDS = 5
 
@@ -61,9 +61,9 @@ def id_of(written: str, known: Collection[str]) -> str | None:
 def _read_list(path: Path, known: Collection[str]) -> dict[str, int]:
     """Each id with its line number."""
     ids: dict[str, int] = {}
-    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+    for number, line in numbered_lines(path):
         name = id_of(line, known)
-        if name is None and (not line or line.startswith("#")):
+        if name is None and line.startswith("#"):
             continue
         if name is None:
             raise InputError(

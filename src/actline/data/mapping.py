@@ -4,15 +4,14 @@ import re
 from pathlib import Path
 
 from actline.errors import InputError
-from actline.files import read_text
+from actline.files import numbered_lines
 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[,;]\s*|\s+)(.+)")
 
 
 def read_mapping(path: Path) -> tuple[str, ...]:
     """Lines of `number name`, as the field writes them, or bare names."""
-    lines = [(n, line.strip()) for n, line in enumerate(read_text(path).split("\n"), 1)]
-    lines = [(n, line) for n, line in lines if line and not line.startswith("#")]
+    lines = [(n, line) for n, line in numbered_lines(path) if not line.startswith("#")]
     if not lines:
         raise InputError(f"{path} is empty. List the classes as '0 name', or remove the file.")
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]

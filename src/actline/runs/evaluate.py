@@ -111,7 +111,7 @@ def _run_folds(path: Path, fold: str | None) -> Sequence[int | None]:
     assert fold is not None
     if fold == "all":
         run = RunFolder(path)
-        return [n for n in (run.folds() if run.exists else ()) if run.models(n)] or [None]
+        return (run.trained_folds() if run.exists else []) or [None]
     if not fold.isdecimal():
         raise InputError(f"--fold must be a number or all, not {fold!r}.")
     return [int(fold)]

@@ -13,7 +13,7 @@ from typing import Any
 from actline._version import __version__
 from actline.errors import InputError
 from actline.files import (
-    is_empty,
+    is_vacant,
     make_folder,
     read_json,
     read_versioned,
@@ -53,6 +53,9 @@ class RunFolder:
         found = [part / MODEL, *sorted(part.glob(f"observe-*/{MODEL}"))]
         return [path for path in found if path.is_dir()]
 
+    def trained_folds(self) -> list[int]:
+        return [fold for fold in self.folds() if self.models(fold)]
+
     def write_results(self) -> dict[str, Any]:
         """Gather the folds that have been scored."""
         files = {str(fold): self.part(fold) / SCORES for fold in self.folds()}
@@ -69,7 +72,7 @@ class RunFolder:
                     f"{self.path} already holds another run ({difference}). "
                     "Choose a new folder with -o, or delete that one."
                 )
-        elif self.path.exists() and not (self.path.is_dir() and is_empty(self.path)):
+        elif not is_vacant(self.path):
             raise InputError(
                 f"{self.path} exists and is neither a run nor an empty folder. "
                 "Choose a new folder with -o."

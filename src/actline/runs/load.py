@@ -72,7 +72,7 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
         return folders
 
     run.record()  # refuses a run from a later version
-    trained = [number for number in run.folds() if run.models(number)]
+    trained = run.trained_folds()
     if fold is not None and fold not in trained:
         raise InputError(
             f"{path} has no trained model for fold {fold}. "

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from actline.data.dataset import Dataset
 from actline.data.features import Features
+from actline.data.lengths import TOLERATED_FRAMES
 from actline.data.recording import Recording
 from actline.errors import InputError
 from actline.files import StrPath
@@ -71,7 +72,9 @@ class Card:
     def has_seen(self, recording: Recording) -> bool:
         """Another dataset may use the same ids, so the length must agree as well."""
         n_frames = self.trained_on.get(recording.id)
-        return n_frames is not None and math.isclose(n_frames, recording.n_frames, abs_tol=2)
+        return n_frames is not None and math.isclose(
+            n_frames, recording.n_frames, abs_tol=TOLERATED_FRAMES
+        )
 
     def rate_for(self, fps: float | None, name: str) -> float | None:
         """The rate of an input: its own if it states one, which must then be the model's."""

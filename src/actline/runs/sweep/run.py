@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.errors import ActlineError, InputError, listed, log
-from actline.files import is_empty, make_folder, read_json, write_json, write_text
+from actline.files import is_vacant, make_folder, read_json, write_json, write_text
 from actline.runs.sweep import table
 from actline.runs.sweep.plan import Scoring, Training, plan
 from actline.runs.sweep.spec import FORMAT_VERSION, Spec
@@ -19,7 +19,7 @@ class Sweep:
     def __init__(self, path: Path, output: Path, *, data: Path | None, device: str) -> None:
         self.path, self.output = path, output
         self.spec = Spec.read(path)
-        if output.exists() and not (output.is_dir() and (is_empty(output) or _is_sweep(output))):
+        if not (is_vacant(output) or _is_sweep(output)):
             raise InputError(
                 f"{output} exists and is neither a sweep's folder nor empty. Choose a new one."
             )
