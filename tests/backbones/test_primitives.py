@@ -4,6 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from actline.segment.backbones.block_attention import BlockAttention
+from actline.segment.backbones.diffact.attention import all_neighbours_at_once, neighbour_attention
 from actline.segment.backbones.dilated import dilated_conv
 from actline.segment.backbones.dropout import dropout_mask
 from benchmarks.plain.asformer import block_attention
@@ -58,3 +59,10 @@ def test_block_attention_leaks_as_the_plain_one_does(block, n_frames):
     expected = block_attention(*(x.T[None] for x in inputs), block)[0].T
     assert_same_with_gradients(found, expected, inputs)
     assert_close(BlockAttention(block, q.T)(q, k, v), expected)  # in place, with no gradients
+
+
+@pytest.mark.parametrize(("n_frames", "dilation"), [(1, 1), (9, 1), (9, 4), (40, 8)])
+def test_neighbour_attention_is_the_same_for_accelerators(n_frames, dilation):
+    qkv = torch.randn(12, n_frames, dtype=torch.float64, requires_grad=True)
+    found = all_neighbours_at_once(qkv, 2 * dilation, dilation)
+    assert_same_with_gradients(found, neighbour_attention(qkv, 5, dilation), [qkv])

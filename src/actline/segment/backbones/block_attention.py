@@ -21,7 +21,7 @@ from actline.segment.backbones.exporting import exporting
 
 _LEAK = 1e-6
 _SMALLEST_TILE = 8  # below this, starting a matrix product costs more than doing it
-_WIDE = 128  # from here on, the scores of all blocks would not fit in cache
+_WIDE = 128  # from here on, the scores of all blocks would not fit in a CPU's cache
 
 
 class BlockAttention:
@@ -31,7 +31,8 @@ class BlockAttention:
         """`like` (..., T) gives the length, the type and the device."""
         self.tile = max(block, _SMALLEST_TILE)  # the queries of one product: one block or several
         self.bias, self.gives_value = _tile_masks(block, self.tile, like)
-        self.groups = _groups(block, like) if block >= _WIDE and not exporting() else None
+        in_groups = block >= _WIDE and like.is_cpu and not exporting()
+        self.groups = _groups(block, like) if in_groups else None
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """q, k, v (T, A) -> (T, A)."""

@@ -16,7 +16,23 @@ from torch.nn import functional as F
 def neighbour_attention(qkv: Tensor, kernel: int, dilation: int) -> Tensor:
     """Queries, keys and values, stacked as (3H, T) -> (H, T)."""
     n_each_side = min(kernel // 2, (qkv.shape[1] - 1) // dilation)  # the others reach no frame
-    return _NeighbourAttention.apply(qkv, n_each_side * dilation, dilation)
+    attend = _NeighbourAttention.apply if qkv.is_cpu else all_neighbours_at_once
+    return attend(qkv, n_each_side * dilation, dilation)
+
+
+def all_neighbours_at_once(qkv: Tensor, reach: int, dilation: int) -> Tensor:
+    """For accelerators, where starting an operation costs more than its memory."""
+    width = qkv.shape[0] // 3
+    q, kv = qkv.split([width, 2 * width])
+    k, v = _shifts(F.pad(kv, (reach, reach)), reach, dilation).chunk(2, dim=1)  # (K, H, T)
+    scores = _outside(q, reach, dilation).add((q * k).sum(dim=1), alpha=width**-0.5)
+    return (scores.softmax(dim=0)[:, None] * v).sum(dim=0)
+
+
+def _outside(like: Tensor, reach: int, dilation: int) -> Tensor:
+    """(K, T): −∞ for a neighbour that lies outside the recording, and otherwise 0."""
+    padded = F.pad(like.new_zeros(1, like.shape[1]), (reach, reach), value=-math.inf)
+    return _shifts(padded, reach, dilation)[:, 0]
 
 
 def _shifts(x: Tensor, reach: int, dilation: int) -> Tensor:
@@ -51,8 +67,7 @@ class _NeighbourAttention(torch.autograd.Function):
         width = qkv.shape[0] // 3
         q, kv = qkv[:width], F.pad(qkv[width:], (reach, reach))
         k, v = _shifts(kv, reach, dilation).chunk(2, dim=1)
-        outside = F.pad(q.new_zeros(1, q.shape[1]), (reach, reach), value=-math.inf)
-        scores = _shifts(outside, reach, dilation)[:, 0].add(_dot_products(q, k), alpha=width**-0.5)
+        scores = _outside(q, reach, dilation).add(_dot_products(q, k), alpha=width**-0.5)
         weights = scores.softmax(dim=0)  # (K, T)
         ctx.save_for_backward(q, kv, weights)
         ctx.window = reach, dilation
