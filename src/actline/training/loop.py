@@ -118,6 +118,12 @@ def adam(parameters: Iterable[nn.Parameter], **settings: Any) -> Optimizer:
     return torch.optim.Adam(parameters, fused=True, **settings)
 
 
+def warm_cosine(done: float, epochs: int, updates_per_epoch: int) -> float:
+    """The share of the full rate: it climbs for a twentieth of the schedule, then falls to 0."""
+    share = (done + 1 / updates_per_epoch) / epochs
+    return min(share / 0.05, (1 + math.cos(math.pi * done / epochs)) / 2)
+
+
 def shuffled_batches(items: Sequence[int], size: int, rng: np.random.Generator) -> list[list[int]]:
     order = rng.permutation(items).tolist()
     return [order[start : start + size] for start in range(0, len(order), size)]

@@ -1,0 +1,164 @@
+"""Training examples for the planner: any recording, at any pace, cut at any moment."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from actline.timeline import UNLABELLED, Indices, runs
+
+_TIMES_PER_CUT = 8
+_RECOGNISED_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """What is visible of one recording. The labels of a weak one stop at its tag."""
+
+    labels: Indices
+    length: int | None  # None where that is hidden too
+    group: str | None  # None if it may not calibrate: it is weak, or a segmenter labelled it
+
+    @property
+    def is_whole(self) -> bool:
+        return self.length == len(self.labels)
+
+
+class Cuts(NamedTuple):
+    """The network's inputs, then its targets. A class of -1 or a time below 0 is unknown."""
+
+    labels: Tensor  # (B, S)
+    durations: Tensor  # (B, S)
+    context: Tensor  # (B, 3)
+    times: Tensor  # (B, K)
+    future: Tensor  # (B, K)
+    next: Tensor  # (B,)
+    remaining: Tensor  # (B, 2)
+
+
+class Cutter:
+    """Holds R recordings as rows of segments, in units of the mean length, padded with -1."""
+
+    def __init__(
+        self, recordings: Sequence[Labelled], n_classes: int, background: Collection[int]
+    ) -> None:
+        self.n_classes = n_classes
+        self.mean_length = float(np.mean([r.length for r in recordings if r.is_whole]))
+        self.is_whole = np.array([r.is_whole for r in recordings])
+        self._has_length = np.array([r.length is not None for r in recordings])
+        # The hidden rest of a weak recording is one unlabelled segment.
+        found = [runs(r.labels) for r in recordings]
+        shape = (len(found), max(len(classes) for classes, _, _ in found) + 1)
+        self.labels, self.durations = np.full(shape, UNLABELLED), np.zeros(shape)
+        self._n_visible = np.array([len(classes) for classes, _, _ in found])
+        for row, (classes, starts, ends) in enumerate(found):
+            rest = (recordings[row].length or ends[-1]) - ends[-1]
+            self.labels[row, : len(classes)] = classes
+            self.durations[row, : len(classes) + 1] = np.append(ends - starts, rest)
+        self.durations /= self.mean_length
+
+        columns = np.arange(shape[1])
+        is_step = (self.labels >= 0) & ~np.isin(self.labels, list(background))
+        self._last_step = np.where(is_step, columns, -1).max(axis=1)
+        later = np.pad(np.where(is_step, columns, shape[1])[:, 1:], ((0, 0), (0, 1)), "edge")
+        later = np.minimum.accumulate(later[:, ::-1], axis=1)[:, ::-1]
+        beyond = np.where(self.is_whole, n_classes, UNLABELLED)[:, None]
+        self._next = np.take_along_axis(np.hstack([self.labels, beyond]), later, axis=1)
+
+    def draw(
+        self,
+        rows: Indices,
+        rng: np.random.Generator,
+        *,
+        jitter: float,
+        shortest: float,
+        known: bool | None = None,
+        recognised: bool | None = None,
+    ) -> Cuts:
+        """A cut of each of `rows`. `known` and `recognised` are drawn unless given."""
+        n, n_segments = len(rows), self._n_visible[rows].max() + 1
+        labels, whole = self.labels[rows, :n_segments], self.is_whole[rows, None]
+        pace = rng.normal(size=labels.shape) * (labels >= 0) + rng.normal(size=(n, 1)) / 4
+        durations = self.durations[rows, :n_segments] * np.exp(jitter * pace - jitter**2 / 2)
+        ends = durations.cumsum(axis=1)
+        length, visible = ends[:, -1:], _at(ends, self._n_visible[rows, None] - 1)
+        # A weak recording teaches the protocol that cut it, and no other.
+        drawn = rng.random((n, 1)) < 0.5 if known is None else known
+        is_known = np.where(whole, drawn, self._has_length[rows, None])
+        unit = np.where(is_known, length, 1.0)
+
+        labelled = (durations * (labels >= 0)).cumsum(axis=1)
+        current = _holding(labelled, rng.random((n, 1)) * labelled[:, -1:])
+        cut = _at(ends, current) - rng.random((n, 1)) * _at(durations, current)
+        # How far to look must not depend on the length where that is hidden.
+        reach = np.where(is_known | ~whole, (visible - cut) / unit, 1.5)
+        share = rng.random((n, _TIMES_PER_CUT))
+        near = shortest * np.expm1(share * np.log1p(reach / shortest))
+        times = np.where(np.arange(_TIMES_PER_CUT) % 3, near, share * reach)
+        moments = cut + times * unit
+        future = _at(labels, _holding(ends, moments))
+        future = np.where(whole & (moments >= length), self.n_classes, future)
+
+        work_end = _at(ends, self._last_step[rows, None]) * (self._last_step[rows, None] >= 0)
+        remaining = np.maximum(np.hstack([_at(ends, current), work_end]) - cut, 0) / unit
+        following = _at(self._next[rows], current)[:, 0]
+
+        drawn = rng.random((n, 1)) < _RECOGNISED_SHARE if recognised is None else recognised
+        is_recognised = np.broadcast_to(drawn, (n, 1))
+        level = rng.random((n, 1)) * is_recognised
+        labels, ends = _misrecognised(labels, durations, cut, level, whole, rng)
+        observed = np.diff(np.minimum(ends, cut), axis=1, prepend=0) / unit
+        n_observed = (ends < cut).sum(axis=1).max() + 1
+        floats = (
+            observed[:, :n_observed],
+            np.hstack([is_known, is_recognised, np.log(unit)]),
+            times,
+        )
+        return Cuts(
+            torch.from_numpy(labels[:, :n_observed]),
+            *(torch.from_numpy(array).float() for array in floats),
+            torch.from_numpy(future),
+            torch.from_numpy(following),
+            torch.from_numpy(np.where(whole, remaining, -1)).float(),
+        )
+
+
+def _misrecognised(
+    labels: Indices,
+    durations: NDArray[np.float64],
+    cut: NDArray[np.float64],
+    level: NDArray[np.float64],
+    whole: NDArray[np.bool_],
+    rng: np.random.Generator,
+) -> tuple[Indices, NDArray[np.float64]]:
+    """The labels and ends that a recogniser might give, from faultless at `level` 0 to poor at 1.
+
+    Boundaries move, a step is taken for one that another recording has at that point, or the whole
+    recording is taken for another. Nothing here is fitted to any real recogniser.
+    """
+    length = durations.sum(axis=1, keepdims=True)
+    moved = durations * np.exp(0.7 * level * rng.normal(size=durations.shape))
+    ends = moved.cumsum(axis=1) / moved.sum(axis=1, keepdims=True) * length
+    ends = np.where(level > 0, ends, durations.cumsum(axis=1))
+    if not whole.any():
+        return labels, ends
+    other = rng.choice(np.flatnonzero(whole), len(labels))
+    other_ends = ends[other] / length[other] * length
+    there = _at(labels[other], _holding(other_ends, np.minimum(ends - moved / 2, cut)))
+    confused = np.where((rng.random(labels.shape) < level / 2) & (labels >= 0), there, labels)
+    mistaken = rng.random(level.shape) < level / 2
+    return np.where(mistaken, labels[other], confused), np.where(mistaken, other_ends, ends)
+
+
+def _holding(ends: NDArray[np.float64], moments: NDArray[np.float64]) -> Indices:
+    """The segment that holds each moment, or the last: ends (B, S), moments (B, K) -> (B, K)."""
+    found = torch.searchsorted(torch.from_numpy(ends), torch.from_numpy(moments), right=True)
+    return np.minimum(found.numpy(), ends.shape[1] - 1)
+
+
+def _at(table: NDArray[np.generic], columns: Indices) -> NDArray[np.generic]:
+    return np.take_along_axis(table, columns, axis=1)

@@ -1,0 +1,187 @@
+"""The planner's network: a few small perceptrons, side by side.
+
+M members, B cuts, S observed segments, K future times, C classes, H width. Times and durations are
+in a unit: the recording's length where that is known, and else the mean training length.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from actline.segment.backbones.dropout import dropout
+from actline.settings import Count, NonNegative, Probability
+
+QUANTILES = (0.1, 0.5, 0.9)
+
+_TRAITS = 8  # of each class, in the observed part
+_BUMPS = 12  # a time is read as this many soft bins
+_LONGEST = 2.0  # units; later times all look alike
+
+
+class Answer(NamedTuple):
+    """Class C stands for "the recording has ended"."""
+
+    future: Tensor  # (..., K, C + 1): logits of the class at each time
+    next: Tensor  # (..., C + 1): logits of the step after the current one
+    remaining: Tensor  # (..., 2, 3): squashed quantiles, until the step's end and the work's end
+
+
+class PlannerNetwork(nn.Module):
+    typical: Tensor  # (2, C): each class's mean log duration, without and with the length known
+    shortest: Tensor  # the least time worth telling from none
+    temperatures: Tensor  # (2, 2): of `future` and `next`, for true and for recognised labels
+    shifts: Tensor  # (2, 2, 3): of `remaining`, likewise
+
+    def __init__(
+        self,
+        n_classes: int,
+        *,
+        n_members: Count = 4,
+        width: Count = 96,
+        dropout: Probability = 0.25,
+        balance: NonNegative = 1.0,  # how far decoding favours rare steps; 0 takes the likeliest
+    ) -> None:
+        super().__init__()
+        self.n_classes, self.n_members = n_classes, n_members
+        self.dropout, self.balance = dropout, balance
+        self.register_buffer("typical", torch.zeros(2, n_classes))
+        self.register_buffer("shortest", torch.tensor(0.01))
+        self.register_buffer("temperatures", torch.ones(2, 2))
+        self.register_buffer("shifts", torch.zeros(2, 2, len(QUANTILES)))
+
+        def layer(n_in: int, n_out: int, spread: float | None = None) -> _Linears:
+            return _Linears(n_members, n_in, n_out, spread)
+
+        self.read_classes = layer(_TRAITS * n_classes, width, 0.15)  # few of its inputs aren't 0
+        self.read_moment = layer(3 * _BUMPS + 6, width)
+        self.mix = layer(width, width)
+        self.read_time = layer(3 * _BUMPS, 2 * width)
+        self.mix_with_time = layer(width, width)
+        self.to_future = layer(width, n_classes + 1 + _TRAITS)
+        self.to_rest = layer(width, width)
+        self.to_next = layer(width, n_classes + 1 + _TRAITS)
+        self.to_remaining = layer(width, 2 * len(QUANTILES))
+
+    def forward(self, labels: Tensor, durations: Tensor, context: Tensor, times: Tensor) -> Answer:
+        """The members' calibrated mean.
+
+        labels and durations (B, S) are the observed segments in order; a label of -1 is padding or
+        an unlabelled stretch. context (B, 3) is: whether the length is known, whether the labels
+        are a recogniser's, and the log of unit ÷ mean training length. times (B, K) follow the cut.
+        """
+        each = self.of_members(labels[None], durations[None], context[None], times[None])
+        future, following, remaining = (part.mean(dim=0) for part in each)
+        recognised = context[:, 1].long()
+        temperatures = self.temperatures[recognised]
+        return Answer(
+            future / temperatures[:, :1, None],
+            following / temperatures[:, 1:],
+            (remaining + self.shifts[recognised]).clamp(min=0).sort(dim=-1).values,
+        )
+
+    def of_members(
+        self, labels: Tensor, durations: Tensor, context: Tensor, times: Tensor
+    ) -> Answer:
+        """Each member's own answer. The inputs have a first axis too, of M or of 1."""
+        rate = self.dropout if self.training else 0
+        traits, in_step = _traits(labels, durations, self.n_classes)
+        elapsed = durations.sum(dim=2, keepdim=True)
+        usual = (traits[:, :, 0] * self.typical[context[..., 0].long()]).sum(dim=2, keepdim=True)
+
+        def overdue(time: Tensor) -> Tensor:
+            """How long the step will have lasted for its class, which all classes can learn from."""
+            return _bumps(((time + self.shortest / 4).log() - usual) / 5 + 0.6)
+
+        bumps = self._log_bumps(in_step), overdue(in_step), self._position(elapsed, context)
+        plain = (context[..., :2], 2 * context[..., 2:], elapsed.clamp(max=_LONGEST))
+        squashed = self.squashed(torch.cat([in_step, elapsed], dim=2)) / 2 - 1
+        moment = torch.cat([*(b[:, :, 0] for b in bumps), *plain, squashed], dim=2)
+        h = F.gelu(self.read_classes(dropout(traits.flatten(2), rate)) + self.read_moment(moment))
+        h = dropout(h + self.mix(dropout(h, rate)), rate)  # (M, B, H)
+
+        later = (
+            self._log_bumps(times),
+            overdue(in_step + times),
+            self._position(elapsed + times, context),
+        )
+        gain, offset = self.read_time(torch.cat(later, dim=3)).chunk(2, dim=3)
+        z = F.gelu(torch.addcmul(offset, h[:, :, None], 1 + gain))  # (M, B, K, H)
+        future = _logits(self.to_future(z + F.gelu(self.mix_with_time(z))), traits)
+
+        rest = F.gelu(self.to_rest(h))
+        following = _logits(self.to_next(h + rest)[:, :, None], traits)[:, :, 0]
+        remaining = self.to_remaining(rest).unflatten(2, (2, len(QUANTILES)))
+        return Answer(future, following, remaining + 2)
+
+    def squashed(self, time: Tensor) -> Tensor:
+        """A scale on which an error matters about as much wherever it lies."""
+        return (time / (4 * self.shortest)).log1p()
+
+    def unsquashed(self, value: Tensor) -> Tensor:
+        return 4 * self.shortest * value.expm1()
+
+    def _log_bumps(self, time: Tensor) -> Tensor:
+        return _bumps((time / self.shortest).log1p() / (_LONGEST / self.shortest).log1p())
+
+    @staticmethod
+    def _position(time: Tensor, context: Tensor) -> Tensor:
+        """Without the length, a recording may run well past the mean one."""
+        return _bumps(torch.where(context[..., :1] > 0, time, time / (time + 1) * 1.25))
+
+
+class _Linears(nn.Module):
+    """A linear layer for each member, as one batched product."""
+
+    def __init__(self, n_members: int, n_in: int, n_out: int, spread: float | None) -> None:
+        super().__init__()
+        spread = spread or 1 / math.sqrt(3 * n_in)
+        self.weight = nn.Parameter(spread * torch.randn(n_members, n_in, n_out))
+        self.bias = nn.Parameter(torch.zeros(n_members, 1, n_out))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(M or 1, ..., in) -> (M, ..., out)."""
+        rows = x.flatten(1, -2).expand(self.weight.shape[0], -1, -1)
+        return torch.baddbmm(self.bias, rows, self.weight).unflatten(1, x.shape[1:-1])
+
+
+def _traits(labels: Tensor, durations: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+    """What each class has done so far (M, B, traits, C), and the current step's time (M, B, 1)."""
+    seen = (labels >= 0) & (durations > 0)
+    opens = (seen & (labels != F.pad(labels, (1, 0), value=-1)[..., :-1])).to(durations.dtype)
+    age = opens.sum(dim=2, keepdim=True) - opens.cumsum(dim=2)  # in steps: 0 is the current one
+    since = durations.sum(dim=2, keepdim=True) - durations.cumsum(dim=2)
+    by_segment = [
+        *(opens * (age == steps) for steps in range(3)),
+        opens,
+        opens * 0.7 ** (age + 1),
+        durations,
+        (-10 * since).exp(),
+    ]
+    values = torch.stack(by_segment, dim=2) * seen[:, :, None]
+    index = labels.clamp(min=0)[:, :, None].expand_as(values)
+    sums = values.new_zeros(*values.shape[:3], n_classes).scatter_add(3, index, values)
+    *latest, count, lately, time, recent = sums.unbind(dim=2)
+    repeats = (count - 1).clamp(0, 2) / 2
+    traits = [*latest, count.clamp(max=1), repeats, lately, (4 * time).sqrt().clamp(max=3)]
+    in_step = (durations * seen * (age == 0)).sum(dim=2, keepdim=True)
+    return torch.stack([*traits, recent.clamp(max=1)], dim=2), in_step
+
+
+def _logits(outputs: Tensor, traits: Tensor) -> Tensor:
+    """Each class's own logit, plus a vote for whichever classes have a trait.
+
+    So "the step goes on" and "a finished step doesn't return" are learnt once, and hold for rare
+    classes too. outputs (M, B, K, C + 1 + traits) -> (M, B, K, C + 1).
+    """
+    own, votes = outputs.split([outputs.shape[3] - _TRAITS, _TRAITS], dim=3)
+    return own + 3 * votes @ F.pad(traits, (0, 1))
+
+
+def _bumps(x: Tensor) -> Tensor:
+    """(...) from 0 to 1 -> (..., bumps)."""
+    centres = torch.arange(_BUMPS, device=x.device)
+    distance = x.clamp(0, 1)[..., None] * (_BUMPS - 1) - centres
+    return (-distance.square().clamp(max=60) / 2).exp()  # the clamp keeps out slow denormals
