@@ -38,27 +38,43 @@ def test_the_decoder_equals_the_authors_conditional_module(sener):
     torch.testing.assert_close(steps.durations, sener["conditional.durations"][:, :2])
 
 
-@pytest.mark.parametrize("attention", [True, False])
-def test_the_written_out_cell_is_nn_lstm_feeding_on_its_own_outputs(attention):
-    torch.manual_seed(0)
-    decoder = RecursiveDecoder(5, 8, 6, attention=attention)
-    x, state, encoding = torch.randn(3, 9), tuple(torch.randn(2, 3, 6)), torch.randn(3, 4, 8)
-    steps = decoder((torch.zeros(3, 5), torch.zeros(3, 1)), x, state, encoding, 6)
-
-    state = (state[0][None], state[1][None])
-    for m in range(1, 7):
+def decoded_plainly(decoder, x, state, encoding, n_future):
+    """The paper's equations, with nn.LSTM and autograd."""
+    state, steps = (state[0][None], state[1][None]), []
+    for _ in range(n_future):
         previous = state[0][0]
         (hidden,), state = decoder.lstm(x[None], state)
-        duration_input = hidden
-        if attention:
-            weights = torch.einsum("bnh,bh->bn", encoding, decoder.attn(hidden)).div(8**0.5)
-            torch.testing.assert_close(steps.attention[:, m - 1], weights.softmax(1))
-            attended = torch.einsum("bn,bnh->bh", weights.softmax(1), encoding)
-            duration_input = torch.cat([attended, previous], dim=1)
+        duration_input, weights = hidden, hidden[:, :0]
+        if decoder.attn is not None:
+            scores = torch.einsum("bnh,bh->bn", encoding, decoder.attn(hidden))
+            weights = (scores / encoding.shape[2] ** 0.5).softmax(1)
+            duration_input = torch.cat([torch.einsum("bn,bnh->bh", weights, encoding), previous], 1)
         logits, duration = decoder.pred_class(hidden), decoder.pred_duration(duration_input)
-        torch.testing.assert_close(steps.log_probs[:, m], logits.log_softmax(1))
-        torch.testing.assert_close(steps.durations[:, m], duration[:, 0])
+        steps.append((logits.log_softmax(1), duration[:, 0], weights))
         x = torch.cat([decoder.embed(logits.argmax(1)), duration], dim=1)
+    return [torch.stack(each, dim=1) for each in zip(*steps, strict=True)]
+
+
+@pytest.mark.parametrize(("batch", "n_future"), [(3, 6), (1, 2), (2, 1)])
+@pytest.mark.parametrize("attention", [True, False])
+def test_the_written_out_loop_has_autograds_outputs_and_gradients(attention, batch, n_future):
+    torch.manual_seed(0)
+    decoder = RecursiveDecoder(5, 8, 6, attention=attention).double()
+    x, hidden, cell, encoding = inputs = [
+        torch.randn(batch, *shape, dtype=torch.double, requires_grad=True)
+        for shape in ((9,), (6,), (6,), (4, 8))
+    ]
+    current = (x.new_zeros(batch, 5), x.new_zeros(batch, 1))
+    steps = decoder(current, x, (hidden, cell), encoding, n_future)
+    found = [steps.log_probs[:, 1:], steps.durations[:, 1:], steps.attention]
+    expected = decoded_plainly(decoder, x, (hidden, cell), encoding, n_future)
+    torch.testing.assert_close(found, expected)
+
+    leaves, upstream = [*inputs, *decoder.parameters()], [torch.randn_like(t) for t in expected]
+    torch.testing.assert_close(
+        torch.autograd.grad(found, leaves, upstream, materialize_grads=True),
+        torch.autograd.grad(expected, leaves, upstream, materialize_grads=True),
+    )
 
 
 @pytest.mark.parametrize("x", ["a", "b"])

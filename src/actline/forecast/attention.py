@@ -4,16 +4,14 @@ How long a step will take depends on how the person worked so far, so each step 
 encoded observation before it gives its duration.
 """
 
-import math
-
+import torch
 from torch import Tensor
 
 
-def attend(query: Tensor, encoding: Tensor) -> tuple[Tensor, Tensor]:
-    """query (B, H), encoding (B, N, H) -> weights (B, N) and the attended vector (B, H)."""
-    scores = (encoding @ query[:, :, None])[:, :, 0] / math.sqrt(encoding.shape[2])
-    weights = scores.softmax(dim=1)
-    return weights, (weights[:, None] @ encoding)[:, 0]
+def attend(query: Tensor, encoding: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """A scaled query (B, H), encoding (B, N, H) -> weights (B, N) and the mean of values (B,)."""
+    weights = torch.bmm(query[:, None], encoding.mT)[:, 0].softmax(dim=1)
+    return weights, (weights * values).sum(dim=1)
 
 
 def attention_loss(weights: Tensor, conditional_weights: Tensor, counted: Tensor) -> Tensor:

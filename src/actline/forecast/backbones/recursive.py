@@ -1,10 +1,12 @@
 """The decoder that emits one step after another, feeding on its own outputs even in training."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from actline.forecast.attention import attend
+from actline.forecast.backbones.unroll import Unroll
 from actline.forecast.steps import Steps
 
 
@@ -29,33 +31,34 @@ class RecursiveDecoder(nn.Module):
     ) -> Steps:
         """`current` is step 0's log-probabilities (B, C) and duration (B, 1); `first_input` is
         (B, H + 1), `state` is two (B, U), and `encoding` is (B, N, H)."""
-        # The cell is written out: calling nn.LSTM for one step repacks its weights every time.
         w_input, w_hidden, b_input, b_hidden = self.lstm.parameters()
-        bias, w_duration = b_input + b_hidden, w_input[:, -1].contiguous()
-        # Every later input is a class's embedding, so its share of the gates is a look-up.
-        gates_of_class = F.linear(self.embed.weight, w_input[:, :-1], bias)  # (C, 4U)
-        input_gates = F.linear(first_input, w_input, bias)  # (B, 4U)
+        batch, width = len(first_input), self.embed.embedding_dim
+        # Every later input is a class's embedding and a duration, so its share of the gates is a
+        # look-up. One product makes that table, with a last row for a duration of 1.
+        table = torch.block_diag(self.embed.weight, first_input.new_ones(1))  # (C + 1, H + 1)
+        shares = F.linear(torch.cat([first_input, table]), w_input)
+        first_gates, class_gates, duration_gates = shares.split([batch, len(table) - 1, 1])
+        bias, w_duration = b_input + b_hidden, self.pred_duration.weight[0]
 
-        hidden, cell = state
-        log_probs, durations, attention = [current[0]], [current[1]], []
-        for _ in range(n_future):
-            keep_in, keep, fresh, out = torch.addmm(input_gates, hidden, w_hidden.T).chunk(4, dim=1)
-            cell = keep.sigmoid() * cell + keep_in.sigmoid() * fresh.tanh()
-            previous, hidden = hidden, out.sigmoid() * cell.tanh()
-            log_probs.append(self.pred_class(hidden).log_softmax(dim=1))
-            if self.attn is None:
-                durations.append(self.pred_duration(hidden))
-            else:
-                weights, attended = attend(self.attn(hidden), encoding)
-                attention.append(weights)
-                durations.append(self.pred_duration(torch.cat([attended, previous], dim=1)))
-            chosen = F.embedding(log_probs[-1].argmax(dim=1), gates_of_class)
-            input_gates = chosen + durations[-1] * w_duration
-
+        attending: tuple[Tensor | None, Tensor, Tensor]
+        if self.attn is None:
+            attending = (None, encoding[:, :0], encoding.new_zeros(batch, 0))
+        else:
+            # The duration is linear in the attended vector, so each row's share is known already.
+            w_attended, w_duration = w_duration.split([width, self.lstm.hidden_size])
+            encoding = encoding.contiguous()
+            attending = (self.attn.weight / math.sqrt(width), encoding, encoding @ w_attended)
+        hiddens, durations, attention = Unroll.apply(
+            n_future,
+            *self.pred_class.parameters(),
+            *(first_gates + bias, class_gates + bias, duration_gates[0]),
+            *state,
+            *(w_hidden, w_duration, self.pred_duration.bias),
+            *attending,
+        )
+        log_probs = self.pred_class(hiddens).log_softmax(dim=2).transpose(0, 1)
         return Steps(
-            torch.stack(log_probs, dim=1),
-            torch.cat(durations, dim=1),
-            torch.stack(attention, dim=1)
-            if attention
-            else hidden.new_zeros(len(cell), n_future, 0),
+            torch.cat([current[0][:, None], log_probs], dim=1),
+            torch.cat([current[1], durations.T], dim=1),
+            attention.transpose(0, 1).contiguous(),
         )
