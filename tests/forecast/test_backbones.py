@@ -4,6 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from actline.forecast.backbones.aggregates import AggregatesBackbone
+from actline.forecast.backbones.non_local import NonLocal, attend_all
 from actline.forecast.backbones.one_shot import OneShotBackbone
 
 
@@ -49,3 +50,34 @@ def test_one_shot_steps_are_a_hundred_times_over_half_the_recording():
     ends = network.ends(np.zeros(100), 300, 200)
     assert ends[[0, 1, 2, 98, 99]].tolist() == [2, 3, 5, 149, 200]
     assert network(torch.zeros(4, 33, 3)).log_probs.shape == (4, 100, 2)
+
+
+def test_non_local_blocks_run_together_as_their_layers_would_alone():
+    torch.manual_seed(0)
+    blocks = torch.nn.ModuleList(NonLocal(4, 5, 7, 6, dropout=0).double() for _ in range(3))
+    for parameter in blocks.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)  # biases start at 0, which would hide mistakes
+    spanning, recent = torch.randn(2, 4, 7).double(), torch.randn(2, 3, 5, 7).double()
+    alone = []
+    for block, own in zip(blocks, recent.unbind(1), strict=True):
+        weights = (block.theta(own).mT @ block.phi(spanning)).softmax(dim=2)
+        alone.append((own + block.final_layers(block.g(spanning) @ weights.mT)).relu())
+    found, expected = attend_all(list(blocks), spanning, recent), torch.stack(alone, dim=1)
+    torch.testing.assert_close(found, expected)
+
+    leaves, upstream = list(blocks.parameters()), torch.randn_like(expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(found, leaves, upstream, materialize_grads=True),
+        torch.autograd.grad(expected, leaves, upstream),
+    )
+
+
+def test_one_shot_classifies_the_attended_feature_joined_with_the_time():
+    torch.manual_seed(0)
+    network, summary = OneShotBackbone(3, 4, width=9).eval(), torch.randn(2, 33, 3)
+    encoding = torch.cat([scale(summary[:, :-1].mT) for scale in network.scales], dim=1).relu()
+    time = network.time(torch.arange(100.0)[:, None] / 100).expand(2, -1, -1)
+    attended = (time @ encoding / 3).softmax(dim=2) @ encoding.mT
+    joined = attended + network.gate(time).sigmoid() * network.last_frame(summary[:, -1:])
+    expected = network.classify(torch.cat([joined, time], dim=2)).log_softmax(dim=2)
+    torch.testing.assert_close(network(summary).log_probs, expected)

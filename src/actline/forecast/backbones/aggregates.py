@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actline.forecast.backbones.base import Backbone
+from actline.forecast.backbones.non_local import NonLocal, attend_all
 from actline.forecast.backbones.recursive import RecursiveDecoder
 from actline.forecast.snippets import max_pooled
 from actline.forecast.steps import Steps
@@ -61,11 +62,12 @@ class AggregatesBackbone(Backbone):
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
         summary = summary if self.project is None else self.project(summary)
-        sets = summary.split([*_SPANNING_SNIPPETS, *[_RECENT_SNIPPETS] * len(self.TABs)], dim=1)
-        spanning_sets, recent_sets = sets[: -len(self.TABs)], sets[-len(self.TABs) :]
+        sizes = [*_SPANNING_SNIPPETS, len(self.TABs) * _RECENT_SNIPPETS]
+        *spanning_sets, recent_sets = summary.split(sizes, dim=1)
+        coupled = self._couple(spanning_sets, recent_sets.unflatten(1, (len(self.TABs), -1)))
         spanning, recent, log_probs = [], [], []
-        for block, classify, frames in zip(self.TABs, self.cls_layer, recent_sets, strict=True):
-            s, r = block(spanning_sets, frames)  # each (B, H)
+        for block, classify, recents in zip(self.TABs, self.cls_layer, coupled, strict=True):
+            s, r = block(spanning_sets, recents)  # each (B, H)
             spanning.append(s)
             recent.append(r)
             log_probs.append(classify(torch.cat([s, r], dim=1)).log_softmax(dim=1))
@@ -86,6 +88,15 @@ class AggregatesBackbone(Backbone):
             n_future or self.n_future,
         )
 
+    def _couple(self, spanning_sets: list[Tensor], recent_sets: Tensor) -> list[tuple[Tensor, ...]]:
+        """For each recent set (B, I, 5, D), and in it for each spanning set: flat [R′; R]."""
+        blocks = [module for module in self.TABs.modules() if isinstance(module, NonLocal)]
+        by_spanning = []
+        for j, spanning in enumerate(spanning_sets):
+            attended = attend_all(blocks[j :: len(spanning_sets)], spanning, recent_sets)
+            by_spanning.append(torch.cat([attended, recent_sets], dim=2).flatten(2).unbind(1))
+        return list(zip(*by_spanning, strict=True))
+
 
 class _Aggregation(nn.Module):
     """Couples one recent set with every spanning set."""
@@ -98,9 +109,11 @@ class _Aggregation(nn.Module):
         )
         self.final_RRR = nn.Linear(len(self.CBs) * width, width)
 
-    def forward(self, spanning_sets: list[Tensor], recent: Tensor) -> tuple[Tensor, Tensor]:
-        coupled = [block(s, recent) for block, s in zip(self.CBs, spanning_sets, strict=True)]
-        spanning, recents = zip(*coupled, strict=True)
+    def forward(
+        self, spanning_sets: list[Tensor], coupled: tuple[Tensor, ...]
+    ) -> tuple[Tensor, Tensor]:
+        inputs = zip(self.CBs, spanning_sets, coupled, strict=True)
+        spanning, recents = zip(*(block(s, r) for block, s, r in inputs), strict=True)
         return torch.stack(spanning).amax(dim=0), self.final_RRR(torch.cat(recents, dim=1))
 
 
@@ -109,37 +122,11 @@ class _Coupling(nn.Module):
         self, n_snippets: int, n_features: int, width: int, coupling_width: int, dropout: float
     ) -> None:
         super().__init__()
-        self.coupBlock = _NonLocal(n_snippets, n_features, coupling_width, dropout)
+        self.coupBlock = NonLocal(n_snippets, _RECENT_SNIPPETS, n_features, coupling_width, dropout)
         self.final_SR, self.final_RR = (
             nn.Sequential(nn.Linear(rows * n_features, width), nn.ReLU(), nn.Dropout(dropout))
             for rows in (n_snippets + 2 * _RECENT_SNIPPETS, 2 * _RECENT_SNIPPETS)
         )
 
-    def forward(self, spanning: Tensor, recent: Tensor) -> tuple[Tensor, Tensor]:
-        recents = torch.cat([self.coupBlock(spanning, recent), recent], dim=1).flatten(1)
+    def forward(self, spanning: Tensor, recents: Tensor) -> tuple[Tensor, Tensor]:
         return self.final_SR(torch.cat([spanning.flatten(1), recents], 1)), self.final_RR(recents)
-
-
-class _NonLocal(nn.Module):
-    def __init__(self, n_snippets: int, n_features: int, width: int, dropout: float) -> None:
-        super().__init__()
-        self.theta = _convolution(_RECENT_SNIPPETS, width)
-        self.phi, self.g = _convolution(n_snippets, width), _convolution(n_snippets, width)
-        self.final_layers = nn.Sequential(
-            nn.LayerNorm([width, n_features]),
-            nn.ReLU(),
-            _convolution(width, _RECENT_SNIPPETS),
-            nn.Dropout(dropout),
-        )
-
-    def forward(self, spanning: Tensor, recent: Tensor) -> Tensor:
-        """spanning (B, K, D), recent (B, 5, D) -> (B, 5, D)."""
-        weights = (self.theta(recent).mT @ self.phi(spanning)).softmax(dim=2)  # (B, D, D)
-        return (recent + self.final_layers(self.g(spanning) @ weights.mT)).relu()
-
-
-def _convolution(n_inputs: int, n_outputs: int) -> nn.Conv1d:
-    layer = nn.Conv1d(n_inputs, n_outputs, 1)
-    nn.init.xavier_normal_(layer.weight)
-    nn.init.zeros_(layer.get_parameter("bias"))
-    return layer

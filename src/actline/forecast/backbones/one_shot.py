@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from actline.forecast.backbones.base import Backbone
 from actline.forecast.snippets import snippets_and_last_frame
@@ -61,8 +62,13 @@ class OneShotBackbone(Backbone):
         weights = (time @ encoding / math.sqrt(time.shape[1])).softmax(dim=2)  # (B, M, K)
         skip = self.last_frame(summary[:, -1])
         skip = skip if tag is None else skip + self.embed(tag)
-        joined = weights @ encoding.mT + self.gate(time).sigmoid() * skip[:, None]  # (B, M, H)
-        logits = self.classify(torch.cat([joined, time.expand(batch, -1, -1)], dim=2))
+        gated = self.gate(time).sigmoid() * skip[:, None]  # (B, M, H)
+        joined = gated.baddbmm_(weights, encoding.mT)
+        # The first layer reads [joined; time], and the time's half is the same for every recording.
+        weight, bias = self.classify[0].parameters()
+        w_joined, w_time = weight.chunk(2, dim=1)
+        hidden = F.linear(joined, w_joined).add_(F.linear(time, w_time, bias)).relu_()
+        logits = self.classify[2:](hidden)
         return Steps(
             logits.log_softmax(dim=2),
             summary.new_full((batch, n_steps), TRAINED_HORIZON / _N_TIMES),
