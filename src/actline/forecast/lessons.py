@@ -1,8 +1,9 @@
 """One phase of a forecaster's training: which examples, which losses, which schedule."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -144,7 +145,8 @@ class Lessons:
             learning_rate=learning_rate,
             share_as=self._digest(module, full, schedule, epochs, size) if reads_tag else None,
         )
-        self.history += self.trainer.run(phase)
+        with _without_denormals():
+            self.history += self.trainer.run(phase)
 
     def _digest(self, module: nn.Module, rows: Sequence[int], *plan: object) -> str:
         """Of all that decides how an untrained conditional module turns out."""
@@ -203,3 +205,14 @@ class Lessons:
         loss = loss + self._future_weight * future
         loss = loss + weight * duration_loss(steps.durations, durations.clamp(min=0), counted)
         return loss + attention_loss(steps.attention, taught.attention, counted[:, 1:])
+
+
+@contextlib.contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Saturated gates and softmaxes give numbers below 1e-38, on which a CPU can be very slow."""
+    flushed_already = torch.tensor(1e-30, dtype=torch.float32).mul(1e-10).item() == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed_already)
