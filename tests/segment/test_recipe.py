@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from actline import Segmenter
+from actline import Segmenter, load
 from actline.metrics import score_segmentation
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.decoders.viterbi import StepPriors
@@ -97,6 +97,28 @@ def test_the_scale_of_the_features_does_not_matter():
         for m in (made, scaled)
     ]
     assert found[0] == found[1]
+
+
+def test_features_in_a_tiny_unit_are_not_taken_for_constants():
+    def in_tesla(labels, rng):
+        return 1e-12 * patterns(0.3)(labels, rng)
+
+    segmenter = Segmenter(**QUICK).fit(dataset_of(bouts(8, (3, 10), in_tesla)), progress=False)
+    assert segmenter.settings["model_options"]["distrust"] > 0.9
+    assert scores_of(segmenter, bouts(3, (3, 10), in_tesla, seed=1))["accuracy"] > 90
+
+
+def test_a_channel_that_was_constant_in_training_is_ignored(tmp_path):
+    def beside(features, value):
+        return np.column_stack([features, np.full(len(features), value)])
+
+    made = kitchen()
+    data = dataset_of({name: (beside(x, 0.1), y) for name, (x, y) in made.items()})
+    segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"])
+    segmenter.fit(data, progress=False).save(tmp_path / "m")
+    features = made["rec0"][0]
+    expected = segmenter.predict(beside(features, 0.1))
+    assert load(tmp_path / "m").predict(beside(features, 100)) == expected
 
 
 def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from actline.segment.procedures.recipe.profile import CROP_STEPS, smoothed
+from actline.segment.procedures.recipe.profile import CROP_STEPS, least_deviation, smoothed
 from actline.segment.training_set import TrainingSet
 
 _WARP = 0.3  # speeds lie within a factor of e^0.3
@@ -82,7 +82,10 @@ def corrupted(x: Tensor, mask: Tensor, strength: float, typical_steps: int, widt
 
 
 def _moments(data: TrainingSet, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's mean and standard deviation, read one recording at a time."""
+    """Each channel's mean and standard deviation, read one recording at a time.
+
+    A constant channel gets an infinite one, which silences it: its weights are never trained.
+    """
     parts = [
         (len(frames), frames.mean(axis=0, dtype=np.float64), frames.var(axis=0, dtype=np.float64))
         for frames in (data.frames(index)[::stride] for index in range(len(data)))
@@ -90,4 +93,5 @@ def _moments(data: TrainingSet, stride: int) -> tuple[np.ndarray, np.ndarray]:
     sizes, means, variances = map(np.array, zip(*parts, strict=True))
     mean = np.average(means, axis=0, weights=sizes)
     deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=sizes))
-    return mean.astype(np.float32), np.where(deviation > 1e-8, deviation, 1).astype(np.float32)
+    scale = np.where(deviation > least_deviation(deviation), deviation, np.inf)
+    return mean.astype(np.float32), scale.astype(np.float32)

@@ -68,6 +68,11 @@ def smoothed(data: TrainingSet, index: int, stride: int, pool: int) -> NDArray[n
     return uniform_filter1d(frames, pool, axis=0) if pool > 1 else frames
 
 
+def least_deviation(deviations: NDArray[Any]) -> float:
+    """A channel that varies by no more than this is constant, however small the features' unit."""
+    return 1e-8 * min(1.0, float(deviations.max()) or 1.0)
+
+
 def _probe(data: TrainingSet, stride: int, pool: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Evenly spaced labelled frames, and their labels."""
     labels = [recording[::stride] for recording in data.labels]
@@ -81,7 +86,8 @@ def _probe(data: TrainingSet, stride: int, pool: int) -> tuple[NDArray[Any], NDA
 
 def _linear_accuracy(x: NDArray[Any], labels: NDArray[Any], n_classes: int) -> float:
     """The training accuracy of a linear discriminant."""
-    x = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 1e-8)
+    deviations = x.std(axis=0)
+    x = (x - x.mean(axis=0)) / np.maximum(deviations, least_deviation(deviations))
     counts = np.bincount(labels, minlength=n_classes)
     means = np.eye(n_classes, dtype=x.dtype)[labels].T @ x / np.maximum(counts, 1)[:, None]
     rest = x - means[labels].astype(x.dtype)
