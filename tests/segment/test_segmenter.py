@@ -88,6 +88,15 @@ def test_with_a_stride_each_prediction_is_repeated(data):
     assert labels == [labels[t - t % 4] for t in range(data[0].n_frames)]
 
 
+@pytest.mark.parametrize("model", ["ensemble", "mstcn", "diffact"])
+def test_a_stride_that_misses_every_label_is_refused(model):
+    data = dataset_of(
+        {"sparse": (np.eye(8, 3), [None, "cut", None, None, None, "mix", None, None])}
+    )
+    with pytest.raises(InputError, match="stride of 2"):
+        Segmenter(model, stride=2, epochs=1).fit(data, progress=False)
+
+
 def test_the_cost_sensitive_loss_recovers_a_rare_class_that_cross_entropy_loses():
     """`rare` looks just like a quarter as many frames of `common`, so it is never the likeliest."""
     looks = {"other": [1.0, 0], "common": [0, 1.0], "rare": [0, 1.0]}

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -211,9 +212,17 @@ class Segmenter(Model):
                 "must offer as its attribute `classifier`. Add that, or use another decoder."
             )
 
+    def _check_stride(self, data: TrainingSet) -> None:
+        stride = self._settings.stride
+        read = np.concatenate([labels[::stride] for labels in data.labels])
+        output = np.concatenate([self._procedure.output_labels(y, stride) for y in data.labels])
+        if min(read.max(), output.max()) < 0:
+            raise InputError(f"A stride of {stride} steps over every labelled frame. Lower it.")
+
     def _prepare(self, train: Dataset) -> TrainingSet:
         """All that can refuse the data or the settings, ending with an untrained network."""
         data = TrainingSet.of(train, self._device)
+        self._check_stride(data)
         defaults = self._procedure.defaults(data, self._given)
         left_open = {
             k: v
