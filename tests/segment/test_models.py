@@ -62,6 +62,31 @@ class Own(nn.Module):
         return self.classifier(embedding), embedding
 
 
+def test_a_users_module_may_view_its_input(data):
+    class Viewing(Own):
+        def forward(self, features):
+            return super().forward(features.view(-1).view(features.shape))
+
+    segmenter = Segmenter(Viewing(), "cost-sensitive", epochs=1).fit(data, progress=False)
+    assert len(segmenter.predict_frames(data[0])) == data[0].n_frames
+
+
+def test_a_list_of_two_stages_is_not_taken_for_logits_and_an_embedding(data):
+    class Stages(Own):
+        def forward(self, features):
+            return [super().forward(features)[0]] * 2
+
+    with pytest.raises(InputError, match=r"^Stages returns .* torch\.stack"):
+        Segmenter(Stages(), epochs=1).fit(data, progress=False)
+
+
+def test_tau_norm_refuses_a_classifier_of_several_layers_before_training(data):
+    network = Own()
+    network.classifier = nn.Sequential(nn.Dropout(), network.classifier)
+    with pytest.raises(InputError, match="one Linear or Conv1d"):
+        Segmenter(network, decoder="tau-norm", epochs=1).fit(data, progress=False)
+
+
 def test_a_users_module_is_a_backbone(data, tmp_path):
     segmenter = Segmenter(Own(), "cost-sensitive", epochs=15, learning_rate=0.03)
     segmenter.fit(data, progress=False).save(tmp_path / "m")

@@ -21,7 +21,7 @@ from actline.segment.decoders.viterbi import StepPriors
 from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import Staged, output_of
+from actline.segment.procedures.staged import OwnModule, output_of
 from actline.segment.settings import SegmenterSettings
 from actline.segment.training_set import TrainingSet
 from actline.settings import checked, choose, completed
@@ -86,7 +86,7 @@ class Segmenter(Model):
         if self._own_network is None:
             self._procedure = choose("model", settings.model, MODELS)
         else:
-            self._procedure = Staged(nn.Module, epochs=MODELS["mstcn"].epochs)
+            self._procedure = OwnModule(nn.Module, epochs=MODELS["mstcn"].epochs)
         parts: dict[str, Any] = {
             "model_options": self._procedure.network,
             "loss_options": choose("loss", settings.loss, LOSSES),
@@ -206,10 +206,12 @@ class Segmenter(Model):
                 f"The decoder {decoder} reads frame embeddings, and {type(network).__name__} "
                 "returns none. Return (logits, embedding), or use decoder='argmax'."
             )
-        if decoder == "tau-norm" and not hasattr(network, "classifier"):
+        last_layer = getattr(network, "classifier", None)
+        if decoder == "tau-norm" and not hasattr(last_layer, "weight"):
             raise InputError(
                 f"The decoder tau-norm rescales the last layer, which {type(network).__name__} "
-                "must offer as its attribute `classifier`. Add that, or use another decoder."
+                "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
+                "another decoder."
             )
 
     def _check_stride(self, data: TrainingSet) -> None:
@@ -273,8 +275,8 @@ class Segmenter(Model):
             probe = torch.zeros(1, card.feature_width, 64, device=self._device)
             try:
                 logits, embedding = output_of(network.to(self._device).eval(), probe)
-            except (RuntimeError, TypeError) as error:
-                if self._own_network is None:
+            except (RuntimeError, TypeError, ValueError) as error:
+                if self._own_network is None or isinstance(error, InputError):
                     raise
                 raise InputError(
                     f"{type(network).__name__} must take features (B, D, T) = {tuple(probe.shape)}"

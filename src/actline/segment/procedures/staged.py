@@ -71,7 +71,7 @@ class Staged:
         self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, index: int, stride: int
     ) -> Tensor:
         features, labels = data.example(index, stride)
-        return multi_stage_loss(output_of(network, features).logits, labels, loss)
+        return multi_stage_loss(self.output(network, features).logits, labels, loss)
 
     def update_multipliers(
         self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, stride: int
@@ -96,14 +96,17 @@ class Staged:
             ],
         }
 
+    def output(self, network: nn.Module, features: Tensor) -> Output:
+        return output_of(network, features)
+
     def quick_labels(self, network: nn.Module, features: Tensor) -> Tensor:
-        return output_of(network, features).logits[-1].argmax(dim=1)
+        return self.output(network, features).logits[-1].argmax(dim=1)
 
     def read(
         self, network: nn.Module, frames: NDArray[Any], stride: int, device: torch.device
     ) -> tuple[Tensor, Tensor]:
         """Features (T, D) -> logits (C, N) and embedding (H, N), an output for each stride."""
-        logits, embedding = output_of(network, network_input(frames[::stride], device))
+        logits, embedding = self.output(network, network_input(frames[::stride], device))
         return logits[-1, 0], embedding[0]
 
     def output_labels(self, labels: Indices, stride: int) -> Indices:
@@ -121,6 +124,14 @@ class Staged:
     def tidied(self, network: nn.Module, labels: Indices) -> Indices:
         """Any post-processing of the labels at the full rate."""
         return labels
+
+
+@dataclass(frozen=True)
+class OwnModule(Staged):
+    """For a user's network, which may `view` its input, however the features lay on disk."""
+
+    def output(self, network: nn.Module, features: Tensor) -> Output:
+        return output_of(network, features.contiguous())
 
 
 def multi_stage_loss(logits: Tensor, labels: Tensor, last_stage_loss: nn.Module) -> Tensor:
@@ -153,6 +164,11 @@ def output_of(network: nn.Module, features: Tensor) -> Output:
         result = (result, features.new_zeros(batch, 0, n_frames))
     if isinstance(result, tuple | list) and [isinstance(t, Tensor) for t in result] == [True, True]:
         logits, embedding = result
+        if isinstance(result, list) and logits.shape == embedding.shape:
+            raise InputError(
+                f"{type(network).__name__} returns a list of two tensors of one shape. Return two "
+                "stages as torch.stack(stages), or logits and an embedding as a tuple."
+            )
         logits = logits[None] if logits.dim() == 3 else logits
         if (logits.shape[1::2], embedding.shape[::2]) == ((batch, n_frames),) * 2:
             return Output(logits, embedding)
