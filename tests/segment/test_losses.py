@@ -111,3 +111,11 @@ def test_an_unseen_class_has_no_weight_and_stays_out_of_the_mean():
     loss = CostSensitiveLoss([[0, 0, 0, 2]], 3, tau=1.0)
     loss.update([[0, 0, 0, 2]], [[0, 0, 0, 2]])
     close(loss.weights, [[0.5, 0.0, 1.5]] * 4)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_half_precision_logits_give_the_same_loss(name):
+    labels = torch.arange(70_000)[None] % 3
+    logits, loss = torch.linspace(-1, 1, 210_000).view(1, 3, -1).half(), LOSSES[name](labels, 3)
+    close(loss(logits, labels), loss(logits.float(), labels))
+    assert loss(logits, torch.full_like(labels, -1)) == 0
