@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from actline import SegmentNCM
+from actline import InputError, SegmentNCM
 from actline.segment.decoders import DECODERS, Evidence, tau_normalised
 
 
@@ -41,3 +41,13 @@ def test_a_class_with_no_training_frame_is_never_chosen(name):
     far_from_both = torch.tensor([[-1.0], [0.0]])  # and so nearest to an empty mean
     logits = torch.tensor([[0.0], [9.0], [0.0]])
     assert DECODERS[name](Evidence(logits, far_from_both, torch.nn.Identity(), decoder, None)) == 2
+
+
+def test_sncm_explains_a_wrong_shape_or_class():
+    embedding, labels = torch.eye(5, 9), torch.arange(9) % 3
+    with pytest.raises(InputError, match="class index 2, but only 2"):
+        SegmentNCM(2, 5).fit([(embedding, labels)])
+    decoder = SegmentNCM(3, 5).fit([(embedding, labels)])
+    for logits in (torch.zeros(9, 3), torch.zeros(4, 1, 3, 9), torch.zeros(3, 8)):
+        with pytest.raises(InputError, match=r"must be \(3, T\) and \(5, T\)"):
+            decoder(logits, embedding)

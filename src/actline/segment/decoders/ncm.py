@@ -38,6 +38,10 @@ class SegmentNCM(nn.Module):
                     f" They must be ({width}, T) and (T,), with or without a batch axis."
                 )
             labels = labels.cpu().long()
+            if (labels >= n_classes).any():
+                raise InputError(
+                    f"Got the class index {labels.max()}, but only {n_classes} classes."
+                )
             unit = F.normalize(embedding.cpu().double(), dim=-2).movedim(-2, -1)[labels >= 0]
             sums.index_add_(0, labels[labels >= 0], unit)
             frames += torch.bincount(labels[labels >= 0], minlength=n_classes)
@@ -60,9 +64,17 @@ class SegmentNCM(nn.Module):
     @torch.no_grad()
     def forward(self, logits: Tensor, embedding: Tensor) -> Tensor:
         """logits (C, T), embedding (H, T) -> labels (T,); or each with a batch axis, unpadded."""
-        if logits.dim() == 3:
+        n_classes, width = self.means.shape
+        batch, n_frames = logits.shape[:-2][:1], logits.shape[-1]
+        if (logits.shape, embedding.shape) != tuple(
+            (*batch, n, n_frames) for n in self.means.shape
+        ):
+            raise InputError(
+                f"Got logits {tuple(logits.shape)} and an embedding {tuple(embedding.shape)}. They "
+                f"must be ({n_classes}, T) and ({width}, T), with or without a batch axis."
+            )
+        if batch:
             return torch.stack([self(*pair) for pair in zip(logits, embedding, strict=True)])
-        n_classes = len(logits)
         nearest = self.distances(embedding).argmin(dim=0)
         pieces, piece = logits.argmax(dim=0).unique_consecutive(return_inverse=True)
         votes = torch.bincount(piece * n_classes + nearest, minlength=len(pieces) * n_classes)
