@@ -124,3 +124,10 @@ def test_runs_share_a_conditional_module_and_rows_spread_over_draws(actline, tin
     actline("train", "forecast", folder / "data", *tiny["forecast"], *flags, "-o", folder / "alone")
     in_sweep = [weights_digest(run) for run in (folder / "out" / "runs").iterdir()]
     assert in_sweep.count(weights_digest(folder / "alone")) == 1
+
+
+def test_a_rows_settings_hold_what_training_derived(actline, folder):
+    settings = "[settings]\nepochs = 1\nmodel_options = { n_members = 1, n_layers = 1, width = 4 }"
+    command = command_for(folder, 'data = "data"\nfolds = [1]', settings)
+    options = actline(*command, "--json").json["rows"][0]["settings"]["model_options"]
+    assert None not in options.values() and options["pool"] == 1

@@ -134,7 +134,8 @@ def _settings_used(training: Training, scoring: Scoring) -> dict[str, Any]:
     """The row's settings, with what training derived from the data."""
     used = read_json(training.run.models(training.fold)[0] / CONFIG)["settings"]
     used |= {k: v for k, v in read_json(scoring.path).items() if k == "parameters"}
-    return used | {k: v for k, v in scoring.job.settings.items() if v is not None and k != "seed"}
+    given = {k: v for k, v in scoring.job.settings.items() if k not in ("seed", "model_options")}
+    return used | {k: v for k, v in given.items() if v is not None}
 
 
 def _size(settings: Mapping[str, Any]) -> str:
