@@ -131,3 +131,11 @@ def test_a_rows_settings_hold_what_training_derived(actline, folder):
     command = command_for(folder, 'data = "data"\nfolds = [1]', settings)
     options = actline(*command, "--json").json["rows"][0]["settings"]["model_options"]
     assert None not in options.values() and options["pool"] == 1
+
+
+@pytest.mark.parametrize("line", ['data = "nowhere"', 'settings.data = "nowhere"'])
+def test_the_data_flag_overrides_the_files_dataset_but_not_a_rows(actline, folder, line):
+    flags = ["--data", folder / "data", "--dry-run"]
+    assert "2 to train" in actline(*command_for(folder, line), *flags).out
+    command = command_for(folder, line, '[[rows]]\ndata = "elsewhere"')
+    actline(*command, *flags).assert_refused("elsewhere does not exist")

@@ -105,7 +105,9 @@ class Spec:
         for key in _PATHS:
             if key in settings:
                 settings[key] = str(path.parent / str(settings[key]))
-        folder = settings.pop("data", None) or data or (self.data and path.parent / self.data)
+        folder = settings.pop("data", None) or (self.data and path.parent / self.data)
+        if data and ("data",) not in own | point:
+            folder = data
         if not folder:
             raise InputError(f'{path} names no dataset. Add data = "FOLDER", or pass --data.')
         return Row(", ".join(parts) or "default", Path(folder), settings)
