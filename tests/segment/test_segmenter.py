@@ -141,6 +141,7 @@ def test_parts_left_out_come_from_the_paper_of_those_given(given, meant):
         ({"epochs": 0}, "epochs must be a whole number, 1 or more"),
         ({"model": "mstcn", "model_options": {"widht": 8}}, "did you mean 'width'"),
         ({"loss": "ce", "loss_options": {"tau": 1}}, "unknown setting 'tau'"),
+        ({"model": "diffact", "model_options": {"encoder_layers": 3}}, "layers are 0 to 2"),
         ({"device": "gpu"}, "no device 'gpu'"),
     ],
 )

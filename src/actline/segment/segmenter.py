@@ -95,6 +95,7 @@ class Segmenter(Model):
         options: dict[str, Any] = {
             name: completed(part, getattr(settings, name), name) for name, part in parts.items()
         }
+        self._procedure.check(options["model_options"])
         self._given = self._settings = dataclasses.replace(settings, **options)
 
     @classmethod

@@ -1,5 +1,6 @@
 """How DiffAct is trained and read: at every offset of the stride, with post-processing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,11 @@ from actline.timeline import Indices
 
 @dataclass(frozen=True)
 class Diffusion(Staged):
+    def check(self, options: Mapping[str, Any]) -> None:
+        diffact.check_options(
+            options["encoder_layers"], options["condition_layers"], options["sampling_steps"]
+        )
+
     def recording_loss(
         self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, index: int, stride: int
     ) -> Tensor:

@@ -1,5 +1,6 @@
 """How the papers train and read a network of stages: whole recordings, one at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,9 @@ class Staged:
     weight_decay: float = 0.0
     batch_size: int = 1
     halve_on_plateau: bool = False
+
+    def check(self, options: Mapping[str, Any]) -> None:
+        """Refuse `model_options` that are each in range, and yet make no network."""
 
     def defaults(self, data: TrainingSet, settings: SegmenterSettings) -> dict[str, Any]:
         """Values for the settings that were left open, and perhaps completed `model_options`."""

@@ -1,6 +1,6 @@
 """DiffAct (Liu et al., ICCV 2023): labels are denoised, conditioned on encoded features."""
 
-from actline.segment.backbones.diffact.model import DiffAct
+from actline.segment.backbones.diffact.model import DiffAct, check_options
 from actline.segment.backbones.diffact.postprocess import average_offsets, median, purge, stretch
 from actline.segment.backbones.diffact.training import (
     ClassLoss,
@@ -14,6 +14,7 @@ __all__ = [
     "DiffAct",
     "average_offsets",
     "boundary_target",
+    "check_options",
     "class_weights",
     "median",
     "purge",

@@ -50,16 +50,7 @@ class DiffAct(nn.Module):
         purge: Whole = 0,  # in frames at the full rate; 0 for none
     ) -> None:
         super().__init__()
-        chosen = set(condition_layers)
-        if not chosen or len(chosen) < len(condition_layers) or max(chosen) >= encoder_layers:
-            raise InputError(
-                f"condition_layers is {list(condition_layers)}, but the encoder's layers are 0 to "
-                f"{encoder_layers - 1}. Name one or more of them, each once."
-            )
-        if sampling_steps > diffusion.N_STEPS:
-            raise InputError(
-                f"sampling_steps must be at most {diffusion.N_STEPS}, not {sampling_steps}."
-            )
+        check_options(encoder_layers, condition_layers, sampling_steps)
         self.encoder = Encoder(
             n_features,
             n_classes,
@@ -72,7 +63,7 @@ class DiffAct(nn.Module):
             temporal_dropout=temporal_dropout,
         )
         self.decoder = Denoiser(
-            len(chosen) * encoder_width,
+            len(condition_layers) * encoder_width,
             n_classes,
             n_layers=decoder_layers,
             width=decoder_width,
@@ -136,3 +127,19 @@ class DiffAct(nn.Module):
         shape = self.n_classes, features.shape[1]
         while True:
             yield torch.randn(shape, generator=generator, device="cpu").to(features)
+
+
+def check_options(
+    encoder_layers: int, condition_layers: Sequence[int], sampling_steps: int
+) -> None:
+    """What the annotations of `DiffAct` can't say."""
+    chosen = set(condition_layers)
+    if not chosen or len(chosen) < len(condition_layers) or max(chosen) >= encoder_layers:
+        raise InputError(
+            f"condition_layers is {list(condition_layers)}, but the encoder's layers are 0 to "
+            f"{encoder_layers - 1}. Name one or more of them, each once."
+        )
+    if sampling_steps > diffusion.N_STEPS:
+        raise InputError(
+            f"sampling_steps must be at most {diffusion.N_STEPS}, not {sampling_steps}."
+        )
