@@ -6,13 +6,23 @@ import numpy as np
 import pytest
 import torch
 
-from actline import Segmenter, load
+from actline import Dataset, Segmenter, load
 from actline.metrics import score_segmentation
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.decoders.viterbi import StepPriors
-from actline.segment.procedures.recipe import crops
+from actline.segment.procedures.recipe import crops, profile
 from actline.timeline import runs
-from helpers import CLASSES, TINY_MODELS, dataset_of, features_for, frames, kitchen, weights_digest
+from helpers import (
+    CLASSES,
+    TINY_MODELS,
+    dataset_of,
+    features_for,
+    frames,
+    kitchen,
+    weights_digest,
+    write_dataset,
+    write_lines,
+)
 
 QUICK = {"epochs": 4, "model_options": {"n_members": 1, "n_layers": 4, "width": 32}}
 
@@ -129,6 +139,21 @@ def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
         segmenter.fit(dataset_of(kitchen()), progress=False).save(tmp_path / "m")
         digests.append(weights_digest(tmp_path / "m"))
     assert digests[0] == digests[1]
+
+
+def test_a_run_probes_each_fold_once_and_trains_what_fit_does(actline, tmp_path, monkeypatch):
+    probes, probe = [], profile._probe
+    monkeypatch.setattr(profile, "_probe", lambda *given: probes.append(1) or probe(*given))
+    data = write_dataset(tmp_path / "data", bouts(5, (3, 10), patterns(0.6)))
+    options = TINY_MODELS["ensemble"]
+    lines = ["epochs = 1", *(f"model_options.{k} = {v}" for k, v in options.items())]
+    flags = ["--fold", "all", "--config", write_lines(tmp_path / "tiny.toml", lines)]
+    assert actline("train", "segment", data, *flags, "-o", tmp_path / "run").status == 0
+    assert len(probes) == 2
+
+    alone = Segmenter(epochs=1, model_options=options)
+    alone.fit(Dataset.open(data).fold(1)[0], progress=False).save(tmp_path / "alone")
+    assert weights_digest(tmp_path / "alone") == weights_digest(tmp_path / "run" / "fold-1")
 
 
 @pytest.fixture(params=[(1, 1), (3, 1), (2, 2)], ids=str)

@@ -28,17 +28,20 @@ class SegmentationJob:
         self._device = device
         self._segmenter = Segmenter(**checked(SegmenterSettings, settings, where), device=device)
         self.settings = self._segmenter.settings
+        self._used: dict[int | None, dict[str, Any]] = {}  # by fold, as `check` derived them
 
     def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
         train._subset([*train._labelled(), *(test or ())])._checked_width()
         self._segmenter._prepare(train)
-        return {"settings_used": self._segmenter.settings}
+        used = self._used[train._fold_number] = self._segmenter.settings
+        return {"settings_used": used}
 
     def describe(self) -> str:
         return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
 
     def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
-        fit_into(self._segmenter, train, folder, title, shared)
+        settings = self._used.get(train._fold_number, self.settings)
+        fit_into(Segmenter(**settings, device=self._device), train, folder, title, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         segmenter = load_folder(folder / MODEL, self._device)
