@@ -4,6 +4,7 @@ import statistics
 import pytest
 
 from actline import Segmenter
+from actline.segment.procedures.staged import Staged
 from helpers import weights_digest, write_dataset, write_lines
 
 COMMON = """
@@ -75,6 +76,22 @@ def test_a_new_row_is_scored_from_the_model_that_is_there(actline, folder, fits)
     assert r"| =\<b\>plain\</b\> \| CE |" in (folder / "out" / "table.md").read_text()
     lines = list(csv.reader((folder / "out" / "table.csv").read_text().splitlines()))
     assert [line[0] for line in lines[1:3]] == ["'=<b>plain</b> | CE", "decoder=tau-norm, tau=0.5"]
+
+
+def test_new_decoders_share_one_pass_of_the_network(actline, folder, monkeypatch):
+    assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
+    reads, read = [], Staged.read
+    monkeypatch.setattr(Staged, "read", lambda *given: reads.append(1) or read(*given))
+    grid = '[grid]\ndecoder = ["tau-norm", "ncm", "sncm", "viterbi"]'
+    rows = actline(*command_for(folder, "folds = [1]", COMMON, grid), "--json").json["rows"]
+    assert len(reads) == 2  # the test recordings
+
+    [run] = (folder / "out" / "runs").iterdir()
+    for row in rows[:-1]:
+        alone = actline(
+            "evaluate", run, folder / "data", "--decoder", row["settings"]["decoder"], "--json"
+        )
+        assert row["mean"]["accuracy"] == alone.json["accuracy"]
 
 
 def test_a_failed_run_does_not_stop_the_rest(actline, folder):

@@ -1,7 +1,6 @@
 """Training and scoring a segmenter on a fold."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,11 @@ from actline.metrics.segmentation import Protocol, score_segmentation
 from actline.runs.folder import MODEL
 from actline.runs.job import fit_into
 from actline.runs.load import load_folder
-from actline.segment.segmenter import Segmenter
+from actline.segment.segmenter import Decoding, Segmenter
 from actline.segment.settings import SegmenterSettings
 from actline.settings import checked
+from actline.timeline import Indices
+from actline.training.card import Card
 
 
 class SegmentationJob:
@@ -44,32 +45,51 @@ class SegmentationJob:
         fit_into(Segmenter(**settings, device=self._device), train, folder, title, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
-        segmenter = load_folder(folder / MODEL, self._device)
-        assert isinstance(segmenter, Segmenter)
-        protocol = Protocol(background=test.background)
-        decoding = {name: self.settings[name] for name in self.scoring_settings}
-        segmenter._settings = dataclasses.replace(segmenter._settings, **decoding)
         predictions = folder / "predictions" if keep_output else None
-        return score_segmenter(segmenter, test, protocol, predictions=predictions)
+        return score_together([self], test, folder, predictions)[0]
+
+
+def score_together(
+    jobs: Sequence[SegmentationJob], test: Dataset, folder: Path, predictions: Path | None = None
+) -> list[dict[str, Any]]:
+    """The scores of jobs that share the model in `folder`, which reads each recording once."""
+    segmenter = load_folder(folder / MODEL, jobs[0]._device)
+    assert isinstance(segmenter, Segmenter)
+    protocol = Protocol(background=test.background)
+    decodings = [(job.settings["decoder"], job.settings["decoder_options"]) for job in jobs]
+    return [
+        _scored(segmenter._card, test, predicted, protocol, predictions)
+        for predicted in _predicted(segmenter, test, decodings)
+    ]
 
 
 def score_segmenter(
-    segmenter: Segmenter,
-    test: Dataset,
-    protocol: Protocol,
-    *,
-    decoder: str | None = None,
-    predictions: Path | None = None,
+    segmenter: Segmenter, test: Dataset, protocol: Protocol, *, decoder: str | None = None
 ) -> dict[str, Any]:
     """Its scores beside the trivial baseline's, with those of each class and transition."""
-    card = segmenter._card
+    [predicted] = _predicted(segmenter, test, [segmenter._decoding(decoder)])
+    return _scored(segmenter._card, test, predicted, protocol, None)
+
+
+def _predicted(
+    segmenter: Segmenter, test: Dataset, decodings: Sequence[Decoding]
+) -> list[Sequence[Indices]]:
+    """By each decoder, the labels of each recording."""
+    inputs = [segmenter._card.recording_of(recording, None) for recording in test]
+    by_recording = [[labels for labels, _ in segmenter._decode(r, decodings)] for r in inputs]
+    return [[labels[index] for labels in by_recording] for index in range(len(decodings))]
+
+
+def _scored(
+    card: Card,
+    test: Dataset,
+    predicted: Sequence[Indices],
+    protocol: Protocol,
+    predictions: Path | None,
+) -> dict[str, Any]:
     classes = tuple(dict.fromkeys((*card.classes, *test.classes)))
-    inputs = [card.recording_of(recording, None) for recording in test]
     truth = [recording._truth(classes) for recording in test]
-    predicted = [
-        fitted(segmenter._decode(recording, decoder)[0], len(labels))
-        for recording, labels in zip(inputs, truth, strict=True)
-    ]
+    predicted = [fitted(labels, len(true)) for labels, true in zip(predicted, truth, strict=True)]
     if predictions is not None:
         for recording, labels in zip(test, predicted, strict=True):
             lines = "".join(f"{classes[index]}\n" for index in labels.tolist())

@@ -35,6 +35,8 @@ from actline.training.tensor_files import load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
 
+Decoding = tuple[str, Mapping[str, Any]]  # a decoder's name and options
+
 
 class Segmenter(Model):
     """Labels every frame of a recording.
@@ -160,34 +162,48 @@ class Segmenter(Model):
 
     def predict_frames(self, source: Source, *, decoder: str | None = None) -> list[str]:
         """A label for each frame. It needs no rate."""
-        labels, _ = self._decode(self._card.recording_of(source, None), decoder)
+        [(labels, _)] = self._decode(
+            self._card.recording_of(source, None), [self._decoding(decoder)]
+        )
         classes = self.classes
         return [classes[index] for index in labels.tolist()]
 
     def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
-        labels, belief = self._decode(recording, decoder)
+        [(labels, belief)] = self._decode(recording, [self._decoding(decoder)])
         fps = recording._rate
         return Timeline(
             Segment(a / fps, b / fps, self.classes[label], confidence=float(belief[a:b].mean()))
             for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
         )
 
+    def _decoding(self, decoder: str | None) -> Decoding:
+        """The model's own decoder with its options, or another with its defaults."""
+        own = self._settings.decoder
+        assert own is not None
+        return (
+            (decoder, {}) if decoder and decoder != own else (own, self._settings.decoder_options)
+        )
+
     @torch.no_grad()
-    def _decode(self, recording: Recording, decoder: str | None) -> tuple[Indices, NDArray[Any]]:
-        """Each frame's class, and the probability that the network gives it."""
-        decoder = decoder or self._settings.decoder
-        assert decoder is not None
-        self._check_decoder(decoder)
-        options = self._settings.decoder_options if decoder == self._settings.decoder else {}
+    def _decode(
+        self, recording: Recording, decodings: Sequence[Decoding]
+    ) -> list[tuple[Indices, NDArray[Any]]]:
+        """By each decoder: each frame's class, and the probability that the network gives it."""
+        for decoder, _ in decodings:
+            self._check_decoder(decoder)
         procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
         smoothed = functools.partial(procedure.smoothed, network)
         evidence = Evidence(logits, embedding, network, self._class_means, self._priors, smoothed)
-        outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
-        output = procedure.output_of_frames(len(outputs), stride, recording.n_frames)
-        labels = procedure.tidied(network, outputs[output])
-        return labels, logits.softmax(dim=0).cpu().numpy()[labels, output]
+        probs = logits.softmax(dim=0).cpu().numpy()
+        output = procedure.output_of_frames(logits.shape[1], stride, recording.n_frames)
+        decoded = []
+        for decoder, options in decodings:
+            outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
+            labels = procedure.tidied(network, outputs[output])
+            decoded.append((labels, probs[labels, output]))
+        return decoded
 
     @property
     def _class_means(self) -> SegmentNCM:

@@ -1,11 +1,12 @@
 """Runs a sweep: what is left of its trainings, and then its tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from actline.errors import ActlineError, InputError, listed, log
 from actline.files import is_vacant, make_folder, read_json, write_json, write_text
+from actline.runs.segmentation import SegmentationJob, score_together
 from actline.runs.sweep import table
 from actline.runs.sweep.plan import Scoring, Training, plan
 from actline.runs.sweep.spec import FORMAT_VERSION, Spec
@@ -124,10 +125,15 @@ def _finish(training: Training, shared: Path) -> None:
             shared=shared,
         )
     test = training.dataset.fold(training.fold)[1]._labelled()
-    for scoring in training.scorings:
-        if not scoring.path.exists():
-            scores = scoring.job.score(test, training.run.part(training.fold), keep_output=False)
-            write_json(scoring.path, scores)
+    folder = training.run.part(training.fold)
+    left = {scoring.path: scoring.job for scoring in training.scorings if not scoring.path.exists()}
+    results: Iterable[dict[str, Any]]
+    if decoders := [job for job in left.values() if isinstance(job, SegmentationJob)]:
+        results = score_together(decoders, test, folder)
+    else:
+        results = (job.score(test, folder, keep_output=False) for job in left.values())
+    for path, scores in zip(left, results, strict=True):
+        write_json(path, scores)
 
 
 def _settings_used(training: Training, scoring: Scoring) -> dict[str, Any]:
