@@ -4,6 +4,7 @@ import statistics
 import pytest
 
 from actline import Segmenter
+from actline.segment.procedures.staged import Staged
 from helpers import weights_digest, write_dataset, write_lines
 
 COMMON = """
@@ -77,6 +78,22 @@ def test_a_new_row_is_scored_from_the_model_that_is_there(actline, folder, fits)
     assert [line[0] for line in lines[1:3]] == ["'=<b>plain</b> | CE", "decoder=tau-norm, tau=0.5"]
 
 
+def test_new_decoders_share_one_pass_of_the_network(actline, folder, monkeypatch):
+    assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
+    reads, read = [], Staged.read
+    monkeypatch.setattr(Staged, "read", lambda *given: reads.append(1) or read(*given))
+    grid = '[grid]\ndecoder = ["tau-norm", "ncm", "sncm", "viterbi"]'
+    rows = actline(*command_for(folder, "folds = [1]", COMMON, grid), "--json").json["rows"]
+    assert len(reads) == 2  # the test recordings
+
+    [run] = (folder / "out" / "runs").iterdir()
+    for row in rows[:-1]:
+        alone = actline(
+            "evaluate", run, folder / "data", "--decoder", row["settings"]["decoder"], "--json"
+        )
+        assert row["mean"]["accuracy"] == alone.json["accuracy"]
+
+
 def test_a_failed_run_does_not_stop_the_rest(actline, folder):
     result = actline(*command_for(folder, COMMON, "[grid]\nlearning_rate = [1e30, 1e-3]"))
     assert result.status == 1 and "2 of 4 runs failed" in result.err
@@ -124,3 +141,18 @@ def test_runs_share_a_conditional_module_and_rows_spread_over_draws(actline, tin
     actline("train", "forecast", folder / "data", *tiny["forecast"], *flags, "-o", folder / "alone")
     in_sweep = [weights_digest(run) for run in (folder / "out" / "runs").iterdir()]
     assert in_sweep.count(weights_digest(folder / "alone")) == 1
+
+
+def test_a_rows_settings_hold_what_training_derived(actline, folder):
+    settings = "[settings]\nepochs = 1\nmodel_options = { n_members = 1, n_layers = 1, width = 4 }"
+    command = command_for(folder, 'data = "data"\nfolds = [1]', settings)
+    options = actline(*command, "--json").json["rows"][0]["settings"]["model_options"]
+    assert None not in options.values() and options["pool"] == 1
+
+
+@pytest.mark.parametrize("line", ['data = "nowhere"', 'settings.data = "nowhere"'])
+def test_the_data_flag_overrides_the_files_dataset_but_not_a_rows(actline, folder, line):
+    flags = ["--data", folder / "data", "--dry-run"]
+    assert "2 to train" in actline(*command_for(folder, line), *flags).out
+    command = command_for(folder, line, '[[rows]]\ndata = "elsewhere"')
+    actline(*command, *flags).assert_refused("elsewhere does not exist")

@@ -6,13 +6,23 @@ import numpy as np
 import pytest
 import torch
 
-from actline import Segmenter
+from actline import Dataset, Segmenter, load
 from actline.metrics import score_segmentation
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.decoders.viterbi import StepPriors
-from actline.segment.procedures.recipe import crops
+from actline.segment.procedures.recipe import crops, profile
 from actline.timeline import runs
-from helpers import CLASSES, TINY_MODELS, dataset_of, features_for, frames, kitchen, weights_digest
+from helpers import (
+    CLASSES,
+    TINY_MODELS,
+    dataset_of,
+    features_for,
+    frames,
+    kitchen,
+    weights_digest,
+    write_dataset,
+    write_lines,
+)
 
 QUICK = {"epochs": 4, "model_options": {"n_members": 1, "n_layers": 4, "width": 32}}
 
@@ -99,6 +109,28 @@ def test_the_scale_of_the_features_does_not_matter():
     assert found[0] == found[1]
 
 
+def test_features_in_a_tiny_unit_are_not_taken_for_constants():
+    def in_tesla(labels, rng):
+        return 1e-12 * patterns(0.3)(labels, rng)
+
+    segmenter = Segmenter(**QUICK).fit(dataset_of(bouts(8, (3, 10), in_tesla)), progress=False)
+    assert segmenter.settings["model_options"]["distrust"] > 0.9
+    assert scores_of(segmenter, bouts(3, (3, 10), in_tesla, seed=1))["accuracy"] > 90
+
+
+def test_a_channel_that_was_constant_in_training_is_ignored(tmp_path):
+    def beside(features, value):
+        return np.column_stack([features, np.full(len(features), value)])
+
+    made = kitchen()
+    data = dataset_of({name: (beside(x, 0.1), y) for name, (x, y) in made.items()})
+    segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"])
+    segmenter.fit(data, progress=False).save(tmp_path / "m")
+    features = made["rec0"][0]
+    expected = segmenter.predict(beside(features, 0.1))
+    assert load(tmp_path / "m").predict(beside(features, 100)) == expected
+
+
 def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
     digests = []
     for limit in (10**9, 0):
@@ -107,6 +139,21 @@ def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
         segmenter.fit(dataset_of(kitchen()), progress=False).save(tmp_path / "m")
         digests.append(weights_digest(tmp_path / "m"))
     assert digests[0] == digests[1]
+
+
+def test_a_run_probes_each_fold_once_and_trains_what_fit_does(actline, tmp_path, monkeypatch):
+    probes, probe = [], profile._probe
+    monkeypatch.setattr(profile, "_probe", lambda *given: probes.append(1) or probe(*given))
+    data = write_dataset(tmp_path / "data", bouts(5, (3, 10), patterns(0.6)))
+    options = TINY_MODELS["ensemble"]
+    lines = ["epochs = 1", *(f"model_options.{k} = {v}" for k, v in options.items())]
+    flags = ["--fold", "all", "--config", write_lines(tmp_path / "tiny.toml", lines)]
+    assert actline("train", "segment", data, *flags, "-o", tmp_path / "run").status == 0
+    assert len(probes) == 2
+
+    alone = Segmenter(epochs=1, model_options=options)
+    alone.fit(Dataset.open(data).fold(1)[0], progress=False).save(tmp_path / "alone")
+    assert weights_digest(tmp_path / "alone") == weights_digest(tmp_path / "run" / "fold-1")
 
 
 @pytest.fixture(params=[(1, 1), (3, 1), (2, 2)], ids=str)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
@@ -20,7 +21,7 @@ from actline.segment.decoders.viterbi import StepPriors
 from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import Staged, output_of
+from actline.segment.procedures.staged import OwnModule, output_of
 from actline.segment.settings import SegmenterSettings
 from actline.segment.training_set import TrainingSet
 from actline.settings import checked, choose, completed
@@ -33,6 +34,8 @@ from actline.training.seeds import seeded
 from actline.training.tensor_files import load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
+
+Decoding = tuple[str, Mapping[str, Any]]  # a decoder's name and options
 
 
 class Segmenter(Model):
@@ -85,7 +88,7 @@ class Segmenter(Model):
         if self._own_network is None:
             self._procedure = choose("model", settings.model, MODELS)
         else:
-            self._procedure = Staged(nn.Module, epochs=MODELS["mstcn"].epochs)
+            self._procedure = OwnModule(nn.Module, epochs=MODELS["mstcn"].epochs)
         parts: dict[str, Any] = {
             "model_options": self._procedure.network,
             "loss_options": choose("loss", settings.loss, LOSSES),
@@ -94,6 +97,7 @@ class Segmenter(Model):
         options: dict[str, Any] = {
             name: completed(part, getattr(settings, name), name) for name, part in parts.items()
         }
+        self._procedure.check(options["model_options"])
         self._given = self._settings = dataclasses.replace(settings, **options)
 
     @classmethod
@@ -158,34 +162,48 @@ class Segmenter(Model):
 
     def predict_frames(self, source: Source, *, decoder: str | None = None) -> list[str]:
         """A label for each frame. It needs no rate."""
-        labels, _ = self._decode(self._card.recording_of(source, None), decoder)
+        [(labels, _)] = self._decode(
+            self._card.recording_of(source, None), [self._decoding(decoder)]
+        )
         classes = self.classes
         return [classes[index] for index in labels.tolist()]
 
     def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
-        labels, belief = self._decode(recording, decoder)
+        [(labels, belief)] = self._decode(recording, [self._decoding(decoder)])
         fps = recording._rate
         return Timeline(
             Segment(a / fps, b / fps, self.classes[label], confidence=float(belief[a:b].mean()))
             for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
         )
 
+    def _decoding(self, decoder: str | None) -> Decoding:
+        """The model's own decoder with its options, or another with its defaults."""
+        own = self._settings.decoder
+        assert own is not None
+        return (
+            (decoder, {}) if decoder and decoder != own else (own, self._settings.decoder_options)
+        )
+
     @torch.no_grad()
-    def _decode(self, recording: Recording, decoder: str | None) -> tuple[Indices, NDArray[Any]]:
-        """Each frame's class, and the probability that the network gives it."""
-        decoder = decoder or self._settings.decoder
-        assert decoder is not None
-        self._check_decoder(decoder)
-        options = self._settings.decoder_options if decoder == self._settings.decoder else {}
+    def _decode(
+        self, recording: Recording, decodings: Sequence[Decoding]
+    ) -> list[tuple[Indices, NDArray[Any]]]:
+        """By each decoder: each frame's class, and the probability that the network gives it."""
+        for decoder, _ in decodings:
+            self._check_decoder(decoder)
         procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
         smoothed = functools.partial(procedure.smoothed, network)
         evidence = Evidence(logits, embedding, network, self._class_means, self._priors, smoothed)
-        outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
-        output = procedure.output_of_frames(len(outputs), stride, recording.n_frames)
-        labels = procedure.tidied(network, outputs[output])
-        return labels, logits.softmax(dim=0).cpu().numpy()[labels, output]
+        probs = logits.softmax(dim=0).cpu().numpy()
+        output = procedure.output_of_frames(logits.shape[1], stride, recording.n_frames)
+        decoded = []
+        for decoder, options in decodings:
+            outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
+            labels = procedure.tidied(network, outputs[output])
+            decoded.append((labels, probs[labels, output]))
+        return decoded
 
     @property
     def _class_means(self) -> SegmentNCM:
@@ -205,15 +223,25 @@ class Segmenter(Model):
                 f"The decoder {decoder} reads frame embeddings, and {type(network).__name__} "
                 "returns none. Return (logits, embedding), or use decoder='argmax'."
             )
-        if decoder == "tau-norm" and not hasattr(network, "classifier"):
+        last_layer = getattr(network, "classifier", None)
+        if decoder == "tau-norm" and not hasattr(last_layer, "weight"):
             raise InputError(
                 f"The decoder tau-norm rescales the last layer, which {type(network).__name__} "
-                "must offer as its attribute `classifier`. Add that, or use another decoder."
+                "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
+                "another decoder."
             )
+
+    def _check_stride(self, data: TrainingSet) -> None:
+        stride = self._settings.stride
+        read = np.concatenate([labels[::stride] for labels in data.labels])
+        output = np.concatenate([self._procedure.output_labels(y, stride) for y in data.labels])
+        if min(read.max(), output.max()) < 0:
+            raise InputError(f"A stride of {stride} steps over every labelled frame. Lower it.")
 
     def _prepare(self, train: Dataset) -> TrainingSet:
         """All that can refuse the data or the settings, ending with an untrained network."""
         data = TrainingSet.of(train, self._device)
+        self._check_stride(data)
         defaults = self._procedure.defaults(data, self._given)
         left_open = {
             k: v
@@ -264,8 +292,8 @@ class Segmenter(Model):
             probe = torch.zeros(1, card.feature_width, 64, device=self._device)
             try:
                 logits, embedding = output_of(network.to(self._device).eval(), probe)
-            except (RuntimeError, TypeError) as error:
-                if self._own_network is None:
+            except (RuntimeError, TypeError, ValueError) as error:
+                if self._own_network is None or isinstance(error, InputError):
                     raise
                 raise InputError(
                     f"{type(network).__name__} must take features (B, D, T) = {tuple(probe.shape)}"
