@@ -20,10 +20,13 @@ from actline.settings import Count, Probability
 
 _SPANNING_SNIPPETS = (5, 10, 15)  # each set covers all that was observed
 _RECENT_SECONDS, _RECENT_SNIPPETS = (5, 10, 15), 5
+_SNIPPET_LENGTH = 4
 
 
 class AggregatesBackbone(Backbone):
     needs_rate = True
+    centre: Tensor
+    scale: Tensor
 
     def __init__(
         self,
@@ -38,6 +41,8 @@ class AggregatesBackbone(Backbone):
         max_features: Count = 256,  # wider ones are projected down: the blocks hold 270·D·H weights
     ) -> None:
         super().__init__()
+        self.register_buffer("centre", torch.zeros(n_features))
+        self.register_buffer("scale", torch.ones(()))
         self.project = nn.Linear(n_features, max_features) if n_features > max_features else None
         n_features, n_blocks = min(n_features, max_features), len(_RECENT_SECONDS)
         self.TABs = nn.ModuleList(
@@ -50,6 +55,15 @@ class AggregatesBackbone(Backbone):
         self.lstm_linear = nn.Linear(n_blocks * (n_classes + 2 * width), width + 1)
         self.decoder = RecursiveDecoder(n_classes, width, decoder_width, attention=attention)
 
+    def start_for(self, summaries: Tensor) -> None:
+        """Centre the snippets, and bring them to one length whatever the features' width and unit.
+
+        The first layers sum thousands of inputs, so with large ones a single update overshoots.
+        """
+        self.centre.copy_(summaries.mean(dim=(0, 1)))
+        length = (summaries - self.centre).norm(dim=2).mean()
+        self.scale.copy_(torch.where(length > 0, length / _SNIPPET_LENGTH, 1))
+
     def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
         """The spanning sets, then the recent ones."""
         assert fps is not None
@@ -61,6 +75,7 @@ class AggregatesBackbone(Backbone):
     def forward(
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
+        summary = (summary - self.centre) / self.scale
         summary = summary if self.project is None else self.project(summary)
         sizes = [*_SPANNING_SNIPPETS, len(self.TABs) * _RECENT_SNIPPETS]
         *spanning_sets, recent_sets = summary.split(sizes, dim=1)
