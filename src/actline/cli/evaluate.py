@@ -18,6 +18,7 @@ def evaluate(
     decoder: o.Decoder = None,
     observe: o.Observe = None,
     observed_from: o.ObservedFrom = None,
+    length_unknown: o.LengthUnknown = False,
     fps: o.Fps = None,
     background: o.Background = None,
     no_background: o.NoBackground = False,
@@ -42,6 +43,7 @@ def evaluate(
         decoder=decoder,
         observe=o.fractions(observe),
         observed_from=observed_from,
+        length_unknown=length_unknown or None,
     )
     if as_json:
         # The mean's keys come first, so that this reads as `score --json` does and as a run does.

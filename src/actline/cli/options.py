@@ -58,6 +58,10 @@ Observe = Annotated[
     str | None,
     Option(metavar="FRACTIONS", help="The observed shares of a recording. Default: 0.2,0.3."),
 ]
+LengthUnknown = Annotated[
+    bool,
+    Option("--length-unknown", help="Cut on a clock and forecast in seconds, as users do."),
+]
 ObservedFrom = Annotated[
     Path | None,
     Option(metavar="DIR", help="Test on a recogniser's labels, from DIR/observed-0.2.csv etc."),

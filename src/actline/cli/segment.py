@@ -43,9 +43,13 @@ def segment(
     from actline.runs.load import load
     from actline.segment.segmenter import Segmenter
 
-    segmenter = load(model, fold=fold, device=device or "auto")
-    if not isinstance(segmenter, Segmenter):
-        raise InputError(f"{model} is a forecaster. Use `actline forecast`, or give a segmenter.")
+    loaded = load(model, fold=fold, device=device or "auto")
+    segmenter = loaded if isinstance(loaded, Segmenter) else loaded.segmenter
+    if segmenter is None:
+        raise InputError(
+            f"{model} is a forecaster that holds no segmenter. Use `actline forecast`, or give a "
+            "segmenter."
+        )
     recordings = [segmenter._card.recording_of(path, fps) for path in _feature_files(inputs)]
     paths = [] if output is None else _output_paths(output, recordings, to)
 

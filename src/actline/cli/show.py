@@ -9,6 +9,15 @@ if TYPE_CHECKING:
     from actline.forecast.result import Forecast
     from actline.timeline import Timeline
 
+_EXTRAS = {
+    ("head", "MoC"): ("head", "moc_mean"),
+    ("tail", "MoC"): ("tail", "moc_mean"),
+    ("next", "acc."): ("next", "accuracy"),
+    ("next", "calib."): ("next", "calibration_error"),
+    ("end", "covered"): ("remaining", "coverage"),
+    ("end", "error s"): ("remaining", "error"),
+}
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a label can't steer the terminal."""
@@ -35,10 +44,12 @@ def show_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
     """A row for each named SCORES document, and the first one's signature."""
     first = next(iter(rows.values()))
     figures = {name: _figures(scores) for name, scores in rows.items()}
-    columns = list(next(iter(figures.values())))
+    columns = list(dict.fromkeys(column for row in figures.values() for column in row))
     table = [["", *(top for top, _ in columns)], ["", *(bottom for _, bottom in columns)]]
     table[0][0], table[1][0] = ("observe", "predict") if "moc" in first else ("", "")
-    table += [[name, *map(_percent, row.values())] for name, row in figures.items()]
+    if "length:unknown" in first["signature"]:
+        table[0][0] = "cut every"
+    table += [[name, *(_percent(row.get(c)) for c in columns)] for name, row in figures.items()]
     show_table(table)
     print(printable(first["signature"]))
 
@@ -60,6 +71,10 @@ def show_timeline(timeline: "Timeline", *, in_frames: bool = False) -> None:
 
 
 def show_forecast(forecast: "Forecast") -> None:
+    if forecast.so_far:
+        steps = [segment.label for segment in forecast.so_far]
+        recent = ", ".join(steps if len(steps) <= 8 else ["...", *steps[-8:]])
+        print(printable(f"So far: {recent} (since {forecast.so_far[-1].start:.2f} s)"))
     rows = [
         [f"{step.start:.2f}", f"{step.end:.2f}", step.label, _share(step.probability)]
         for step in forecast.segments
@@ -68,14 +83,20 @@ def show_forecast(forecast: "Forecast") -> None:
     if forecast.next:
         likely = [c for c in forecast.next if c.probability >= 0.005]
         candidates = ", ".join(f"{c.label} ({_share(c.probability)})" for c in likely)
-        print(printable(f"After the current step: {candidates}"))
+        print(printable(f"After the current step: {candidates or 'probably nothing'}"))
+    for name, time in (("current step", forecast.step_remaining), ("work", forecast.remaining)):
+        if time is not None:
+            digits = 0 if time.p90 >= 20 else 1
+            low, middle, high = (f"{t:.{digits}f}" for t in (time.p10, time.p50, time.p90))
+            print(f"The {name} ends in about {middle} s (four times in five: {low} to {high} s)")
 
 
 def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:
     """The figures of a table row, by their two lines of heading."""
     if "moc" in scores:
         cells = {(o, p): value for o, row in scores["moc"].items() for p, value in row.items()}
-        return cells | {("mean", "MoC"): scores["moc_mean"]}
+        cells["mean", "MoC"] = scores["moc_mean"]
+        return cells | {name: scores[a][b] for name, (a, b) in _EXTRAS.items() if a in scores}
     figures = {("", "accuracy"): scores["accuracy"], ("", "edit"): scores["edit"]}
     figures |= {("", f"F1@{k}"): value for k, value in scores["f1"].items()}
     figures["class", "acc."] = scores["per_class"]["accuracy"]

@@ -66,10 +66,10 @@ def segment(
 def forecast(
     data: o.Data,
     output: Output,
-    model: Annotated[str | None, _name("persist, lstm, one-shot or aggregates.")] = None,
+    model: Annotated[str | None, _name("planner, persist, lstm, one-shot or aggregates.")] = None,
     inputs: Annotated[str | None, _name("features (where there are any) or labels.")] = None,
     supervision: Annotated[
-        str | None, _name("full, subset, weak-labels, pseudo, linear or adaptive.")
+        str | None, _name("full, subset, weak-labels, pseudo, linear, adaptive or segmenter.")
     ] = None,
     attention: Annotated[
         bool | None, Option(help="Duration attention. Default: on with pseudo-labels.")
@@ -83,6 +83,10 @@ def forecast(
     ] = None,
     observe: o.Observe = None,
     observed_from: o.ObservedFrom = None,
+    length_unknown: o.LengthUnknown = False,
+    segmenter: Annotated[
+        Path | None, Option(metavar="RUN", help="Hold this trained segmenter, and read its labels.")
+    ] = None,
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
@@ -98,12 +102,14 @@ def forecast(
 ) -> None:
     """Learn which steps come next, and how long they last.
 
-    Its scores stand beside those of persist, in which the last action goes on. After an
-    interruption, the same command goes on where it stopped.
+    With none of --model, --supervision and --attention it uses actline's best recipe, which from
+    features also learns to segment. Its scores stand beside those of persist, in which the last
+    action goes on. After an interruption, the same command goes on where it stopped.
     """
     flags = o.given(model=model, inputs=inputs, supervision=supervision, attention=attention)
     flags |= o.given(full_fraction=full_fraction, draw=draw, observe=o.fractions(observe))
     flags |= o.given(observed_from=observed_from and str(observed_from))
+    flags |= o.given(length_unknown=length_unknown or None, segmenter=segmenter and str(segmenter))
     flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
     _train("forecast", data, output, config, flags, as_json)

@@ -1,46 +1,50 @@
-"""Forecaster = backbone × supervision × inputs."""
+"""Forecaster = method × supervision × inputs, and perhaps a segmenter."""
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError, counted, listed, notice, suggestion
+from actline.errors import InputError, notice, suggestion
+from actline.forecast import recognition
 from actline.forecast.backbones import BACKBONES
-from actline.forecast.backbones.base import Backbone
-from actline.forecast.examples import (
-    Example,
-    cut_examples,
-    draw_fully_labelled,
-    one_hot,
-)
-from actline.forecast.lessons import Lessons
-from actline.forecast.observation import Observation, observe
+from actline.forecast.method import Method
+from actline.forecast.observation import Observation, features_before, holds_labels, labels_before
 from actline.forecast.outlook import Outlook
-from actline.forecast.result import Forecast, Step
-from actline.forecast.settings import PERSIST, ForecasterSettings
-from actline.forecast.steps import TRAINED_HORIZON
+from actline.forecast.paper import Paper
+from actline.forecast.planner.method import Planner
+from actline.forecast.result import Forecast, Interval, Step
+from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.forecast.supervision import SUPERVISIONS
-from actline.settings import NonNegative, Positive, checked, checked_value, choose, completed
-from actline.timeline import Timeline, frame_count, rate_needed
+from actline.forecast.visible import Visible, visible_recordings
+from actline.metrics.planning import work_end
+from actline.segment.segmenter import CUSTOM, Segmenter
+from actline.settings import NonNegative, Positive, checked, checked_value, choose
+from actline.timeline import Timeline, frame_count
 from actline.training.card import Card, Source
 from actline.training.loop import Trainer
 from actline.training.model import Model
-from actline.training.model_folder import Stored
-from actline.training.seeds import seeded
+from actline.training.model_folder import HELD, Stored, read_model
+
+METHODS: dict[str, Method] = {
+    PLANNER: Planner(),
+    PERSIST: Method(),
+    **{name: Paper(backbone) for name, backbone in BACKBONES.items()},
+}
 
 
 class Forecaster(Model):
     """Forecasts which steps come next, and how long they last.
 
-    It trains on each recording cut at the fraction `observe`. With `full_fraction`, only that
-    share of the recordings (chosen by `draw`) keeps its future, and the rest keep one tag.
-    Settings left as None follow from the training data and the paper.
+    With none of `model`, `supervision` and `attention` it is the project's best recipe, which on
+    features trains and holds a segmenter, unless it is given one. Name any, and the rest is as in
+    the paper. With `full_fraction`, only that share of the recordings (chosen by `draw`) keeps its
+    labels, and the rest keep one tag, at the fraction `observe`.
     """
 
     _kind = "forecaster"
@@ -52,14 +56,16 @@ class Forecaster(Model):
         supervision: str | None = None,
         inputs: str | None = None,
         *,
+        segmenter: Segmenter | None = None,
         attention: bool | None = None,
         observe: float = ForecasterSettings.observe,
+        length_unknown: bool = False,
         full_fraction: float | None = None,
         draw: int = 0,
         seed: int = 0,
         epochs: int | None = None,
         min_updates: int = ForecasterSettings.min_updates,
-        learning_rate: float = ForecasterSettings.learning_rate,
+        learning_rate: float | None = None,
         batch_size: int | None = None,
         duration_weight: float = ForecasterSettings.duration_weight,
         model_options: Mapping[str, Any] | None = None,
@@ -72,6 +78,7 @@ class Forecaster(Model):
             "inputs": inputs,
             "attention": attention,
             "observe": observe,
+            "length_unknown": length_unknown,
             "full_fraction": full_fraction,
             "draw": draw,
             "seed": seed,
@@ -82,24 +89,28 @@ class Forecaster(Model):
             "duration_weight": duration_weight,
             "model_options": model_options or {},
         }
-        settings = ForecasterSettings(**checked(ForecasterSettings, given, "Forecaster"))
+        settings = ForecasterSettings(**checked(ForecasterSettings, given, "Forecaster")).named()
+        assert settings.model is not None
         choose("supervision", settings.supervision or "full", SUPERVISIONS)
-        self._backbone = choose("model", settings.model or "lstm", {PERSIST: None, **BACKBONES})
-        if self._backbone is not None:
-            options = completed(self._backbone, settings.model_options, "model_options")
-            settings = dataclasses.replace(settings, model_options=options)
-            if not self._backbone.is_recursive:
-                if attention:
-                    raise InputError(
-                        f"{model} predicts no durations, so it has no duration attention. "
-                        "Leave out --attention."
-                    )
-                settings = dataclasses.replace(settings, attention=False)
-        self._given = self._settings = settings
+        self._method = choose("model", settings.model, METHODS)
+        self._given = self._settings = self._method.completed(settings)
+        self._given_segmenter = self._held = _usable(segmenter)
 
     def __repr__(self) -> str:
         s = self._settings
         return f"Forecaster(model={s.model!r}, supervision={s.supervision!r}, inputs={s.inputs!r})"
+
+    @property
+    def segmenter(self) -> Segmenter | None:
+        """The segmenter that it holds, if it holds one."""
+        assert self._held is None or isinstance(self._held, Segmenter)
+        return self._held
+
+    @property
+    def network(self) -> nn.Module:
+        """The trained module."""
+        _ = self._card
+        return self._state.get_submodule("network")
 
     def predict(
         self,
@@ -116,21 +127,16 @@ class Forecaster(Model):
         """
         horizon = checked_value(horizon, Positive, "--horizon")
         at = checked_value(at, NonNegative | None, "--at")
-        card = self._card
-        observation, at = observe(source, card, at, checked_value(fps, Positive | None, "--fps"))
-        rate = observation.fps
+        seen, at = self._observe(source, at, checked_value(fps, Positive | None, "--fps"))
+        rate, reach = seen.fps, self._method.reach(self._card)
         assert rate is not None
-        # The paper's durations are fractions of the recording, whose length a user doesn't know.
-        unit = float(np.mean(list(card.trained_on.values())))
-        if self._backbone is not None:
-            self._check_known(observation)
-            if horizon * rate > TRAINED_HORIZON * unit + 1:
-                notice(
-                    f"The model was trained to look about {TRAINED_HORIZON * unit / rate:.0f} s "
-                    "ahead. What it says of later times is a guess."
-                )
+        if reach is not None and horizon * rate > reach + 1:
+            notice(
+                f"The model was trained to look about {reach / rate:.0f} s ahead. "
+                "What it says of later times is a guess."
+            )
 
-        outlook = self._outlook(observation, unit, max(frame_count(horizon, rate), 1))
+        outlook = self._outlook(seen, None, max(frame_count(horizon, rate), 1))
         edges = [*(at + span.start / rate for span in outlook.spans), at + horizon]
         segments = tuple(
             Step(span.label, *times, probability)
@@ -138,102 +144,169 @@ class Forecaster(Model):
                 outlook.spans, itertools.pairwise(edges), outlook.probabilities, strict=True
             )
         )
-        return Forecast(at=at, horizon=horizon, segments=segments, next=outlook.next)
+        step_remaining, remaining = (
+            None if frames is None else Interval(*(n / rate for n in frames))
+            for frames in (outlook.step_remaining, outlook.remaining)
+        )
+        return Forecast(
+            at=at,
+            horizon=horizon,
+            segments=segments,
+            next=outlook.next,
+            step_remaining=step_remaining,
+            remaining=remaining,
+            so_far=seen.timeline() if seen.is_recognised else None,
+        )
 
-    def _check_known(self, observation: Observation) -> None:
-        for label in observation.names[len(self.classes) :]:
+    def _observe(
+        self, source: Source | Timeline, at: float | None, fps: float | None
+    ) -> tuple[Observation, float]:
+        card, feature_card = self._card, self._feature_card
+        prefers_labels = self._settings.inputs == "labels"
+        if feature_card is not None and not (
+            card.feature_width is None and holds_labels(source, prefers_labels)
+        ):
+            frames, rate, at = features_before(source, feature_card, at, fps)
+            return self._seen_in(frames, rate), at
+        seen, at = labels_before(source, card, at, fps)
+        for label in seen.names[len(card.classes) :] if self._settings.model != PERSIST else ():
             raise InputError(
                 f"The input has the label {label!r}, which the model wasn't trained with"
-                f"{suggestion(label, self.classes)}. Correct it, or train with that class."
+                f"{suggestion(label, card.classes)}. Correct it, or train with that class."
             )
+        return seen, at
+
+    @property
+    def _feature_card(self) -> Card | None:
+        """That of the part which reads features: the network, or else the segmenter."""
+        if self._card.feature_width is not None:
+            return self._card
+        return None if self.segmenter is None else self.segmenter._card
+
+    def _seen_in(self, frames: NDArray[Any], fps: float | None) -> Observation:
+        """What the network is shown of the features (n, D) before a cut."""
+        if self._card.feature_width is not None:
+            return Observation(frames, self.classes, fps)
+        assert self.segmenter is not None
+        labels = recognition.recognised(self.segmenter, frames)
+        return Observation.of_recognised(labels, self.segmenter.classes, self.classes, fps)
 
     @torch.no_grad()
-    def _outlook(self, observation: Observation, unit: float, n_frames: int) -> Outlook:
-        frames, classes = observation.frames, self.classes
-        if self._backbone is None:
-            return Outlook.certain(observation.persisting(n_frames))
-        inputs = one_hot(frames, len(classes)) if frames.ndim == 1 else frames
-        network = self._state.network
-        assert isinstance(network, Backbone)
-        summary = torch.from_numpy(network.summarise(inputs, observation.fps))
-        steps = network.eval()(summary[None].to(self._device))
-        return Outlook.of(steps, network, classes, unit, n_frames)
+    def _outlook(self, seen: Observation, length: int | None, n_frames: int) -> Outlook:
+        return self._method.outlook(self.network.eval(), self._card, seen, length, n_frames)
 
-    def _fully_labelled(self, train: Dataset) -> list[str]:
-        settings = self._given.for_data(train)
-        return draw_fully_labelled(train, settings.full_fraction, settings.draw)
-
-    def _prepare(self, train: Dataset) -> tuple[list[Example], Card]:
+    def _prepare(self, train: Dataset) -> tuple[list[Visible], Card]:
         """All that can refuse the data or the settings."""
-        settings = self._settings = self._given.for_data(train)
-        assert settings.supervision is not None
-        self._fitted_card = None
-        full = set(self._fully_labelled(train))
-        if not full:
+        given = self._given_segmenter
+        settings = self._settings = self._given.for_data(train, has_segmenter=given is not None)
+        self._fitted_card, self._held = None, given
+        if not train._labelled():
             raise InputError(
                 f"{train._name}: no training recording has a timeline. "
                 "Label at least a few in full, in groundTruth/ or annotations/."
             )
-        if self._backbone is None:
-            return [], Card.of(train._labelled(), train._labelled().frame_counts(), None)
-
-        if self._backbone.needs_rate and train.fps is None:
-            raise rate_needed(f"{settings.model} pools the last seconds of a recording, so it")
-        from_labels = settings.inputs == "labels"
-        uses_weak = SUPERVISIONS[settings.supervision].uses_weak
-        known = train._subset(r for r in train if r._timeline or r.tags)
-        width = None if from_labels else known._checked_width()
-        examples, class_frames = cut_examples(
-            known, full, settings.observe, from_labels=from_labels, with_weak=uses_weak
-        )
-        n_weak = sum(example.future is None for example in examples)
-        if n_weak == len(examples):
-            raise InputError(
-                f"{train._name}: none of {counted(len(full), 'fully labelled recording')} has a "
-                f"label at {settings.observe:.0%} of its length with a frame before it. "
-                "Try another --observe, or label more."
-            )
-        if uses_weak and n_weak == 0:
+        _check_inputs(settings, has_segmenter=given is not None)
+        recordings, class_frames = visible_recordings(train, settings)
+        if settings.uses_weak and all(one.is_full for one in recordings):
             raise InputError(
                 f"--supervision {settings.supervision} learns from weakly labelled recordings, and "
                 "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
             )
-        used = {example.id for example in examples}
-        if unused := [r.id for r in known if r.id not in used and (uses_weak or r.id in full)]:
-            notice(
-                f"Left out: {counted(len(unused), 'recording')} ({listed(unused, 3)}). Each needs "
-                f"{'labels' if from_labels else 'frames'} before its cut, and a label or tag at it."
-            )
-        return examples, Card.of(known, class_frames, width)
+        used = {one.id for one in recordings}
+        known = train._subset(r for r in train if r.id in used or r._timeline)
+        width = known._checked_width() if settings.inputs == "features" else None
+        if given is not None and width is not None:
+            given._card.recording_of(known[0], None)  # refuses another width or rate
+        # A segmenter that is given is there to be read, unless its job is to give pseudo-labels.
+        if not self._method.reads_features() or (given and not settings.uses_unlabelled):
+            width = None
+        card = Card.of(known, class_frames, width)
+        ends = {
+            one.id: work_end(one.labels, card.background_classes)
+            for one in recordings
+            if one.is_full and one.labels is not None
+        }
+        card = dataclasses.replace(card, work_ends=ends)
+        self._method.check(recordings, card, settings)
+        return recordings, card
+
+    def _check(self, train: Dataset) -> Card:
+        _, card = self._prepare(train)
+        if (needed := self._segmenter_to_train(train, card)) is not None:
+            needed[0]._prepare(needed[1])
+        return card
+
+    def _segmenter_to_train(self, train: Dataset, card: Card) -> tuple[Segmenter, Dataset] | None:
+        """An untrained one with the labels that it may see, if one is needed and none is given."""
+        settings = self._settings
+        if self._held is not None or not _needs_segmenter(settings, card):
+            return None
+        segmenter = Segmenter(seed=settings.seed, epochs=settings.epochs, device=str(self._device))
+        return segmenter, train._subset(r for r in train if r.id in card.work_ends)
 
     def _fit(self, train: Dataset, trainer: Trainer) -> None:
-        examples, card = self._prepare(train)
-        if self._backbone is not None:
-            primary, conditional = self._build(card, "primary"), self._build(card, "conditional")
-            lessons = Lessons(examples, primary, card, self._settings, trainer)
-            for module in (primary, conditional):
-                module.start_for(lessons.summaries)
-            assert self._settings.supervision is not None
-            SUPERVISIONS[self._settings.supervision].train(lessons, primary, conditional)
-            self._state, self.history = nn.ModuleDict({"network": primary}), lessons.history
-        self._fitted_card = card
+        recordings, card = self._prepare(train)
+        settings, self.history = self._settings, []
+        if (needed := self._segmenter_to_train(train, card)) is not None:
+            self._held = recognition.trained(*needed, trainer)
+        if _needs_segmenter(settings, card):
+            recordings = self._pseudo_labelled(recordings, card)
+        network = self._method.build(card, settings, self._device)
+        self.history = self._method.train(network, recordings, card, settings, trainer)
+        self._state, self._fitted_card = nn.ModuleDict({"network": network}), card
 
-    def _build(self, card: Card, role: str) -> Backbone:
-        settings, n_classes = self._settings, len(card.classes)
-        assert self._backbone is not None and settings.attention is not None
-        with seeded(self._device, settings.seed, "weights", role):
-            width = card.feature_width or n_classes
-            network = self._backbone(width, n_classes, settings.attention, **settings.model_options)
-        return network.to(self._device)
+    def _pseudo_labelled(self, recordings: Sequence[Visible], card: Card) -> list[Visible]:
+        segmenter, whole = self.segmenter, self._settings.uses_unlabelled
+        assert segmenter is not None
+        return [
+            one
+            if one.is_full
+            else recognition.pseudo_labelled(one, segmenter, card.classes, whole=whole)
+            for one in recordings
+        ]
 
     @classmethod
     def _restore(cls, stored: Stored, device: str) -> Self:
         settings = checked(ForecasterSettings, stored.settings, str(stored.folder))
-        forecaster = cls(**settings, device=device)
-        if forecaster._backbone is not None:
-            forecaster._state = nn.ModuleDict(
-                {"network": forecaster._build(stored.card, "primary")}
-            )
+        forecaster, folder = cls(**settings, device=device), stored.folder / HELD
+        if folder.exists() or _needs_segmenter(forecaster._settings, stored.card):
+            forecaster._held = Segmenter._restore(read_model(folder), device, None)
+        network = forecaster._method.build(stored.card, forecaster._settings, forecaster._device)
+        forecaster._state = nn.ModuleDict({"network": network})
         stored.fill(forecaster._state)
         forecaster._fitted_card = stored.card
         return forecaster
+
+
+def _needs_segmenter(settings: ForecasterSettings, card: Card) -> bool:
+    reads_recognised = settings.inputs == "features" and card.feature_width is None
+    return reads_recognised or settings.uses_unlabelled
+
+
+def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:
+    if settings.model == PERSIST and settings.inputs == "features" and not has_segmenter:
+        raise InputError(
+            "persist repeats the last observed label. Use --inputs labels, or give a --segmenter."
+        )
+    if settings.uses_unlabelled and settings.inputs == "labels":
+        raise InputError(
+            "--supervision segmenter labels the weak recordings from their features. "
+            "Use --inputs features, or another supervision."
+        )
+
+
+def _usable(segmenter: object) -> Segmenter | None:
+    if segmenter is None:
+        return None
+    if not isinstance(segmenter, Segmenter):
+        raise InputError(
+            f"segmenter= takes a trained Segmenter, not a {type(segmenter).__name__}. "
+            "Pass actline.load(path)."
+        )
+    if segmenter.settings["model"] == CUSTOM:
+        raise InputError(
+            "A forecaster can't hold a segmenter built on your own module, since a saved model "
+            "holds no code. Forecast from the timelines that it predicts instead."
+        )
+    _ = segmenter._card  # refuses one that isn't trained
+    return segmenter

@@ -118,8 +118,8 @@ class Lessons:
         batch_size: int | None = None,
     ) -> None:
         """An epoch is a pass over `weak` that cycles through `full`, or else one over `full`."""
-        size = batch_size or self.settings.batch_size
-        assert size is not None
+        size, rate = batch_size or self.settings.batch_size, self.settings.learning_rate
+        assert size is not None and rate is not None
         updates = math.ceil(len(weak) / (2 * size) if weak else len(full) / size)
         schedule = schedule.lengthened(math.ceil(self.settings.min_updates / updates))
         epochs = self.settings.epochs or schedule.epochs
@@ -133,7 +133,7 @@ class Lessons:
 
         def learning_rate(done: float, history: History) -> float:
             drops = sum(done * schedule.epochs >= drop * epochs for drop in schedule.drops)
-            return self.settings.learning_rate / 10 ** (schedule.earlier_drops + drops)
+            return rate / 10 ** (schedule.earlier_drops + drops)
 
         phase = Phase(
             name=name,

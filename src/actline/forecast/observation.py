@@ -12,10 +12,19 @@ from numpy.typing import NDArray
 from actline.data.features import Features
 from actline.data.recording import Recording
 from actline.errors import InputError
+from actline.forecast.visible import renumbering
 from actline.formats import read_annotation
 from actline.formats.annotation import UNSTATED_FPS
 from actline.formats.frame_spans import Span
-from actline.timeline import Timeline, frame_count, rate_needed, with_gaps_labelled
+from actline.timeline import (
+    Indices,
+    Segment,
+    Timeline,
+    frame_count,
+    rate_needed,
+    runs,
+    with_gaps_labelled,
+)
 from actline.training.card import Card, Source, frames_of
 
 
@@ -26,11 +35,23 @@ class Observation:
     frames: NDArray[Any]
     names: Sequence[str]
     fps: float | None
+    is_recognised: bool = False  # the labels are a model's, and may be wrong
 
     @classmethod
     def of_labels(cls, timeline: Timeline, classes: Sequence[str], fps: float | None) -> Self:
         names = tuple(dict.fromkeys((*classes, *timeline.labels)))
         return cls(timeline.to_indices(fps or UNSTATED_FPS, names), names, fps)
+
+    @classmethod
+    def of_recognised(
+        cls, labels: Indices, label_names: Sequence[str], classes: Sequence[str], fps: float | None
+    ) -> Self:
+        names = tuple(dict.fromkeys((*classes, *label_names)))
+        return cls(renumbering(label_names, names)[labels], names, fps, is_recognised=True)
+
+    def timeline(self) -> Timeline:
+        rate, spans = _stated(self.fps), zip(*(p.tolist() for p in runs(self.frames)), strict=True)
+        return Timeline(Segment(a / rate, b / rate, self.names[i]) for i, a, b in spans if i >= 0)
 
     def persisting(self, n_frames: int) -> list[Span]:
         """The baseline: the last label seen goes on. Nothing, if none was seen."""
@@ -38,21 +59,34 @@ class Observation:
         return [Span(0, n_frames, self.names[index]) for index in last.tolist()]
 
 
-def observe(
+def holds_labels(source: Source | Timeline, prefer_labels: bool) -> bool:
+    """Whether to read a user's input as labels. A recording may have features as well."""
+    if isinstance(source, Recording):
+        return source.is_labelled and (prefer_labels or source._features is None)
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() != ".npy"
+    return isinstance(source, Timeline)
+
+
+def features_before(
+    source: Source | Timeline, card: Card, at: float | None, fps: float | None
+) -> tuple[NDArray[Any], float, float]:
+    """The frames of a user's input before `at` seconds (by default all), their rate, and `at`."""
+    if isinstance(source, Timeline):
+        raise InputError("This forecaster reads features, not labels. Give it a .npy file.")
+    recording = card.recording_of(source, fps, check=False)
+    rate = _stated(recording.fps)
+    at = _checked_cut(at, recording.duration, rate, recording.id)
+    seen = Features(frames_of(recording)[: frame_count(at, rate)])
+    seen.name = f"{recording._features and recording._features.name}, up to {at:g} s,"
+    seen.check()
+    return seen.frames(), rate, at
+
+
+def labels_before(
     source: Source | Timeline, card: Card, at: float | None, fps: float | None
 ) -> tuple[Observation, float]:
-    """The part of a user's input before `at` seconds, by default all of it, and that time."""
-    if card.feature_width is not None:
-        if isinstance(source, Timeline):
-            raise InputError("This forecaster reads features, not labels. Give it a .npy file.")
-        recording = card.recording_of(source, fps, check=False)
-        rate = _stated(recording.fps)
-        at = _checked_cut(at, recording.duration, rate, recording.id)
-        seen = Features(frames_of(recording)[: frame_count(at, rate)])
-        seen.name = f"{recording._features and recording._features.name}, up to {at:g} s,"
-        seen.check()
-        return Observation(seen.frames(), card.classes, rate), at
-
+    """The labels of a user's input before `at` seconds (by default all), and `at`."""
     timeline, own_rate, name = _labels_of(source, card, fps)
     # Labels are in seconds by now, so they are read at the rate that the model knows.
     rate = _stated(card.fps or own_rate)

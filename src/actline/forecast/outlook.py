@@ -12,7 +12,7 @@ from actline.forecast.result import Candidate
 from actline.forecast.steps import Steps
 from actline.formats.frame_spans import Span
 
-_CANDIDATES = 5
+N_CANDIDATES = 5
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,12 @@ class Outlook:
     actions: Sequence[str]  # the current action and those after it, whatever their durations
     next: tuple[Candidate, ...] | None = None
     attention: Tensor | None = None  # (future steps that start inside the horizon, N)
+    step_remaining: Sequence[float] | None = None  # the 10th, 50th and 90th percentile
+    remaining: Sequence[float] | None = None
 
     @classmethod
-    def certain(cls, spans: Sequence[Span]) -> Self:
-        return cls(spans, [None] * len(spans), [span.label for span in spans])
+    def certain(cls, spans: Sequence[Span], remaining: Sequence[float] | None = None) -> Self:
+        return cls(spans, [None] * len(spans), [span.label for span in spans], remaining=remaining)
 
     @classmethod
     def of(
@@ -55,4 +57,4 @@ class Outlook:
 
         actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
         attention = steps.attention[0, : ends.index(n_frames)] if steps.attention.numel() else None
-        return cls(spans, probabilities, actions, tuple(candidates[:_CANDIDATES]), attention)
+        return cls(spans, probabilities, actions, tuple(candidates[:N_CANDIDATES]), attention)

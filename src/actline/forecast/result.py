@@ -4,6 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from actline.timeline import Timeline
+
 
 @dataclass(frozen=True)
 class Step:
@@ -38,8 +40,14 @@ class Forecast:
     next: tuple[Candidate, ...] | None = None  # for the step after the current one, best first
     step_remaining: Interval | None = None  # until the current step ends
     remaining: Interval | None = None  # until the last step that isn't background ends
+    so_far: Timeline | None = None  # what the forecaster's segmenter made of the input
 
     def to_dict(self) -> dict[str, Any]:
         """As `actline forecast --json` prints it."""
         document = dataclasses.asdict(self)
+        del document["so_far"]
+        if self.so_far is not None:
+            document["so_far"] = [
+                {"label": s.label, "start": s.start, "end": s.end} for s in self.so_far
+            ]
         return {k: list(v) if isinstance(v, tuple) else v for k, v in document.items()}

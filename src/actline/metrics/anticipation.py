@@ -1,9 +1,10 @@
 """Mean over classes (MoC) of dense forecasts (Abu Farha, Richard and Gall, CVPR 2018)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actline.errors import InputError
 from actline.metrics.labels import Frames, encoded
@@ -13,6 +14,8 @@ from actline.timeline import UNLABELLED, Indices
 
 OBSERVE = (0.2, 0.3)
 PREDICT = (0.1, 0.2, 0.3, 0.5)
+
+Recalls = NDArray[np.float64]  # of each class, from 0 to 1; NaN for one with no true frame
 
 
 def window(n_frames: int, observe: float, predict: float) -> tuple[int, int]:
@@ -40,34 +43,61 @@ def mean_over_classes(
     checked_value(observe, Fraction, "observe")
     checked_value(predict, Fraction, "predict")
     true, guessed, names = encoded(truth, forecasts, None)
-    correct, frames = window_counts(true, guessed, len(names), observe, predict, covered_only)
-    if not frames.any():
-        raise InputError(
-            f"No labelled frame lies in the window at observe {observe:g}, predict {predict:g}, "
-            "so there is nothing to score. The recordings are too short, or unlabelled there."
-        )
-    return 100 * fmean(correct[frames > 0] / frames[frames > 0])  # exact, whatever the class order
+    return mean_recall(window_recalls(true, guessed, len(names), observe, predict, covered_only))
 
 
-def window_counts(
+def window_recalls(
     truth: Sequence[Indices],
     forecasts: Sequence[Indices],
     n_classes: int,
     observe: float,
     predict: float,
     covered_only: bool,
-) -> tuple[Indices, Indices]:
-    """The correct and the true frames of each class."""
+) -> Recalls:
+    futures = [labels[slice(*window(len(labels), observe, predict))] for labels in truth]
+    recalls = class_recalls(futures, forecasts, n_classes, covered_only=covered_only)
+    if np.isnan(recalls).all():
+        raise InputError(
+            f"No labelled frame lies in the window at observe {observe:g}, predict {predict:g}, "
+            "so there is nothing to score. The recordings are too short, or unlabelled there."
+        )
+    return recalls
+
+
+def class_recalls(
+    futures: Sequence[Indices],
+    forecasts: Sequence[Indices],
+    n_classes: int,
+    *,
+    covered_only: bool = False,
+) -> Recalls:
+    """Pooled over the futures, each of which starts where its forecast does."""
     correct, frames = np.zeros((2, n_classes), dtype=np.int64)
-    for labels, forecast in zip(truth, forecasts, strict=True):
-        start, end = window(len(labels), observe, predict)
-        future = labels[start:end]
+    for future, forecast in zip(futures, forecasts, strict=True):
         reached = np.full(len(future), UNLABELLED)
         reached[: len(forecast)] = forecast[: len(future)]
         counted = (future >= 0) & ((reached >= 0) | (not covered_only))
         frames += np.bincount(future[counted], minlength=n_classes)
         correct += np.bincount(future[counted & (future == reached)], minlength=n_classes)
-    return correct, frames
+    return np.where(frames > 0, correct / np.maximum(frames, 1), np.nan)
+
+
+def mean_recall(recalls: Recalls) -> float:
+    return 100 * fmean(recalls[~np.isnan(recalls)])  # exact, whatever the class order
+
+
+def group_means(
+    cells: Sequence[Recalls], classes: Sequence[str], tail: Collection[str] | None
+) -> Scores:
+    """The mean MoC of the head and of the tail, where the tail classes are named."""
+    if tail is None:
+        return {}
+    is_tail = np.array([name in tail for name in classes])
+    means = {}
+    for name, members in (("head", ~is_tail), ("tail", is_tail)):
+        found = [mean_recall(r[members]) for r in cells if not np.isnan(r[members]).all()]
+        means[name] = {"moc_mean": fmean(found) if found else None}
+    return means
 
 
 def action_accuracy(
@@ -86,9 +116,10 @@ def action_accuracy(
 
 
 def anticipation_scores(
-    cells: Mapping[tuple[float, float], float], *, covered_only: bool = False
+    recalls: Mapping[tuple[float, float], Recalls], *, covered_only: bool = False
 ) -> Scores:
-    """The SCORES document, from the MoC of each (observe, predict) cell."""
+    """The SCORES document, from the recalls in each (observe, predict) cell."""
+    cells = {cell: mean_recall(found) for cell, found in recalls.items()}
     moc: dict[str, dict[str, float]] = {}
     for (observe, predict), value in cells.items():
         moc.setdefault(f"{observe:g}", {})[f"{predict:g}"] = value

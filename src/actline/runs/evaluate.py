@@ -8,18 +8,16 @@ from actline.data.dataset import Dataset
 from actline.data.folds import group_of
 from actline.data.options import stated_options
 from actline.errors import InputError, counted, log, notice
-from actline.forecast.settings import PERSIST
+from actline.forecast.forecaster import Forecaster
 from actline.metrics.anticipation import OBSERVE
 from actline.metrics.segmentation import Protocol
-from actline.runs.anticipation import (
-    by_observed_fraction,
-    check_reads_labels,
-    checked_fractions,
-    score_forecasters,
-)
+from actline.runs.anticipation.clock import score_on_a_clock
+from actline.runs.anticipation.fractions import checked_fractions, score_fractions
+from actline.runs.anticipation.job import check_protocol
+from actline.runs.anticipation.recognised import Recognised
+from actline.runs.anticipation.shown import check_unseen
 from actline.runs.folder import RunFolder, results_of
 from actline.runs.load import load_folder, model_folders
-from actline.runs.recognised import Recognised
 from actline.runs.segmentation import score_segmenter
 from actline.segment.segmenter import Segmenter
 from actline.training.card import Card
@@ -36,6 +34,7 @@ def evaluate(
     decoder: str | None = None,
     observe: Sequence[float] | None = None,
     observed_from: Path | None = None,
+    length_unknown: bool | None = None,
 ) -> dict[str, Any]:
     """The results document of one model, or with `fold` "all" of each fold's model in a run."""
     dataset, folds = None, {}
@@ -51,22 +50,42 @@ def evaluate(
         log.info("Scoring the model in %s on %s", used, counted(len(test), "unseen recording"))
 
         if isinstance(models[0], Segmenter):
-            _refuse("segmenter", observe=observe, observed_from=observed_from)
+            _refuse(
+                "segmenter",
+                observe=observe,
+                observed_from=observed_from,
+                length_unknown=length_unknown,
+            )
             chosen = Protocol(background=dataset.background, **protocol or {})
             folds[name] = score_segmenter(models[0], test, chosen, decoder=decoder)
         else:
             _refuse("forecaster", decoder=decoder, **protocol or {})
-            trained = [model.settings["observe"] for model in models]
-            any_fraction = models[0].settings["model"] == PERSIST
-            fractions = checked_fractions(observe or (OBSERVE if any_fraction else trained))
-            for other in sorted(set(fractions) - set(trained)) if not any_fraction else ():
-                notice(f"No model was trained at --observe {other:g}, so the nearest one is used.")
-            recognised = None if observed_from is None else Recognised(observed_from, fractions)
-            check_reads_labels(recognised, reads_features=card.feature_width is not None)
-            folds[name] = score_forecasters(
-                by_observed_fraction(models, fractions), test, recognised
-            )
+            forecasters = [model for model in models if isinstance(model, Forecaster)]
+            folds[name] = _forecasts(forecasters, test, observe, observed_from, length_unknown)
     return results_of(folds)
+
+
+def _forecasts(
+    models: Sequence[Forecaster],
+    test: Dataset,
+    observe: Sequence[float] | None,
+    observed_from: Path | None,
+    length_unknown: bool | None,
+) -> dict[str, Any]:
+    """Under the protocol that the flags name, or else the one that the models were trained for."""
+    settings, trained = models[0]._settings, [model._settings.observe for model in models]
+    if length_unknown and observe:
+        raise InputError("--length-unknown cuts on a clock, not at --observe. Give one of the two.")
+    on_a_clock = length_unknown or (settings.length_unknown and not (observe or observed_from))
+    fractions = checked_fractions(observe or (OBSERVE if settings.serves_any_fraction else trained))
+    recognised = None if observed_from is None else Recognised(observed_from, fractions)
+    check_protocol(recognised, settings, length_unknown=on_a_clock)
+    check_unseen(models[0], test)
+    if on_a_clock:
+        return score_on_a_clock(models[-1], test)
+    for other in sorted(set(fractions) - set(trained)) if not settings.serves_any_fraction else ():
+        notice(f"No model was trained at --observe {other:g}, so the nearest one is used.")
+    return score_fractions(models, test, fractions, recognised)
 
 
 def open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Dataset:

@@ -22,6 +22,10 @@ class Job(Protocol):
     @property
     def reads_features(self) -> bool: ...
 
+    @property
+    def uses_unlabelled(self) -> bool:
+        """Whether it learns from recordings that have no label at all, once a fold is checked."""
+
     def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
         """Refuse whatever would fail later. Returns facts about the fold, for run.json."""
 

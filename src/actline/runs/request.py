@@ -7,7 +7,7 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.data.options import DataOptions
-from actline.runs.anticipation import AnticipationJob
+from actline.runs.anticipation.job import AnticipationJob
 from actline.runs.job import Job
 from actline.runs.segmentation import SegmentationJob
 from actline.runs.train import train_run

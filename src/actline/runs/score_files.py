@@ -84,7 +84,7 @@ def _score_forecast_table(
             n_frames = lengths.get(name, n_frames)
         _check_cuts(forecasts, name, n_frames, table)
         labels[name] = _frames(annotation, n_frames, classes, options)
-    return score_forecasts(labels, classes, forecasts, covered_only=covered_only)
+    return score_forecasts(labels, classes, forecasts, covered_only=covered_only, tail=options.tail)
 
 
 def _check_cuts(forecasts: Forecasts, name: str, n_frames: int, table: Path) -> None:

@@ -22,7 +22,7 @@ from actline.training.card import Card
 
 class SegmentationJob:
     kind = "segment"
-    reads_features = True
+    reads_features, uses_unlabelled = True, False
     scoring_settings: tuple[str, ...] = ("decoder", "decoder_options")
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:

@@ -43,7 +43,7 @@ def train_run(
 
     with run.claimed(identity, notes):
         log.info("Training %s on %s", job.describe(), dataset._name)
-        _report_left_out(dataset)
+        _report_left_out(dataset, job)
         for number, (train, test) in parts.items():
             folder = run.part(number)
             if (folder / SCORES).exists():
@@ -87,9 +87,9 @@ def _parts(
     return parts
 
 
-def _report_left_out(dataset: Dataset) -> None:
+def _report_left_out(dataset: Dataset, job: Job) -> None:
     bare = [r.id for r in dataset if not r._timeline and not r.tags]
-    if bare:
+    if bare and not job.uses_unlabelled:
         notice(f"Left out, having no labels: {counted(len(bare), 'recording')} ({listed(bare)}).")
     if not dataset.folds:
         notice("Scoring needs labelled recordings from two groups or more, so none is held out.")

@@ -28,7 +28,15 @@ class SegmenterSettings:
         """With all three parts named. Those left out come from the paper of those given."""
         if self.model == "ensemble" or (self.model, self.loss, self.decoder) == (None, None, None):
             loss, decoder = self.loss or "cost-sensitive", self.decoder or "viterbi"
-            return dataclasses.replace(self, model="ensemble", loss=loss, decoder=decoder)
+            # The recipe was chosen and scored with the gain of the current multipliers.
+            own = {"accumulate": False} if loss == "cost-sensitive" else {}
+            return dataclasses.replace(
+                self,
+                model="ensemble",
+                loss=loss,
+                decoder=decoder,
+                loss_options=own | self.loss_options,
+            )
         loss = self.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
         decoder = self.decoder or ("sncm" if loss == "cost-sensitive" else "argmax")
         return dataclasses.replace(self, model=self.model or "mstcn", loss=loss, decoder=decoder)

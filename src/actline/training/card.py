@@ -3,8 +3,9 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
@@ -36,6 +37,8 @@ class Card:
     time_first: bool  # how the training files lay, which settles a square one
     trained_on: dict[str, int]  # each recording's frames, by id
     fold: Whole | None
+    # A forecaster's fully labelled recordings, with the frame at which each one's last step ends.
+    work_ends: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, train: Dataset, class_frames: Mapping[str, int], feature_width: int | None) -> Self:
@@ -68,6 +71,15 @@ class Card:
             trained_on={},
             fold=None,
         )
+
+    @property
+    def background_classes(self) -> set[int]:
+        return {index for index, name in enumerate(self.classes) if name in self.background}
+
+    @property
+    def mean_length(self) -> float:
+        """In frames. It stands in for a recording's length wherever that is unknown."""
+        return fmean(self.trained_on[name] for name in self.work_ends or self.trained_on)
 
     def has_seen(self, recording: Recording) -> bool:
         """Another dataset may use the same ids, so the length must agree as well."""

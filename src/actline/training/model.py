@@ -26,6 +26,7 @@ class Model(abc.ABC):
         self._device = pick_device(device)
         self._fitted_card: Card | None = None
         self._state = nn.Module()  # every tensor that prediction needs
+        self._held: Model | None = None  # a model that is saved inside this one
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -52,7 +53,8 @@ class Model(abc.ABC):
 
     def save(self, folder: StrPath) -> None:
         """Write a model folder, which `actline.load` reads. It replaces a model, nothing else."""
-        write_model(Path(folder), self._kind, self.settings, self._card, self._state)
+        save_held = None if self._held is None else self._held.save
+        write_model(Path(folder), self._kind, self.settings, self._card, self._state, save_held)
 
     @property
     def _card(self) -> Card:

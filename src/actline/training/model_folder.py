@@ -1,7 +1,7 @@
 """A saved model: `config.json` and `weights.safetensors`, and never any code."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from actline.training.tensor_files import load_weights, read_tensors, write_tens
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+HELD = "segmenter"  # the folder of a model that this one holds
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,17 @@ class Stored:
 
 
 def write_model(
-    folder: Path, kind: str, settings: Mapping[str, Any], card: Card, state: nn.Module
+    folder: Path,
+    kind: str,
+    settings: Mapping[str, Any],
+    card: Card,
+    state: nn.Module,
+    save_held: Callable[[Path], None] | None,
 ) -> None:
     if folder.exists() and not (folder.is_dir() and _is_replaceable(folder)):
         raise InputError(
             f"{folder} exists and holds something other than a saved model, or is part of a run. "
-            " Save to a new folder."
+            "Save to a new folder."
         )
     config = {
         "format_version": FORMAT_VERSION,
@@ -49,6 +55,8 @@ def write_model(
     with replacing_folder(folder) as partial:
         write_json(partial / CONFIG, config)
         write_tensors(partial / WEIGHTS, state.state_dict())
+        if save_held is not None:
+            save_held(partial / HELD)
 
 
 def read_model(folder: Path) -> Stored:
@@ -65,6 +73,8 @@ def read_model(folder: Path) -> Stored:
 def _is_replaceable(folder: Path) -> bool:
     """Saving replaces the folder, so it must hold nothing but an earlier save."""
     names = {path.name for path in folder.iterdir()} - {".DS_Store"}
+    if (folder / HELD / CONFIG).exists() and _is_replaceable(folder / HELD):
+        names -= {HELD}
     in_a_run = any((parent / "run.json").exists() for parent in folder.resolve().parents[:3])
     if names != {CONFIG, WEIGHTS} or in_a_run:
         return not names

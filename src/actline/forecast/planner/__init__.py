@@ -1,1 +1,1 @@
-"""actline's own forecaster: from the steps so far, a probability for each class at any later time."""
+"""actline's own forecaster: from the steps so far, each class's chance at any later time."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,10 +22,7 @@ class Labelled:
     labels: Indices
     length: int | None  # None where that is hidden too
     group: str | None  # None if it may not calibrate: it is weak, or a segmenter labelled it
-
-    @property
-    def is_whole(self) -> bool:
-        return self.length == len(self.labels)
+    is_whole: bool
 
 
 class Cuts(NamedTuple):
@@ -44,10 +41,13 @@ class Cutter:
     """Holds R recordings as rows of segments, in units of the mean length, padded with -1."""
 
     def __init__(
-        self, recordings: Sequence[Labelled], n_classes: int, background: Collection[int]
+        self,
+        recordings: Sequence[Labelled],
+        mean_length: float,
+        n_classes: int,
+        background: Collection[int],
     ) -> None:
         self.n_classes = n_classes
-        self.mean_length = float(np.mean([r.length for r in recordings if r.is_whole]))
         self.is_whole = np.array([r.is_whole for r in recordings])
         self._has_length = np.array([r.length is not None for r in recordings])
         # The hidden rest of a weak recording is one unlabelled segment.
@@ -59,7 +59,7 @@ class Cutter:
             rest = (recordings[row].length or ends[-1]) - ends[-1]
             self.labels[row, : len(classes)] = classes
             self.durations[row, : len(classes) + 1] = np.append(ends - starts, rest)
-        self.durations /= self.mean_length
+        self.durations /= mean_length
 
         columns = np.arange(shape[1])
         is_step = (self.labels >= 0) & ~np.isin(self.labels, list(background))
@@ -115,14 +115,11 @@ class Cutter:
         labels, ends = _misrecognised(labels, durations, cut, level, whole, rng)
         observed = np.diff(np.minimum(ends, cut), axis=1, prepend=0) / unit
         n_observed = (ends < cut).sum(axis=1).max() + 1
-        floats = (
-            observed[:, :n_observed],
-            np.hstack([is_known, is_recognised, np.log(unit)]),
-            times,
-        )
         return Cuts(
             torch.from_numpy(labels[:, :n_observed]),
-            *(torch.from_numpy(array).float() for array in floats),
+            torch.from_numpy(observed[:, :n_observed]).float(),
+            torch.from_numpy(np.hstack([is_known, is_recognised, np.log(unit)])).float(),
+            torch.from_numpy(times).float(),
             torch.from_numpy(future),
             torch.from_numpy(following),
             torch.from_numpy(np.where(whole, remaining, -1)).float(),
@@ -162,5 +159,5 @@ def _holding(ends: NDArray[np.float64], moments: NDArray[np.float64]) -> Indices
     return np.minimum(found.numpy(), ends.shape[1] - 1)
 
 
-def _at(table: NDArray[np.generic], columns: Indices) -> NDArray[np.generic]:
+def _at(table: NDArray[Any], columns: Indices) -> NDArray[Any]:
     return np.take_along_axis(table, columns, axis=1)

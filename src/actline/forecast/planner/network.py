@@ -18,6 +18,7 @@ QUANTILES = (0.1, 0.5, 0.9)
 
 _TRAITS = 8  # of each class, in the observed part
 _BUMPS = 12  # a time is read as this many soft bins
+_PARTS = 20
 _LONGEST = 2.0  # units; later times all look alike
 
 
@@ -34,6 +35,8 @@ class PlannerNetwork(nn.Module):
     shortest: Tensor  # the least time worth telling from none
     temperatures: Tensor  # (2, 2): of `future` and `next`, for true and for recognised labels
     shifts: Tensor  # (2, 2, 3): of `remaining`, likewise
+    frames_by_part: Tensor  # (parts, C): each class's training frames in each part of a recording
+    closing: Tensor  # the class that recordings most often end on
 
     def __init__(
         self,
@@ -51,6 +54,8 @@ class PlannerNetwork(nn.Module):
         self.register_buffer("shortest", torch.tensor(0.01))
         self.register_buffer("temperatures", torch.ones(2, 2))
         self.register_buffer("shifts", torch.zeros(2, 2, len(QUANTILES)))
+        self.register_buffer("frames_by_part", torch.zeros(_PARTS, n_classes))
+        self.register_buffer("closing", torch.tensor(0))
 
         def layer(n_in: int, n_out: int, spread: float | None = None) -> _Linears:
             return _Linears(n_members, n_in, n_out, spread)
@@ -92,7 +97,7 @@ class PlannerNetwork(nn.Module):
         usual = (traits[:, :, 0] * self.typical[context[..., 0].long()]).sum(dim=2, keepdim=True)
 
         def overdue(time: Tensor) -> Tensor:
-            """How long the step will have lasted for its class, which all classes can learn from."""
+            """How long the step will have lasted for its class: one scale for all classes."""
             return _bumps(((time + self.shortest / 4).log() - usual) / 5 + 0.6)
 
         bumps = self._log_bumps(in_step), overdue(in_step), self._position(elapsed, context)

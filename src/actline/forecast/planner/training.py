@@ -26,10 +26,10 @@ _CALIBRATION_CUTS = 1024  # for each member
 _LEAST_GROUPS = 4  # with fewer, no member can spare one
 
 
-def default_epochs(recordings: Sequence[Labelled]) -> int:
+def _epochs_for(recordings: Sequence[Labelled]) -> int:
     """Long training memorises a small set."""
     n_segments = sum(np.count_nonzero(np.diff(r.labels)) + 1 for r in recordings if r.is_whole)
-    return round(float(np.clip(20 * math.sqrt(n_segments), 400, 1500)) / _UPDATES_PER_EPOCH)
+    return round(float(np.clip(20 * math.sqrt(n_segments), 1000, 1500)) / _UPDATES_PER_EPOCH)
 
 
 def train(
@@ -39,8 +39,9 @@ def train(
     settings: ForecasterSettings,
     trainer: Trainer,
 ) -> History:
-    assert settings.epochs and settings.batch_size and settings.learning_rate
-    epochs, size, rate = settings.epochs, settings.batch_size, settings.learning_rate
+    assert settings.batch_size and settings.learning_rate
+    size, rate = settings.batch_size, settings.learning_rate
+    epochs = settings.epochs or _epochs_for(recordings)
     jitter, shortest = _suit_to_durations(network, cutter)
     held_out = _held_out([r.group for r in recordings], network.n_members, settings.seed)
     chances = [_chances(cutter, ~hidden) for hidden in held_out]
@@ -63,14 +64,16 @@ def train(
         )
     )
     if held_out.any():
-        chances = [_chances(cutter, hidden) for hidden in held_out if hidden.any()]
+        chances = [_chances(cutter, hidden) for hidden in held_out]
+        n_groups = len({r.group for r in recordings} - {None})
         with seeded(trainer.device, settings.seed, "calibration") as rng, torch.no_grad():
             for recognised in (False, True):
                 rows = _rows(chances, _CALIBRATION_CUTS, rng)
                 cuts = cutter.draw(
                     rows, rng, jitter=0, shortest=shortest, known=False, recognised=recognised
                 )
-                _calibrate(network, *_answered(network, cuts, trainer.device), int(recognised))
+                answered = _answered(network, cuts, trainer.device)
+                _calibrate(network, *answered, int(recognised), n_groups)
     return history
 
 
@@ -139,12 +142,16 @@ def _class_loss(logits: Tensor, classes: Tensor) -> Tensor:
     return summed / (classes >= 0).sum().clamp(min=1)
 
 
-def _calibrate(network: PlannerNetwork, answer: Answer, cuts: Cuts, recognised: int) -> None:
+def _calibrate(
+    network: PlannerNetwork, answer: Answer, cuts: Cuts, recognised: int, n_groups: int
+) -> None:
     for head, pair in enumerate(((answer.future, cuts.future), (answer.next, cuts.next))):
         network.temperatures[recognised, head] = _temperature(*pair)
     errors = (network.squashed(cuts.remaining)[..., None] - answer.remaining).flatten(0, 1)
     for index, quantile in enumerate(QUANTILES):
-        network.shifts[recognised, :, index] = errors[..., index].quantile(quantile, dim=0)
+        # A few people don't show how far a new one may lie from them, as in conformal prediction.
+        level = float(np.clip(0.5 + (quantile - 0.5) * (1 + 2 / n_groups), 0.02, 0.98))
+        network.shifts[recognised, :, index] = errors[..., index].quantile(level, dim=0)
 
 
 def _temperature(logits: Tensor, classes: Tensor) -> float:

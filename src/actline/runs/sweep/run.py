@@ -46,7 +46,7 @@ class Sweep:
         """Those of each row, and then of each trivial baseline, as far as they have been run."""
         results: dict[str, list[table.Result]] = {row.name: [] for row in self.rows}
         baselines: dict[str, dict[object, table.Result]] = {name: {} for name in results}
-        name = ""
+        names: dict[str, str] = {}
         for training, scoring in self._scored():
             found = read_json(scoring.path)
             own_result, baseline = (
@@ -56,21 +56,27 @@ class Sweep:
                 for side in ("scores", "baseline")
             )
             results[scoring.row].append(own_result)
-            baselines[scoring.row][training.repeat], name = baseline, found["baseline_name"]
+            baselines[scoring.row][training.repeat], names[scoring.row] = (
+                baseline,
+                found["baseline_name"],
+            )
 
         # Rows that are scored on the same data have the same baseline, which is shown once.
         distinct: dict[str, dict[object, table.Result]] = {}
         for row, own in baselines.items():
             agreeing = (
-                d for d in distinct.values() if all(d.get(k, r) == r for k, r in own.items())
+                d
+                for other, d in distinct.items()
+                if names.get(other) == names.get(row)
+                and all(d.get(k, r) == r for k, r in own.items())
             )
             same = next(agreeing, None)
             (distinct.setdefault(row, {}) if same is None else same).update(own)
         for row, runs in distinct.items():
             if runs:
-                results[f"baseline: {name}" + (f" ({row})" if len(distinct) > 1 else "")] = list(
-                    runs.values()
-                )
+                namesakes = sum(names.get(other) == names[row] for other in distinct)
+                title = f"baseline: {names[row]}" + (f" ({row})" if namesakes > 1 else "")
+                results[title] = list(runs.values())
         return results
 
     def write_tables(self) -> dict[str, Any]:

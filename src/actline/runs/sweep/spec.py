@@ -13,7 +13,7 @@ from actline.settings import Whole, checked, read_toml
 FORMAT_VERSION = 1
 MAX_RUNS = 100_000
 
-_PATHS = ("data", "observed_from")  # settings that are relative to the sweep file
+_PATHS = ("data", "observed_from", "segmenter")  # settings that are relative to the sweep file
 
 
 @dataclass(frozen=True)

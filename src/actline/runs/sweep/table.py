@@ -21,6 +21,14 @@ _SEGMENTATION = {
         for group in ("head", "tail")
     },
 }
+_PLANNING = {
+    "next: accuracy": "next.accuracy",
+    "next: calibration error": "next.calibration_error",
+    "steps: calibration error": "segments.calibration_error",
+    "step's end: coverage": "step_remaining.coverage",
+    "work's end: coverage": "remaining.coverage",
+    "work's end: error (s)": "remaining.error",
+}
 
 
 @dataclass(frozen=True)
@@ -85,25 +93,41 @@ def as_csv(results: Results) -> str:
 def _tables(results: Results) -> dict[str, list[list[str]]]:
     summaries = {row: summary(runs) for row, runs in results.items()}
     keys = list(dict.fromkeys(key for s in summaries.values() for key in s["mean"]))
-    layout = _SEGMENTATION
-    if "moc_mean" in keys:
-        cells = {key: re.fullmatch(r"moc\.(\d\.\d+)\.(.+)", key) for key in keys}
-        columns = {f"{m[1]} → {m[2]}": key for key, m in cells.items() if m}
-        layout = {"MoC, by observed → predicted fraction": columns | {"mean": "moc_mean"}}
-        for observe in dict.fromkeys(m[1] for m in cells.values() if m):
-            layout[f"Accuracy of each coming action, having observed {observe}"] = {
-                name: f"actions.{observe}.{m}" for m, name in enumerate(_ACTIONS, 1)
-            }
-    return {
-        title: [
-            ["", *columns, "runs"],
-            *(
-                [row, *(_cell(s, key) for key in columns.values()), str(s["runs"])]
-                for row, s in summaries.items()
-            ),
-        ]
-        for title, columns in layout.items()
+    made = {}
+    for title, columns in (_anticipation(keys) if "moc_mean" in keys else _SEGMENTATION).items():
+        # Rows under another protocol have tables of their own.
+        own = [key for key in columns.values() if key != "moc_mean"]
+        rows = {row: s for row, s in summaries.items() if not s["runs"] or s["mean"].keys() & own}
+        if any(s["runs"] for s in rows.values()) or not keys:
+            made[title] = [
+                ["", *columns, "runs"],
+                *(
+                    [row, *(_cell(s, key) for key in columns.values()), str(s["runs"])]
+                    for row, s in rows.items()
+                ),
+            ]
+    return made
+
+
+def _anticipation(keys: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each table's title, and the key of each of its columns."""
+
+    def cells(pattern: str) -> dict[str, str]:
+        matches = (re.fullmatch(pattern, key) for key in keys)
+        return {" → ".join(match.groups()): match[0] for match in matches if match}
+
+    fractions, mean = cells(r"moc\.(\d\.\d+)\.(\d\.\d+)"), {"mean": "moc_mean"}
+    layout = {
+        "MoC, by observed → predicted fraction": fractions | mean,
+        "MoC with the length unknown, by horizon": cells(r"moc\.[\d.]+s\.(.+)") | mean,
+        "Mean MoC of head and tail": {group: f"{group}.moc_mean" for group in ("head", "tail")},
+        "Next step and time remaining": _PLANNING,
     }
+    for observe in dict.fromkeys(name.partition(" ")[0] for name in fractions):
+        layout[f"Accuracy of each coming action, having observed {observe}"] = {
+            name: f"actions.{observe}.{m}" for m, name in enumerate(_ACTIONS, 1)
+        }
+    return layout
 
 
 def _cell(summary: Mapping[str, Any], key: str) -> str:

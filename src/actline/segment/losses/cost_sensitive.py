@@ -40,7 +40,7 @@ class CostSensitiveLoss(CrossEntropyLoss):
         tau: NonNegative = 0.5,
         epsilon: NonNegative = 0.9,
         gamma: NonNegative = 0.01,
-        accumulate: bool = False,
+        accumulate: bool = True,
     ) -> None:
         super().__init__((), n_classes)
         self.tau, self.epsilon, self.gamma, self.accumulate = tau, epsilon, gamma, accumulate

@@ -16,10 +16,9 @@ from actline.segment.procedures.staged import Staged
 from actline.segment.settings import SegmenterSettings
 from actline.segment.training_set import TrainingSet
 from actline.training.checkpoints import History
-from actline.training.loop import Phase, Trainer, adam
+from actline.training.loop import Phase, Trainer, adam, warm_cosine
 
 _UPDATES_PER_EPOCH = 50
-_WARM_UP = 0.05  # of the schedule
 _LABEL_SMOOTHING = 0.1
 _LEAST_CORRUPTION = 0.2
 
@@ -62,10 +61,6 @@ class Recipe(Staged):
             for member in network.each():
                 nn.utils.clip_grad_norm_(member.parameters(), 1.0, foreach=True)
 
-        def learning_rate(done: float, history: History) -> float:
-            share = (done + 1 / _UPDATES_PER_EPOCH) / epochs
-            return rate * min(share / _WARM_UP, (1 + math.cos(math.pi * done / epochs)) / 2)
-
         phase = Phase(
             name="segmenter",
             epochs=epochs,
@@ -77,7 +72,7 @@ class Recipe(Staged):
             ),
             batches=lambda epoch, rng: [rng] * _UPDATES_PER_EPOCH,
             loss=batch_loss,
-            learning_rate=learning_rate,
+            learning_rate=lambda done, _: rate * warm_cosine(done, epochs, _UPDATES_PER_EPOCH),
             before_update=clip_gradients,
             after_epoch=lambda: self.update_multipliers(network, loss, data, settings.stride),
         )

@@ -8,6 +8,7 @@ from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
 from actline.data.recording import Recording
 from actline.errors import InputError, listed, notice
 from actline.formats.frame_spans import read_spans
+from actline.metrics.anticipation import window
 from actline.timeline import Segment, Timeline
 
 
@@ -27,7 +28,8 @@ class Recognised:
                     f"{self._paths[observe]} has labels that the model lacks: {listed(unknown)}."
                 )
 
-    def timeline(self, recording: Recording, observe: float, n_observed: int) -> Timeline:
+    def timeline(self, recording: Recording, observe: float) -> Timeline:
+        n_observed, _ = window(recording._n_label_frames, observe, 0)
         path, rate = self._paths[observe], recording._rate
         spans = self._spans[observe].get(recording.id)
         if spans is None:

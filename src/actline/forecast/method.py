@@ -1,0 +1,55 @@
+"""What a Forecaster asks of a way to forecast, and the trivial one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from actline.forecast.observation import Observation
+from actline.forecast.outlook import Outlook
+from actline.forecast.settings import ForecasterSettings
+from actline.forecast.visible import Visible
+from actline.training.card import Card
+from actline.training.checkpoints import History
+from actline.training.loop import Trainer
+
+
+class Method:
+    """As it stands this is persist: the last label seen goes on. Others override what differs."""
+
+    def reads_features(self) -> bool:
+        """Whether its network can. One that can't is given a segmenter's labels."""
+        return False
+
+    def completed(self, settings: ForecasterSettings) -> ForecasterSettings:
+        """With its `model_options` filled in. Refuses the settings that it has no use for."""
+        return settings
+
+    def check(
+        self, recordings: Sequence[Visible], card: Card, settings: ForecasterSettings
+    ) -> None:
+        """Refuse data that it can't learn from. Labels that a segmenter will add are missing."""
+
+    def build(self, card: Card, settings: ForecasterSettings, device: torch.device) -> nn.Module:
+        """The untrained network."""
+        return nn.Module()
+
+    def train(
+        self,
+        network: nn.Module,
+        recordings: Sequence[Visible],
+        card: Card,
+        settings: ForecasterSettings,
+        trainer: Trainer,
+    ) -> History:
+        return []
+
+    def reach(self, card: Card) -> float | None:
+        """How many frames ahead it was trained to look, if there is a limit."""
+        return None
+
+    def outlook(
+        self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
+    ) -> Outlook:
+        """The next `n_frames`. `length` is the recording's, where the protocol gives that away."""
+        return Outlook.certain(seen.persisting(n_frames))

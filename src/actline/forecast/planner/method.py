@@ -1,0 +1,72 @@
+"""The planner as a Forecaster's method."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import nn
+
+from actline.errors import InputError
+from actline.forecast.method import Method
+from actline.forecast.observation import Observation
+from actline.forecast.outlook import Outlook
+from actline.forecast.planner import reading, training
+from actline.forecast.planner.cuts import Cutter, Labelled
+from actline.forecast.planner.network import PlannerNetwork
+from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
+from actline.forecast.visible import Visible
+from actline.settings import completed
+from actline.training.card import Card
+from actline.training.checkpoints import History
+from actline.training.loop import Trainer
+from actline.training.seeds import seeded
+
+_SUPERVISIONS = ("full", "subset", "weak-labels", BY_SEGMENTER)
+
+
+class Planner(Method):
+    def completed(self, settings: ForecasterSettings) -> ForecasterSettings:
+        if settings.supervision not in (None, *_SUPERVISIONS):
+            raise InputError(
+                f"The planner has no conditional module, which --supervision {settings.supervision}"
+                f" needs. Use one of {', '.join(_SUPERVISIONS)}, or another --model."
+            )
+        if settings.attention:
+            raise InputError("The planner has no duration attention. Leave out --attention.")
+        options = completed(PlannerNetwork, settings.model_options, "model_options")
+        return dataclasses.replace(settings, model_options=options)
+
+    def build(self, card: Card, settings: ForecasterSettings, device: torch.device) -> nn.Module:
+        with seeded(device, settings.seed, "weights"):
+            return PlannerNetwork(len(card.classes), **settings.model_options).to(device)
+
+    def train(
+        self,
+        network: nn.Module,
+        recordings: Sequence[Visible],
+        card: Card,
+        settings: ForecasterSettings,
+        trainer: Trainer,
+    ) -> History:
+        assert isinstance(network, PlannerNetwork)
+        labelled = [_labelled(one, settings) for one in recordings]
+        labelled = [one for one in labelled if (one.labels >= 0).any()]
+        cutter = Cutter(labelled, card.mean_length, len(card.classes), card.background_classes)
+        reading.fit_priors(network, [one.labels for one in labelled if one.is_whole])
+        return training.train(network, labelled, cutter, settings, trainer)
+
+    def outlook(
+        self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
+    ) -> Outlook:
+        assert isinstance(network, PlannerNetwork)
+        return reading.outlook(network, card, seen, length, n_frames)
+
+
+def _labelled(one: Visible, settings: ForecasterSettings) -> Labelled:
+    assert one.labels is not None
+    if one.is_full:
+        return Labelled(one.labels, one.length, one.group, is_whole=True)
+    # Only a cut at a fixed fraction gives a weak recording's length away.
+    length = None if settings.serves_any_fraction else one.length
+    return Labelled(np.append(one.labels, one.tags[-1].label), length, None, is_whole=False)

@@ -1,0 +1,41 @@
+"""How far a forecast can be planned by: its probabilities, and its intervals of time remaining."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from actline.timeline import Indices
+
+_BINS = 10
+
+
+def work_end(labels: Indices, background: Collection[int]) -> int:
+    """The frame at which the last step that isn't background ends."""
+    steps = np.flatnonzero((labels >= 0) & ~np.isin(labels, list(background)))
+    return int(steps[-1]) + 1 if len(steps) else 0
+
+
+def calibration_error(probabilities: ArrayLike, right: ArrayLike) -> float:
+    """In points: how far stated probabilities lie from how often they come true, in ten bins.
+
+    >>> calibration_error([0.75, 0.75, 0.75, 0.75], [1, 1, 0, 0])
+    25.0
+    """
+    stated = np.asarray(probabilities, dtype=np.float64)
+    bins = np.minimum((stated * _BINS).astype(np.int64), _BINS - 1)
+    gaps = np.bincount(bins, stated - np.asarray(right, dtype=np.float64))
+    return 100 * float(np.abs(gaps).sum()) / len(stated)
+
+
+def interval_scores(intervals: ArrayLike, truth: ArrayLike, slack: float) -> dict[str, float]:
+    """How often p10 to p90 (N, 3) holds the truth (N,), and the mean error of p50.
+
+    `slack` is half a frame, since the truth is in whole frames.
+
+    >>> interval_scores([[1, 2, 3], [1, 2, 3]], [3, 6], slack=0.1)
+    {'coverage': 50.0, 'error': 2.5}
+    """
+    (low, middle, high), true = np.asarray(intervals, dtype=np.float64).T, np.asarray(truth)
+    inside = (low - slack <= true) & (true <= high + slack)
+    return {"coverage": 100 * float(inside.mean()), "error": float(np.abs(middle - true).mean())}

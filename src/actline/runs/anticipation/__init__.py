@@ -1,0 +1,1 @@
+"""Training forecasters on a fold, and scoring them under either protocol."""
