@@ -17,6 +17,7 @@ from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.forecast.visible import Visible
 from actline.settings import completed
+from actline.timeline import Indices, runs
 from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.loop import Trainer
@@ -63,10 +64,19 @@ class Planner(Method):
         return reading.outlook(network, card, seen, length, n_frames)
 
 
+def _group(labels: Indices, one: Visible) -> str | None:
+    """Where no groups are given, recordings with the same steps at the same frames form one: they
+    are several cameras' views, and would flatter each other."""
+    classes, starts, _ = runs(labels)
+    if one.group != one.id or len(classes) < 3:
+        return one.group
+    return repr((classes.tolist(), starts.tolist()))
+
+
 def _labelled(one: Visible, settings: ForecasterSettings) -> Labelled:
     assert one.labels is not None
     if one.is_full:
-        return Labelled(one.labels, one.length, one.group, is_whole=True)
+        return Labelled(one.labels, one.length, _group(one.labels, one), is_whole=True)
     # Only a cut at a fixed fraction gives a weak recording's length away.
     length = None if settings.serves_any_fraction else one.length
     return Labelled(np.append(one.labels, one.tags[-1].label), length, None, is_whole=False)

@@ -1,7 +1,7 @@
 """The users' protocol: cuts on a clock and horizons in seconds, so no length is given away."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -114,13 +114,7 @@ def _scored(
     scores: dict[str, Any] = {"moc": {f"{tick:g}s": moc}, "moc_mean": fmean(moc.values())}
     scores |= group_means(list(recalls.values()), classes, test._options.tail)
 
-    # Time past a recording's end has no label, so a step is judged on the frames that exist.
-    judged = [
-        (probability, float(np.mean(frames[frames >= 0] == position.get(span.label))))
-        for cut, o in pairs
-        for span, probability in zip(o.spans, o.probabilities, strict=True)
-        if probability is not None and ((frames := cut.future[span.start : span.end]) >= 0).any()
-    ]
+    judged = [step for cut, o in pairs for step in _judged_steps(cut, o, position)]
     likeliest = [(o.next[0].probability, o.next[0].label == c.next) for c, o in pairs if o.next]
     for name, found in (("segments", judged), ("next", likeliest)):
         if found:
@@ -134,6 +128,19 @@ def _scored(
             scores[name] = interval_scores(intervals, truth, slack=0.5 / rate)
     horizons = ",".join(recalls)
     return scores | {"signature": f"moc|v1|length:unknown|every:{tick:g}s|predict:{horizons}"}
+
+
+def _judged_steps(
+    cut: _Cut, outlook: Outlook, position: Mapping[str, int]
+) -> Iterator[tuple[float, float]]:
+    """Each step's probability, and the share of its time for which it came true.
+
+    Past a recording's end, its last label counts as going on.
+    """
+    for span, probability in zip(outlook.spans, outlook.probabilities, strict=True):
+        frames = cut.future.take(np.arange(span.start, span.end), mode="clip")
+        if probability is not None and (frames >= 0).any():
+            yield probability, float(np.mean(frames[frames >= 0] == position.get(span.label)))
 
 
 def _table(cuts: Sequence[_Cut], outlooks: Sequence[Outlook]) -> str:
