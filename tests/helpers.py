@@ -27,6 +27,7 @@ TINY_MODELS = {
     },
 }
 TINY_LSTM = {"width": 16, "n_snippets": 4}
+TINY_PLANNER = {"n_members": 2, "width": 8}
 TINY_FORECASTERS = {
     "lstm": TINY_LSTM,
     "one-shot": TINY_LSTM,

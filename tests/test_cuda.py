@@ -33,15 +33,15 @@ def test_a_segmenter_moves_from_gpu_to_cpu(model, tmp_path):
         assert sum(a != b for a, b in zip(*labels, strict=True)) <= 1
 
 
-@pytest.mark.parametrize("model", TINY_FORECASTERS)
+@pytest.mark.parametrize("model", [*TINY_FORECASTERS, "planner"])
 def test_a_forecaster_moves_from_gpu_to_cpu(model, tmp_path):
     data = dataset_of(kitchen())
     trained = Forecaster(
         model,
-        "adaptive",
+        "weak-labels" if model == "planner" else "adaptive",
         full_fraction=0.5,
         epochs=5,
-        model_options=TINY_FORECASTERS[model],
+        model_options=TINY_FORECASTERS.get(model),
         device="cuda",
     ).fit(data)
     trained.save(tmp_path / "model")

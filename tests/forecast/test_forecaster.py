@@ -6,6 +6,7 @@ import pytest
 import actline
 from actline import Forecaster, InputError, Segment, Timeline
 from actline.forecast.supervision import SUPERVISIONS
+from actline.forecast.visible import draw_fully_labelled
 from helpers import CLASSES, TINY_FORECASTERS, dataset_of, kitchen, weights_digest
 
 
@@ -87,6 +88,7 @@ def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
     data, tmp_path, model
 ):
     variants = [{"supervision": name, "attention": False} for name in SUPERVISIONS]
+    variants.remove({"supervision": "segmenter", "attention": False})  # see test_joined.py
     variants += [{"supervision": "adaptive", "attention": True}] * (model != "one-shot")
     variants += [variants[-1] | {"seed": 1}]
     digests = []
@@ -114,7 +116,7 @@ def test_the_three_steps_follow_the_papers_schedule(data):
 def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, classes):
     settings = {"supervision": "adaptive", "inputs": inputs, "full_fraction": 0.5}
     made = kitchen()
-    full = Forecaster(**settings)._fully_labelled(dataset_of(made))
+    full = draw_fully_labelled(dataset_of(made), 0.5, draw=0)
     weak = sorted(made.keys() - full)
 
     def digest(names=(), part=None):

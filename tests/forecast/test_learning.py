@@ -7,7 +7,7 @@ import torch
 from actline import Dataset, Forecaster, Recording, Tag
 from actline.forecast.lessons import Lessons
 from actline.forecast.observation import Observation
-from actline.runs.anticipation import score_forecasters
+from actline.runs.anticipation.fractions import score_fractions
 from helpers import frames
 
 SMALL = {"width": 128}
@@ -25,6 +25,7 @@ def recordings_of(plans, n, seed=0):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
+        ("planner", {"width": 32, "n_members": 1}),
         ("lstm", SMALL),
         ("one-shot", SMALL),
         ("aggregates", {"width": 32, "coupling_width": 8, "decoder_width": 128, "dropout": 0.0}),
@@ -38,7 +39,7 @@ def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(
     ]
     forecaster = Forecaster(model, "full", "labels", model_options=options)
     forecaster.fit(recordings_of(plans, 60), progress=False)
-    scores = score_forecasters({0.3: forecaster}, recordings_of(plans, 12, seed=1), None)
+    scores = score_fractions([forecaster], recordings_of(plans, 12, seed=1), [0.3], None)
     assert scores["scores"]["moc_mean"] >= 90
     assert scores["baseline"]["moc_mean"] < 70
     by_action = scores["analyses"]["baseline"]["actions"]["0.3"]

@@ -9,7 +9,7 @@ import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from actline.training import loop
-from helpers import TINY_LSTM, TINY_MODELS, write_dataset, write_lines
+from helpers import TINY_LSTM, TINY_MODELS, TINY_PLANNER, write_dataset, write_lines
 
 METHODS = {
     name: ("segment", ["--model", name, "--loss", "cost-sensitive"], options)
@@ -22,6 +22,7 @@ METHODS = {
     )
     for name in ("linear", "adaptive")
 }
+METHODS["planner"] = ("forecast", ["--inputs", "labels", "--full-fraction", 0.7], TINY_PLANNER)
 
 # Runs actline, and dies without any clean-up at the n-th time that a file is put in place.
 KILLED_AT_A_RENAME = """
@@ -70,7 +71,7 @@ def test_cut_off_between_updates(actline, tmp_path, monkeypatch, method):
         assert actline(*command, tmp_path / "whole").status == 0
         needed, stops = len(updates), 0
         # Cut off again and again, each time a little more than an epoch further on.
-        limit = {"ensemble": 70, "linear": 5, "adaptive": 5}.get(method, 8)
+        limit = {"ensemble": 70, "planner": 70, "linear": 5, "adaptive": 5}.get(method, 8)
         for _ in range(needed):
             updates.clear()
             try:

@@ -20,13 +20,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
         "learning_rate": 2e-3,
         "model_options": {"n_stages": 2, "n_layers": 6, "width": 32},
     },
-    "forecast": {
-        "model": "one-shot",
-        "supervision": "adaptive",
-        "full_fraction": 0.5,
-        "learning_rate": 3e-3,
-        "model_options": {"width": 32, "n_snippets": 8},
-    },
+    "forecast": {"epochs": 8, "model_options": {"width": 32}},
 }
 _AT, _HORIZON = 20.0, 30.0
 
@@ -64,8 +58,9 @@ def _demo(folder: Path, as_json: bool) -> None:
             raise InputError(f"{folder} exists and is not an empty folder. Choose a new one.")
         with replacing_folder(data) as partial:
             write_synthetic_dataset(partial)
+    held = {"forecast": {"segmenter": str((folder / "segment").resolve())}}
     results = {
-        kind: Request(kind, data, settings, where="demo").run(folder / kind)
+        kind: Request(kind, data, settings | held.get(kind, {}), "demo").run(folder / kind)
         for kind, settings in _SETTINGS.items()
     }
     segmenter: Any = load(folder / "segment")
@@ -84,5 +79,5 @@ def _demo(folder: Path, as_json: bool) -> None:
     show_forecast(forecast)
     print("\nSegmentation scores on the test recordings")
     show_results(results["segment"])
-    print("\nForecast scores (MoC), with half of the training recordings carrying one tag")
+    print("\nForecast scores (MoC) on the test recordings")
     show_results(results["forecast"])

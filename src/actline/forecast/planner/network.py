@@ -118,7 +118,7 @@ class PlannerNetwork(nn.Module):
 
         rest = F.gelu(self.to_rest(h))
         following = _logits(self.to_next(h + rest)[:, :, None], traits)[:, :, 0]
-        remaining = self.to_remaining(rest).unflatten(2, (2, len(QUANTILES)))
+        remaining = torch.stack(self.to_remaining(rest).chunk(2, dim=2), dim=2)
         return Answer(future, following, remaining + 2)
 
     def squashed(self, time: Tensor) -> Tensor:
@@ -149,7 +149,8 @@ class _Linears(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """(M or 1, ..., in) -> (M, ..., out)."""
         rows = x.flatten(1, -2).expand(self.weight.shape[0], -1, -1)
-        return torch.baddbmm(self.bias, rows, self.weight).unflatten(1, x.shape[1:-1])
+        outputs = torch.baddbmm(self.bias, rows, self.weight)
+        return outputs.reshape(outputs.shape[0], *x.shape[1:-1], outputs.shape[2])
 
 
 def _traits(labels: Tensor, durations: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,7 @@ class AnticipationJob:
         self._recognised = None if folder is None else Recognised(Path(folder), self._observe)
         run = checked_value(own.pop("segmenter", None), str | None, "segmenter")
         self._segmenters = None if run is None else Path(run)
-        own.pop("segmenter_fingerprint", None)
+        own.pop("segmenter_fingerprint", None)  # a sweep passes on another job's settings
         self._own = checked(ForecasterSettings, own, where)
         if folder is not None:
             self._own.setdefault("inputs", "labels")
