@@ -24,12 +24,19 @@ def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"{path} can't be read: {error.strerror}. Check the path and permissions.")
 
 
-def read_text(path: Path) -> str:
-    """The file's text with \\n for line ends, whichever way an editor or spreadsheet saved it."""
+def read_bytes(path: Path) -> bytes:
     try:
-        raw = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise unreadable(path, error) from None
+
+
+def read_text(path: Path) -> str:
+    """The file's text with \\n for line ends, whichever way an editor or spreadsheet saved it."""
+    return decoded_text(path, read_bytes(path))
+
+
+def decoded_text(path: Path, raw: bytes) -> str:
     text = _decoded(raw)
     if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")

@@ -57,8 +57,9 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
     "text",
     [
         "0,1,a\n1,2,b\n",
-        "0\t1.5\ta\n",
-        "1-30 SIL\n31-40 a\n",
+        "000000010\t000000150\ta\n",
+        "1 30 pour\n31 40 a\n",
+        "video1\t0\t5\tpour\n",
         "{\n}",
         "pour,0,5\n",
         "0 pour\n1 pour\n",
@@ -67,7 +68,9 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
 )
 def test_another_kind_of_table_is_never_taken_for_frame_labels(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    with pytest.raises(InputError, match="no format that actline reads"):
+    with pytest.raises(
+        InputError, match=r"no format that actline reads|no column is plainly the label"
+    ):
         read_timeline(tmp_path / name, fps=1)
 
 

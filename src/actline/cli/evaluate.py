@@ -24,6 +24,9 @@ def evaluate(
     gaps: o.Gaps = None,
     groups: o.Groups = None,
     tail: o.Tail = None,
+    track: o.Track = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
     end: o.End = None,
     aggregation: o.Aggregation = None,
     device: o.Device = None,
@@ -35,7 +38,8 @@ def evaluate(
     results = evaluate(
         model,
         data,
-        o.data_options(fps, background, no_background, gaps, groups, tail),
+        o.data_options(fps, background, no_background, gaps, groups, tail)
+        | o.reading(track, overlaps, points),
         fold=fold,
         device=device or "auto",
         protocol=o.given(end=end, aggregation=aggregation),

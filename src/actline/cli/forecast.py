@@ -27,17 +27,24 @@ def forecast(
         Option(metavar="F", help="Which of a run's observed fractions. Default: the largest."),
     ] = None,
     fps: o.Fps = None,
+    track: o.Track = None,
+    recording: o.Recording = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
     """Say which steps come next, and for how long."""
     from actline.forecast.forecaster import Forecaster
+    from actline.formats import read_timeline
     from actline.runs.load import load
 
     forecaster = load(model, fold=fold, observe=observe, device=device or "auto")
     if not isinstance(forecaster, Forecaster):
         raise InputError(f"{model} is a segmenter. Use `actline segment`, or give a forecaster.")
-    result = forecaster.predict(source, at=at, horizon=horizon, fps=fps)
+    choice = o.reading(track, overlaps, points) | o.given(recording=recording)
+    seen = read_timeline(source, fps=fps or forecaster._card.fps, **choice) if choice else source
+    result = forecaster.predict(seen, at=at, horizon=horizon, fps=fps)
     if as_json:
         show_json(result.to_dict())
     else:

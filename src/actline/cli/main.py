@@ -9,12 +9,25 @@ from typing import Annotated
 import typer
 
 from actline._version import __version__
-from actline.cli import demo, evaluate, forecast, import_, score, segment, sweep, train
+from actline.cli import (
+    convert,
+    demo,
+    evaluate,
+    forecast,
+    import_,
+    inspect,
+    score,
+    segment,
+    sweep,
+    train,
+)
 from actline.cli.show import printable
 from actline.errors import ActlineError, InputError, log
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(inspect.inspect)
+app.command()(convert.convert)
 app.add_typer(train.app, name="train")
 app.command()(evaluate.evaluate)
 app.command()(score.score)

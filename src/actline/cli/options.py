@@ -45,6 +45,23 @@ Tail = Annotated[
     Option(metavar="LABEL", help="A tail class; may be repeated. Default: those under the mean."),
 ]
 
+Track = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="The tier or subject to read; repeat it to join several."),
+]
+Recording = Annotated[
+    str | None, Option(metavar="ID", help="One recording of a file that holds several.")
+]
+Overlaps = Annotated[
+    str | None,
+    Option(metavar="RULE", help="Settles overlapping segments: later, earlier or combine."),
+]
+Points = Annotated[
+    str | None,
+    Option(metavar="MEANING", help="Point events are: tags (default), or the starts of steps."),
+]
+WRITTEN_FORMATS = "csv, json, elan, boris, label-studio, srt, webvtt or frames"
+
 End = Annotated[
     str | None, Option(metavar="RULE", help="Where the last segment ends: T (the default) or T-1.")
 ]
@@ -77,6 +94,11 @@ def data_options(
         raise InputError("--background and --no-background contradict each other. Give one.")
     labels = () if no_background else background or None
     return given(fps=fps, background=labels, gaps=gaps, groups=groups, tail=tail or None)
+
+
+def reading(track: list[str] | None, overlaps: str | None, points: str | None) -> dict[str, Any]:
+    """The flags that were given on how to read annotation files."""
+    return given(track=track or None, overlaps=overlaps, points=points)
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -26,6 +26,10 @@ def score(
     gaps: o.Gaps = None,
     groups: o.Groups = None,
     tail: o.Tail = None,
+    track: o.Track = None,
+    recording: o.Recording = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
     end: o.End = None,
     aggregation: o.Aggregation = None,
     covered_only: o.CoveredOnly = False,
@@ -42,6 +46,7 @@ def score(
     if fold is not None and data is None:
         raise InputError("--fold chooses a fold of a dataset. Name the dataset with --data.")
     flags = o.data_options(fps, background, no_background, gaps, groups, tail)
+    flags |= o.reading(track, overlaps, points)
     if data is None:
         dataset = train_frames = None
         options = DataOptions.of(truth if truth.is_dir() else None, **flags)
@@ -59,6 +64,7 @@ def score(
         train_frames=train_frames,
         dataset=dataset,
         covered_only=covered_only,
+        recording=recording,
     )
     if as_json:
         show_json(scores)

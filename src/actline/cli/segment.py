@@ -26,11 +26,12 @@ def segment(
             "--output",
             "-o",
             metavar="OUT",
-            help="A .csv (start,end,label) or .txt (a label a frame) file, or a folder.",
+            help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file, or a folder.",
         ),
     ] = None,
     to: Annotated[
-        str | None, Option(metavar="FORMAT", help="For a folder: csv (the default) or frames.")
+        str | None,
+        Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix, or csv."),
     ] = None,
     decoder: o.Decoder = None,
     fold: o.ModelFold = None,
@@ -39,19 +40,28 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
-    from actline.formats import write_timeline
+    from actline.formats import write_annotation
+    from actline.formats.annotation import Annotation
     from actline.runs.load import load
     from actline.segment.segmenter import Segmenter
 
     segmenter = load(model, fold=fold, device=device or "auto")
     if not isinstance(segmenter, Segmenter):
         raise InputError(f"{model} is a forecaster. Use `actline forecast`, or give a segmenter.")
-    recordings = [segmenter._card.recording_of(path, fps) for path in _feature_files(inputs)]
+    files = _feature_files(inputs)
+    recordings = [segmenter._card.recording_of(path, fps) for path in files]
     paths = [] if output is None else _output_paths(output, recordings, to)
 
     timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
-    for path, recording, timeline in zip(paths, recordings, timelines, strict=False):
-        write_timeline(timeline, path, fps=recording._rate)
+    for path, file, recording, timeline in zip(paths, files, recordings, timelines, strict=False):
+        annotation = Annotation(
+            timeline,
+            counts_frames=recording.fps is None,
+            recording=recording.id,
+            media=_media_of(file),
+            classes=segmenter._card.classes,
+        )
+        write_annotation(annotation, path, recording.fps, to)
     if output is not None:
         log.info("Wrote %s to %s", counted(len(paths), "timeline"), output)
     if as_json:
@@ -75,21 +85,27 @@ def _feature_files(inputs: Sequence[Path]) -> list[Path]:
     return files
 
 
+def _media_of(features: Path) -> tuple[str, ...]:
+    """The video of a dataset's feature file, for the annotation tool to open."""
+    from actline.data.videos import find_videos
+
+    folder = features.absolute().parent
+    video = find_videos(folder.parent).get(features.stem) if folder.name == "features" else None
+    return () if video is None else (str(video),)
+
+
 def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | None) -> list[Path]:
-    from actline.data.folder import LABEL_FOLDERS
-    from actline.formats import FORMATS, format_to_write
+    from actline.data.label_files import LABEL_FOLDERS
+    from actline.formats import WRITABLE, format_to_write
     from actline.settings import choose
     from actline.timeline import rate_needed
 
     has_rate = recordings[0].fps is not None
-    writable = {name: f for name, f in FORMATS.items() if f.suffix}
-    chosen = choose("format", to or ("csv" if has_rate else "frames"), writable)
+    chosen = choose("format to write", to or ("csv" if has_rate else "frames"), WRITABLE)
     if output.is_dir() or not output.suffix[1:].isalpha():
         paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
     elif len(recordings) > 1:
         raise InputError(f"{output} can hold one timeline, not {len(recordings)}. Give a folder.")
-    elif to is not None and format_to_write(output) is not chosen:
-        raise InputError(f"--to {to} writes {chosen.suffix} files, and {output} is not one.")
     else:
         paths = [output]
     if len(set(paths)) < len(paths):
@@ -97,7 +113,7 @@ def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | Non
     for path in paths:
         if path.exists() and path.resolve().parent.name in LABEL_FOLDERS:
             raise InputError(f"{path} holds a dataset's labels, which would be lost. Change -o.")
-    if not has_rate and not format_to_write(paths[0]).counts_frames:
+    if format_to_write(paths[0], to) != "frames" and not has_rate:
         raise rate_needed(f"Writing seconds to {output}")
     return paths
 

@@ -47,6 +47,9 @@ def segment(
     gaps: o.Gaps = None,
     groups: o.Groups = None,
     tail: o.Tail = None,
+    track: o.Track = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
     device: o.Device = None,
     config: Config = None,
     as_json: o.Json = False,
@@ -59,6 +62,7 @@ def segment(
     flags = o.given(model=model, loss=loss, decoder=decoder, stride=stride)
     flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
+    flags |= o.reading(track, overlaps, points)
     _train("segment", data, output, config, flags, as_json)
 
 
@@ -92,6 +96,9 @@ def forecast(
     gaps: o.Gaps = None,
     groups: o.Groups = None,
     tail: o.Tail = None,
+    track: o.Track = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
     device: o.Device = None,
     config: Config = None,
     as_json: o.Json = False,
@@ -106,6 +113,7 @@ def forecast(
     flags |= o.given(observed_from=observed_from and str(observed_from))
     flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
+    flags |= o.reading(track, overlaps, points)
     _train("forecast", data, output, config, flags, as_json)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from actline.data.folder import Contents, files_by_id
+from actline.data.folder import Contents
 from actline.data.folds import Fold, id_of
+from actline.data.label_files import files_by_id
 from actline.data.lmdb_features import FrameStore, StoredFeatures
 from actline.data.options import DataOptions
 from actline.data.recording import Recording

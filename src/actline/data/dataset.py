@@ -3,19 +3,20 @@
 import copy
 import functools
 import hashlib
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, overload
+from typing import Any, Self, overload
 
 from actline.data.assembly101 import assembly101_root, implied_options, read_assembly101
-from actline.data.folder import read_folder
+from actline.data.faults import Faults
+from actline.data.folder import Contents, read_folder
 from actline.data.folds import Fold, draw_folds, group_of
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
 from actline.errors import InputError, listed, notice, suggestion
 from actline.files import StrPath
+from actline.formats.labels import report_alike
 from actline.timeline import BACKGROUND, frame_at
 
 
@@ -61,33 +62,18 @@ class Dataset:
         gaps: str | None = None,
         groups: str | None = None,
         tail: Sequence[str] | None = None,
+        track: str | Sequence[str] | None = None,
+        overlaps: str | None = None,
+        points: str | None = None,
     ) -> Self:
         """Read a dataset folder. Options left as None come from its `actline.toml`.
 
         Where each fold has its own features, `fold(n)` gives that fold's, and the dataset as a
         whole has the first fold's.
         """
-        root = Path(path)
-        if not root.is_dir():
-            problem = "is a file, not a folder" if root.exists() else "does not exist"
-            raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
-        stated = {
-            "fps": fps,
-            "background": background,
-            "gaps": gaps,
-            "groups": groups,
-            "tail": tail,
-        }
-        if assembly101_root(root) == root:
-            options = DataOptions.of(root, implied_options(root), **stated)
-            contents = read_assembly101(root, options)
-        else:
-            options = DataOptions.of(root, **stated)
-            contents = read_folder(root, options)
-        dataset = cls(contents.recordings, classes=contents.classes)
-        dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
-        dataset._check_options()
-        return dataset
+        stated = {"fps": fps, "background": background, "gaps": gaps, "groups": groups}
+        stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
+        return cls._read(Path(path), stated, Faults())[0]
 
     def __len__(self) -> int:
         return len(self._recordings)
@@ -154,6 +140,23 @@ class Dataset:
         return counts
 
     # The rest is for actline's own use.
+
+    @classmethod
+    def _read(cls, root: Path, stated: Mapping[str, Any], faults: Faults) -> tuple[Self, Contents]:
+        if not root.is_dir():
+            problem = "is a file, not a folder" if root.exists() else "does not exist"
+            raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
+        if assembly101_root(root) == root:
+            options = DataOptions.of(root, implied_options(root), **stated)
+            contents = read_assembly101(root, options)
+        else:
+            options = DataOptions.of(root, **stated)
+            contents = read_folder(root, options, faults)
+        dataset = cls(contents.recordings, classes=contents.classes)
+        dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
+        with faults.checking():
+            dataset._check_options()
+        return dataset, contents
 
     @property
     def _name(self) -> str:
@@ -229,14 +232,7 @@ class Dataset:
                 )
         for label in sorted(set(options.background) - {BACKGROUND, *classes}):
             notice(f"The background label {label!r} is not in use{suggestion(label, classes)}.")
-        alike = defaultdict(list)
-        for name in classes:
-            alike[" ".join(unicodedata.normalize("NFKC", name).casefold().split())].append(name)
-        for names in (names for names in alike.values() if len(names) > 1):
-            notice(
-                f"The labels {' and '.join(map(ascii, names))} differ only in case, spacing or "
-                "encoding, and count as different classes. If they are one, spell them alike."
-            )
+        report_alike(classes)
         for number, fold in (self._given_folds or {}).items() if options.groups else ():
             train, test = (
                 {group_of(r.id, options.groups) for r in s} for s in (fold.train, fold.test)

@@ -1,27 +1,33 @@
 """Reads a dataset folder: features/, groundTruth/ or annotations/, tags.csv, mapping, splits/."""
 
+import dataclasses
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from actline.data.faults import Faults
 from actline.data.features import Features
 from actline.data.folds import Fold, id_of, read_splits
-from actline.data.lengths import report_early_ends
+from actline.data.label_files import (
+    LABEL_FOLDERS,
+    dataset_label_files,
+    file_id,
+    files_by_id,
+    labels_by_id,
+)
+from actline.data.lengths import report_early_ends, report_mostly_gaps
 from actline.data.mapping import read_mapping
 from actline.data.options import DataOptions
 from actline.data.orientation import orient
 from actline.data.recording import Recording
+from actline.data.videos import find_videos
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text, visible_files
-from actline.formats import read_annotation
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.tags_csv import read_tags
 from actline.timeline import Tag, rate_needed
-
-LABEL_FOLDERS = ("groundTruth", "annotations")
 
 
 @dataclass(frozen=True)
@@ -29,79 +35,102 @@ class Contents:
     recordings: list[Recording]
     classes: tuple[str, ...] | None  # None without a mapping
     folds: dict[int, Fold] | None  # None without split files
+    annotations: Mapping[str, Annotation] = field(default_factory=dict)  # with gaps unfilled
+    videos: Mapping[str, Path] = field(default_factory=dict)
+    unreadable: Collection[str] = ()  # ids whose labels have a fault that was listed
+    with_features: Collection[str] = ()  # ids that have a feature file, readable or not
 
 
-def read_folder(root: Path, options: DataOptions) -> Contents:
-    label_files = find_label_files(root)
+def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
+    label_files = dataset_label_files(root)
     feature_sets = _find_feature_sets(root / "features")
-    ids = sorted({*label_files, *(name for files in feature_sets.values() for name in files)})
-    if not label_files and not feature_sets:
+    videos = find_videos(root)
+    if not label_files and not feature_sets and not (videos and faults.listing):
         raise InputError(
             f"{root} is not a dataset: it has no files in groundTruth/, annotations/ or features/."
             " Give the folder that holds those."
         )
+    with_features = {name for files in feature_sets.values() for name in files}
+    annotations, unreadable = _read_labels(label_files, {*with_features, *videos}, options, faults)
+    ids = sorted({*annotations, *unreadable, *with_features})
 
-    mapping = root / "mapping.txt"
-    classes = read_mapping(mapping) if mapping.exists() else None
-    annotations = {name: read_annotation(path, options.fps) for name, path in label_files.items()}
-    if classes is not None:
-        for annotation in annotations.values():
-            _check_labels(annotation, classes, mapping, options)
-    tags = _read_tags(root / "tags.csv", set(ids), classes, options)
+    classes, mapping = None, root / "mapping.txt"
+    with faults.checking():
+        classes = read_mapping(mapping) if mapping.exists() else None
+    for annotation in annotations.values() if classes is not None else ():
+        _check_labels(annotation, classes or (), mapping, options, faults)
+    tags: dict[str, list[Tag]] = {}
+    with faults.checking():
+        tags = _read_tags(root / "tags.csv", set(ids), classes, options, faults)
 
     by_feature_set = {
-        number: _recordings(ids, files, annotations, tags, options)
+        number: _recordings(ids, files, annotations, tags, options, faults)
         for number, files in (feature_sets or {None: {}}).items()
     }
     first = next(iter(by_feature_set.values()))
     _report_trimming(first.values())
-    report_early_ends(
-        {
-            str(a.path): (round(a.timeline.duration * first[name]._rate), first[name].n_frames)
-            for name, a in annotations.items()
-            if a.timeline and not a.per_frame
-        }
-    )
+    _report_coverage(annotations, first, options)
 
-    folds = {}
-    splits = read_splits(root / "splits", set(ids)) if (root / "splits").is_dir() else {}
+    folds, splits = {}, {}
+    with faults.checking():
+        if (root / "splits").is_dir():
+            splits = read_splits(root / "splits", set(ids), faults)
     for number, sides in splits.items():
         own = by_feature_set.get(number, by_feature_set.get(None))
         if own is None:
-            raise InputError(
-                f"{root / 'features' / f'split{number}'} is missing. The other folds have their "
-                "own features, and those were fitted on this fold's test recordings."
+            faults.add(
+                InputError(
+                    f"{root / 'features' / f'split{number}'} is missing. The other folds have "
+                    "their own features, and those were fitted on this fold's test recordings."
+                )
             )
+            own = first
         # Beside weak labels, a recording with none is ordinary; elsewhere its file was lost.
         for name in sides[1] if tags else (*sides[0], *sides[1]):
-            if name not in annotations and name not in tags:
-                raise InputError(
-                    f"{root}: fold {number} lists {name}, but its label file is missing from "
-                    f"{' or '.join(f'{folder}/' for folder in LABEL_FOLDERS)}. "
-                    "Add it, or take the recording off the list."
+            if name not in annotations and name not in tags and name not in unreadable:
+                faults.add(
+                    InputError(
+                        f"{root}: fold {number} lists {name}, but its label file is missing from "
+                        f"{' or '.join(f'{folder}/' for folder in LABEL_FOLDERS)}. "
+                        "Add it, or take the recording off the list."
+                    )
                 )
         folds[number] = Fold(*(tuple(own[n] for n in side if n in own) for side in sides))
     _report_unlisted(first.values(), splits)
-    return Contents(list(first.values()), classes, folds or None)
+    return Contents(
+        list(first.values()), classes, folds or None, annotations, videos, unreadable, with_features
+    )
 
 
-def find_label_files(root: Path) -> dict[str, Path]:
-    folders = [root / name for name in LABEL_FOLDERS if (root / name).is_dir()]
-    return files_by_id(path for folder in folders for path in visible_files(folder))
+def gap_share(annotation: Annotation, recording: Recording) -> float:
+    """How much of the recording its file leaves without a label."""
+    whole = max(annotation.timeline.duration, recording.n_frames / recording._rate)
+    return 1 - sum(segment.duration for segment in annotation.timeline) / whole
 
 
-def files_by_id(paths: Iterable[Path]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in paths:
-        if path.stem.upper() in ("README", "LICENSE", "LICENCE"):
+def _read_labels(
+    paths: Collection[Path], known: Collection[str], options: DataOptions, faults: Faults
+) -> tuple[dict[str, Annotation], set[str]]:
+    """The annotations by id, and the ids of those that can't be read."""
+    found = labels_by_id(paths, known, options.fps, faults)
+    read = {labels.file.path for labels in found.values()}
+    unreadable = {file_id(path) for path in paths if path not in read and faults.found}
+    annotations, strays = {}, defaultdict(list)
+    for name, labels in found.items():
+        if known and name not in known and labels.shares_file:
+            strays[labels.file.path].append(name)
             continue
-        # Prediction files often have no extension, and their ids may hold dots.
-        has_extension = re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]{1,5}", path.suffix)
-        name = unicodedata.normalize("NFC", path.stem if has_extension else path.name)
-        if name in files:
-            raise InputError(f"{files[name]} and {path} are both for {name}. Keep one of them.")
-        files[name] = path
-    return files
+        unreadable.add(name)
+        for fault in labels.file.faults(labels.entry):
+            faults.add(InputError(fault))
+        with faults.checking():
+            annotations[name] = labels.annotation(options.reading)
+    for path, names in strays.items():
+        notice(
+            f"{path}: left out {counted(len(names), 'recording')} ({listed(names, 3)}), since no "
+            "file in videos/ or features/ has the name of the media or the recording."
+        )
+    return annotations, unreadable - annotations.keys()
 
 
 def _find_feature_sets(folder: Path) -> dict[int | None, dict[str, Path]]:
@@ -122,11 +151,18 @@ def _recordings(
     annotations: Mapping[str, Annotation],
     tags: Mapping[str, list[Tag]],
     options: DataOptions,
+    faults: Faults,
 ) -> dict[str, Recording]:
-    features = {name: Features(path) for name, path in feature_files.items()}
+    features = {}
+    for name, path in feature_files.items():
+        with faults.checking():
+            features[name] = Features(path)
     if features:
         rate = options.fps or UNSTATED_FPS
         orient(features, {n: round(a.timeline.duration * rate) for n, a in annotations.items()})
+    unmatched = [a.path for a in annotations.values() if a.in_seconds and not options.fps]
+    if unmatched and faults.listing:  # one fault, not one for each file
+        faults.add(rate_needed(f"{unmatched[0]} is in seconds, so matching it to frames"))
     recordings = {}
     for name in ids:
         annotation = annotations.get(name)
@@ -135,57 +171,101 @@ def _recordings(
             annotation = None  # with no segment, nobody has said where the pauses are
         if annotation is None and name not in features:
             continue
-        recording = Recording(
-            name,
-            features.get(name),
-            labels=annotation,
-            tags=own_tags,
-            fps=options.fps,
-        )
-        if options.gap_label is not None and annotation and not annotation.per_frame:
+        recording = None
+        if not (unmatched and faults.listing):
+            with faults.checking():
+                recording = Recording(
+                    name, features.get(name), labels=annotation, tags=own_tags, fps=options.fps
+                )
+        if recording is None:
+            with faults.checking():
+                recording = _stand_in(name, features.get(name), annotation, options.fps)
+        if recording and options.gap_label is not None and annotation and not annotation.partial:
             recording = recording._with_gaps_labelled(options.gap_label)
-        recordings[name] = recording
+        if recording:
+            recordings[name] = recording
     return recordings
 
 
+def _stand_in(
+    name: str, features: Features | None, annotation: Annotation | None, fps: float | None
+) -> Recording:
+    """For a recording with a listed fault, so that its labels still count in a survey."""
+    if annotation is None:
+        return Recording(name, features, fps=fps)
+    return Recording(name, labels=dataclasses.replace(annotation, counts_frames=True), fps=fps)
+
+
 def _check_labels(
-    annotation: Annotation, classes: Collection[str], mapping: Path, options: DataOptions
+    annotation: Annotation,
+    classes: Collection[str],
+    mapping: Path,
+    options: DataOptions,
+    faults: Faults,
 ) -> None:
     assert annotation.path is not None
     for label in (*annotation.timeline.labels, *(tag.label for tag in annotation.tags)):
         if label not in classes and label != options.gap_label:
-            raise InputError(
-                f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} is "
-                f"not in {mapping}{suggestion(label, classes)}. Correct it, or add it there."
+            faults.add(
+                InputError(
+                    f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} "
+                    f"is not in {mapping}{suggestion(label, classes)}. Correct it, or add it there."
+                )
             )
 
 
 def _line_with(path: Path, label: str) -> str:
     cell = re.compile(rf"""(^|[,;|\t])\s*["']*{re.escape(label)}"?\s*($|[,;|\t])""")
-    lines = enumerate(read_text(path).split("\n"), 1)
+    try:
+        lines = enumerate(read_text(path).split("\n"), 1)
+    except InputError:  # a workbook, or gzipped
+        return ""
     return next((f", line {number}" for number, line in lines if cell.search(line)), "")
 
 
 def _read_tags(
-    path: Path, ids: Collection[str], classes: Collection[str] | None, options: DataOptions
+    path: Path,
+    ids: Collection[str],
+    classes: Collection[str] | None,
+    options: DataOptions,
+    faults: Faults,
 ) -> dict[str, list[Tag]]:
     tags = defaultdict(list)
     for written, tag, row in read_tags(path) if path.exists() else ():
         if options.fps is None:
             raise rate_needed(f"{path} is in seconds, so matching it to frames")
-        name = id_of(written, ids)
-        if name is None:
-            raise row.error(
-                f"the dataset has no recording {written!r}{suggestion(written, ids)}. "
-                "Correct the name, or delete the row."
-            )
-        if classes is not None and tag.label not in classes:
-            raise row.error(
-                f"the label {tag.label!r} is not in mapping.txt{suggestion(tag.label, classes)}. "
-                "Correct it, or add it there."
-            )
-        tags[name].append(tag)
+        with faults.checking():
+            name = id_of(written, ids)
+            if name is None:
+                raise row.error(
+                    f"the dataset has no recording {written!r}{suggestion(written, ids)}. "
+                    "Correct the name, or delete the row."
+                )
+            if classes is not None and tag.label not in classes:
+                raise row.error(
+                    f"the label {tag.label!r} is not in mapping.txt"
+                    f"{suggestion(tag.label, classes)}. Correct it, or add it there."
+                )
+            tags[name].append(tag)
     return dict(tags)
+
+
+def _report_coverage(
+    annotations: Mapping[str, Annotation], recordings: Mapping[str, Recording], options: DataOptions
+) -> None:
+    timed = {name: a for name, a in annotations.items() if a.timeline and name in recordings}
+    report_early_ends(
+        {
+            name: (round(a.timeline.duration * recordings[name]._rate), recordings[name].n_frames)
+            for name, a in timed.items()
+            if not a.per_frame
+        }
+    )
+    if options.gap_label is not None:
+        shares = {
+            name: gap_share(a, recordings[name]) for name, a in timed.items() if not a.partial
+        }
+        report_mostly_gaps(shares, options.gap_label)
 
 
 def _report_trimming(recordings: Iterable[Recording]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from actline.data.faults import Faults
 from actline.data.recording import Recording
 from actline.errors import InputError, notice, suggestion
 from actline.files import numbered_lines, visible_files
@@ -22,7 +23,9 @@ class Fold:
     test: tuple[Recording, ...]
 
 
-def read_splits(folder: Path, known: Collection[str]) -> dict[int, tuple[list[str], list[str]]]:
+def read_splits(
+    folder: Path, known: Collection[str], faults: Faults
+) -> dict[int, tuple[list[str], list[str]]]:
     """The train and test ids of each fold in `splits/`."""
     files: dict[int, dict[str, Path]] = defaultdict(dict)
     for path in visible_files(folder):
@@ -35,20 +38,22 @@ def read_splits(folder: Path, known: Collection[str]) -> dict[int, tuple[list[st
         )
     splits = {}
     for number, sides in sorted(files.items()):
-        for side in ("train", "test"):
-            if side not in sides:
-                raise InputError(
-                    f"{folder / f'{side}.split{number}.bundle'} is missing. "
-                    "Each fold needs a train list and a test list."
+        with faults.checking():
+            for side in ("train", "test"):
+                if side not in sides:
+                    raise InputError(
+                        f"{folder / f'{side}.split{number}.bundle'} is missing. "
+                        "Each fold needs a train list and a test list."
+                    )
+            train, test = (_read_list(sides[side], known, faults) for side in ("train", "test"))
+            for name in (name for name in test if name in train):
+                faults.add(
+                    InputError(
+                        f"{sides['test']}, line {test[name]}: {name} is in both train and test "
+                        f"({sides['train'].name}, line {train[name]}). Remove it from one."
+                    )
                 )
-        train, test = _read_list(sides["train"], known), _read_list(sides["test"], known)
-        for name, line in test.items():
-            if name in train:
-                raise InputError(
-                    f"{sides['test']}, line {line}: {name} is in both train and test "
-                    f"({sides['train'].name}, line {train[name]}). Remove it from one."
-                )
-        splits[number] = list(train), list(test)
+            splits[number] = list(train), list(test)
     return splits
 
 
@@ -58,7 +63,7 @@ def id_of(written: str, known: Collection[str]) -> str | None:
     return next((n for n in (written, name, name.rpartition(".")[0]) if n in known), None)
 
 
-def _read_list(path: Path, known: Collection[str]) -> dict[str, int]:
+def _read_list(path: Path, known: Collection[str], faults: Faults) -> dict[str, int]:
     """Each id with its line number."""
     ids: dict[str, int] = {}
     for number, line in numbered_lines(path):
@@ -66,10 +71,13 @@ def _read_list(path: Path, known: Collection[str]) -> dict[str, int]:
         if name is None and line.startswith("#"):
             continue
         if name is None:
-            raise InputError(
-                f"{path}, line {number}: the dataset has no labels or features for {line!r}"
-                f"{suggestion(line, known)}. Add its files, or delete the line."
+            faults.add(
+                InputError(
+                    f"{path}, line {number}: the dataset has no labels or features for {line!r}"
+                    f"{suggestion(line, known)}. Add its files, or delete the line."
+                )
             )
+            continue
         if name in ids:
             notice(f"{path}, line {number}: {name} is listed again; it counts once.")
         ids.setdefault(name, number)

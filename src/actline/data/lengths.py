@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from actline.errors import InputError, notice
+from actline.errors import InputError, counted, listed, notice
 from actline.timeline import Indices
 
 # Extractors often lose a frame or two at the end, to optical flow or to rounding.
@@ -34,6 +34,17 @@ def report_early_ends(frames: Mapping[str, tuple[int, int]]) -> None:
             f"The labels end long before the recordings do: {name} covers {end} of {length} "
             f"frames. If they should reach the end, the frame rate is {length / max(end, 1):.3g} "
             "times too low: check --fps, and that times are in seconds."
+        )
+
+
+def report_mostly_gaps(shares: Mapping[str, float], label: str) -> None:
+    """`shares` gives how much of each recording has no annotation, and so is taken as `label`."""
+    most = sorted((name for name in shares if shares[name] > 0.5), key=lambda name: -shares[name])
+    if most:
+        named = listed((f"{name} ({shares[name]:.0%})" for name in most), 3)
+        notice(
+            f"Most of {counted(len(most), 'recording')} is a gap between annotations, which counts "
+            f"as {label!r}: {named}. If nobody labelled those stretches, pass --gaps unlabelled."
         )
 
 

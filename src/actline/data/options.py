@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from actline.errors import InputError
+from actline.formats.annotation_file import Points, Reading
+from actline.formats.overlaps import Rule
 from actline.settings import Positive, checked, read_toml
 from actline.timeline import BACKGROUND
 
@@ -21,6 +23,9 @@ class DataOptions:
     gaps: Literal["background", "unlabelled"] = "background"
     groups: str | None = None
     tail: tuple[str, ...] | None = None
+    track: tuple[str, ...] | None = None
+    overlaps: Rule | None = None
+    points: Points | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -37,6 +42,10 @@ class DataOptions:
         if self.gaps == "unlabelled":
             return None
         return self.background[0] if self.background else BACKGROUND
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(track=self.track, overlaps=self.overlaps, points=self.points)
 
     @classmethod
     def of(

@@ -144,7 +144,7 @@ class Recording:
             labels = Annotation(labels)
         elif not isinstance(labels, Annotation):
             labels = Annotation(Timeline.from_frames(labels, self._rate), per_frame=True)
-        if self.fps is None and not labels.per_frame:
+        if self.fps is None and labels.in_seconds:
             raise rate_needed(f"{labels.path or self.id} is in seconds, so matching it to frames")
         return labels
 

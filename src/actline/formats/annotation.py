@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""One recording's labels, as the rest of actline takes them from a file and gives them to one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,8 @@ from actline.timeline import Tag, Timeline
 # Such a timeline stays inside actline: users are asked for the rate instead.
 UNSTATED_FPS = 1.0
 
+DEFAULT_TRACK = "default"  # the one track of a format that has none
+
 
 @dataclass(frozen=True)
 class Annotation:
@@ -17,3 +19,15 @@ class Annotation:
     # A file with a label for every frame also says how long its recording is.
     per_frame: bool = False
     path: Path | None = None
+    counts_frames: bool = False
+    # The file itself says that nobody labelled its gaps, so they are never background.
+    partial: bool = False
+    recording: str | None = None
+    media: tuple[str, ...] = ()  # paths or URLs, as the annotator's machine knew them
+    track: str = DEFAULT_TRACK
+    classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
+
+    @property
+    def in_seconds(self) -> bool:
+        """Whether its times are seconds even when no rate is known."""
+        return not (self.per_frame or self.counts_frames)

@@ -1,18 +1,22 @@
 """Predictions as the MS-TCN code and its descendants save them: all frames on one line."""
 
 import re
-from pathlib import Path
 
-from actline.formats.annotation import Annotation
+from actline.formats.entry import Entry
+from actline.formats.source import Source
 from actline.timeline import Timeline
 
-_FRAMES = re.compile(r"^### Frame level recognition: ###\s*(.*)", re.MULTILINE)
+_FRAMES = re.compile(r"^[ \t]*### Frame level recognition: ###([^\n]*(?:\n(?!###).*)*)", re.M)
 
 
-def recognises(text: str) -> bool:
-    return text.lstrip().startswith("###") and _FRAMES.search(text) is not None
+def recognises(source: Source) -> bool:
+    return source.text.lstrip().startswith("#") and _FRAMES.search(source.text) is not None
 
 
-def read(path: Path, text: str, fps: float) -> Annotation:
-    labels = _FRAMES.findall(text)[0].split()
-    return Annotation(Timeline.from_frames(labels, fps), per_frame=True, path=path)
+def read(source: Source) -> list[Entry]:
+    entry = Entry.in_frames(source.rate, per_frame=True)
+    lines = _FRAMES.findall(source.text)[0].split("\n")
+    labels = [label for line in lines if not line.startswith("# ") for label in line.split()]
+    for segment in Timeline.from_frames(labels, source.rate):
+        entry.add(segment.start, segment.end, segment.label)
+    return [entry]

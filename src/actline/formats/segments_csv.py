@@ -1,51 +1,133 @@
-"""`start,end,label` tables, in seconds. A row that ends where it starts is a tag."""
+"""Plain tables of start, end and label. A row that ends where it starts is a tag."""
 
-import dataclasses
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
-from actline.formats.annotation import Annotation
-from actline.formats.table import LABEL_HEADERS, format_table, has_columns, read_rows
-from actline.timeline import Segment, Tag, Timeline
+from actline.errors import notice
+from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.entry import Entry
+from actline.formats.source import Source
+from actline.formats.table import (
+    LABEL_HEADERS,
+    UNIT_OF,
+    Row,
+    Table,
+    find_table,
+    format_table,
+    split_units,
+)
 
-_UNITS = ("", "_s", "_sec", "_seconds", "_time", "_time_s")
-_COLUMNS = {
-    "start": [name + unit for name in ("start", "begin") for unit in _UNITS],
-    "end": [name + unit for name in ("end", "stop") for unit in _UNITS],
-    "label": LABEL_HEADERS,
+_WORDS = {
+    "start": ("start", "begin", "onset", "from"),
+    "end": ("end", "stop", "offset", "to", "finish"),
+    "duration": ("duration", "length"),
 }
-_ROUNDING_S = 0.0011  # times written to the millisecond can overlap by one
+# For each time column, the unit that each of its names states; "" if it states none.
+_TIMES = {
+    column: {
+        "_".join(filter(None, (*parts, unit))): UNIT_OF.get(unit, "")
+        for word in words
+        for parts in ([word], [word, "time"], [word, "timestamp"], [word + "time"], ["time", word])
+        for unit in ("", *UNIT_OF)
+    }
+    | {f"{word}_timecode": "" for word in words}
+    | {f"t_{word}": "" for word in words}
+    | {name: "frame" for word in words for name in (f"frame_{word}", f"{word}frame")}
+    for column, words in _WORDS.items()
+}
+# These hold the label only where nothing is named more plainly.
+_VAGUER_LABELS = (
+    ("label", *(f"{n}_{part}" for n in (*LABEL_HEADERS, "step") for part in ("name", "label"))),
+    ("label", "labels", "step", "phase", "gesture", "event", "state", "task", "annotation"),
+    ("label", "name", "category", "code", "text", "description"),
+)
+_RECORDINGS = ("recording", "recording_id", "video", "video_id", "video_name", "file", "filename")
+_KEYS = {"recording": (*_RECORDINGS, "file_name"), "track": ("track", "tier", "subject")}
 
 
-def recognises(text: str) -> bool:
-    return has_columns(text, _COLUMNS)
+def recognises(source: Source) -> bool:
+    return _table(source) is not None
 
 
-def read(path: Path, text: str, fps: float) -> Annotation:
-    spans, tags = [], []
-    for row in read_rows(path, text, _COLUMNS, numeric=("start", "end")):
-        start, end, label = row.seconds("start"), row.seconds("end"), row.text("label")
-        if end < start:
-            raise row.error(f"{label!r} ends at {end:g} s, before its start at {start:g}. Fix one.")
-        if end == start:
-            tags.append(Tag(start, label))
+def read(source: Source) -> list[Entry]:
+    table = _table(source)
+    assert table is not None
+    last = "end" if table.has(list(_TIMES["end"])) else "duration"
+    times = {column: _time_names(table, column) for column in ("start", last)}
+    keys = {key: [n for n in names if n in table.header][:1] for key, names in _KEYS.items()}
+    label = next(names for names in (LABEL_HEADERS, *_VAGUER_LABELS) if table.has(names))
+    stated, rows = split_units(table.rows(times | keys | {"label": label}, [*times]), [*times])
+    named = {c: _TIMES[c][table.header[table.position(c, names)]] for c, names in times.items()}
+    # In `start,end (ms)` the unit is meant for both.
+    units = {c: stated.get(c) or named[c] or max(named.values()) or "s" for c in times}
+    in_frames = "frame" in units.values()
+    if in_frames and len(set(units.values())) > 1:
+        raise source.error(table.line, "one time is in frames and one is not. Use one unit.")
+    if label is not LABEL_HEADERS and _only_numbers_rows(rows):
+        raise source.error(table.line, "no column is plainly the label. Name it 'label'.")
+
+    first, extra = _frame_convention(source.path, rows) if in_frames and last == "end" else (0, 0)
+    names_recordings = any(row.cells.get("recording") for row in rows)
+    entries: dict[str | None, Entry] = {}
+    for row in rows:
+        if in_frames:
+            frames = row.frame("start") - first
+            until = row.frame(last) + (extra - first if last == "end" else frames)
+            start, end = frames / source.rate, until / source.rate
         else:
-            spans.append((Segment(start, end, label), row))
-
-    spans.sort(key=lambda span: span[0])
-    segments = [segment for segment, _ in spans]
-    for index, ((before, earlier), (after, row)) in enumerate(itertools.pairwise(spans)):
-        if after.start >= before.end:
-            continue
-        if before.end - after.start > _ROUNDING_S or after.start == before.start:
-            raise row.error(
-                f"{after.label!r} starts at {after.start:g} s, while {before.label!r} (line "
-                f"{earlier.line}) goes on to {before.end:g} s. A moment has one label: move a "
-                "boundary or delete a row."
-            )
-        segments[index] = dataclasses.replace(before, end=after.start)
-    return Annotation(Timeline(segments), tuple(sorted(tags)), path=path)
+            start, end = (row.seconds(column, units[column], source.fps) for column in times)
+            end = end if last == "end" else round(start + end, 9)
+        name = row.text("recording") if names_recordings else None
+        if name not in entries:
+            entries[name] = Entry.in_frames(source.rate) if in_frames else Entry()
+            entries[name].id = name
+        track = row.cells.get("track") or DEFAULT_TRACK
+        entries[name].add(start, end, row.text("label"), row.place, track)
+    return list(entries.values()) or [Entry()]
 
 
-def write(timeline: Timeline, fps: float) -> str:
-    return format_table(list(_COLUMNS), ((s.start, s.end, s.label) for s in timeline))
+def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    rows = [(s.start, s.end, s.label) for s in annotation.timeline]
+    rows += [(tag.time, tag.time, tag.label) for tag in annotation.tags]
+    return format_table(["start", "end", "label"], sorted(rows))
+
+
+def _table(source: Source) -> Table | None:
+    def fits(header: Sequence[str]) -> bool:
+        has = {column: any(name in names for name in header) for column, names in _TIMES.items()}
+        labels = itertools.chain(LABEL_HEADERS, *_VAGUER_LABELS)
+        return has["start"] and (has["end"] or has["duration"]) and any(n in header for n in labels)
+
+    return find_table(source.path, source.text, fits)
+
+
+def _time_names(table: Table, column: str) -> list[str]:
+    """Times are preferred to frames, since they need no rate."""
+    names = [name for name, unit in _TIMES[column].items() if unit != "frame"]
+    return names if table.has(names) else list(_TIMES[column])
+
+
+def _only_numbers_rows(rows: Sequence[Row]) -> bool:
+    """As a column named `step` may."""
+    labels = [row.cells["label"] for row in rows]
+    return bool(rows) and labels == [str(number) for number in range(1, len(rows) + 1)]
+
+
+def _frame_convention(path: Path, rows: Sequence[Row]) -> tuple[int, int]:
+    """The number of the first frame, and 1 if ends are inclusive, as neighbouring rows show."""
+    spans = sorted(
+        (r.cells.get("recording"), r.cells.get("track"), r.frame("start"), r.frame("end"))
+        for r in rows
+    )
+    steps = [b[2] - a[3] for a, b in itertools.pairwise(spans) if a[:2] == b[:2]]
+    if steps.count(1) > steps.count(0):
+        first = int(min(span[2] for span in spans) == 1)
+        notice(
+            f"{path}: rows start one frame after others end, so an end is read as the step's last "
+            f"frame. Frames are counted from {first}."
+        )
+        return first, 1
+    if rows and 0 not in steps:
+        notice(f"{path}: frames are counted from 0, and an end is the first frame after its step.")
+    return 0, 0

@@ -1,14 +1,15 @@
 """Tables as spreadsheets save them: any common delimiter, title rows, either decimal mark."""
 
 import csv
+import functools
 import io
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from actline.errors import InputError
+from actline.formats.times import decimal_mark, parse_number, parse_seconds
 from actline.timeline import MAX_FRAMES
 
 # For each column that a reader needs, the names that its header may go by.
@@ -16,11 +17,17 @@ Columns = Mapping[str, Sequence[str]]
 
 LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class")
 
-_HEADER_WITHIN_LINES = 30
+_HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
-_THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
-_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_UNITS = {
+    "s": ("s", "sec", "secs", "second", "seconds", "hh_mm_ss", "h_mm_ss", "mm_ss", "m_ss"),
+    "ms": ("ms", "msec", "millisecond", "milliseconds"),
+    "min": ("min", "mins", "minute", "minutes"),
+    "frame": ("frame", "frames"),
+}
+UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in names}
+_SECONDS_IN = {"ms": 0.001, "min": 60.0}
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,10 @@ class Row:
     line: int
     cells: Mapping[str, str]
     decimal_mark: str | None  # None if the table doesn't show which it uses
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}"
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.path}, line {self.line}: {problem}")
@@ -39,8 +50,8 @@ class Row:
             raise self.error(f"the {column} is empty. Fill it in, or delete the row.")
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
-    def number(self, column: str) -> float:
-        return self._number(self.text(column), column)
+    def number(self, column: str, *, signed: bool = False) -> float:
+        return self._parsed(column, lambda text: parse_number(text, self.decimal_mark), signed)
 
     def frame(self, column: str) -> int:
         value = self.number(column)
@@ -51,73 +62,121 @@ class Row:
             )
         return int(value)
 
-    def seconds(self, column: str) -> float:
-        """A number of seconds, or a clock time such as 1:02.5 or 01:01:02.5."""
-        cell = self.text(column)
-        if clock := re.fullmatch(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)", cell):
-            hours, minutes, seconds = clock.groups("0")
-            return int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", "."))
-        return self._number(cell, column)
+    def seconds(self, column: str, unit: str = "s", fps: float | None = None) -> float:
+        """A time in `unit`, or on a clock. `fps` is for time codes."""
+        if unit in _SECONDS_IN and ":" not in self.cells[column]:
+            return round(self.number(column) * _SECONDS_IN[unit], 9)
+        return self._parsed(column, lambda text: parse_seconds(text, self.decimal_mark, fps))
 
-    def _number(self, cell: str, column: str) -> float:
-        if self.decimal_mark is None and _THOUSANDS[","].fullmatch(cell):
-            raise self.error(
-                f"the {column} {cell!r} could mean {cell.replace(',', '')} or "
-                f"{cell.replace(',', '.')}. Write one of those."
+    def _parsed(self, column: str, parse: Callable[[str], float], signed: bool = False) -> float:
+        text = self.text(column)
+        try:
+            value = parse(text)
+        except ValueError as error:
+            raise self.error(f"the {column} {error}") from None
+        if value < 0 and not signed:
+            raise self.error(f"the {column} {text} is negative. Count from the recording's start.")
+        return value
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    text: str
+    line: int  # of the header
+    delimiter: str
+    titles: tuple[str, ...]  # the header as written
+    header: tuple[str, ...]  # and as `header_name` spells it
+
+    def has(self, names: Sequence[str]) -> bool:
+        return any(name in self.header for name in names)
+
+    def position(self, column: str, names: Sequence[str]) -> int:
+        name, *others = (name for name in names if name in self.header)
+        where = f"{self.path}, line {self.line}"
+        if others and name != names[0]:
+            raise InputError(
+                f"{where}: {name!r} and {others[0]!r} could each be the {column}. "
+                f"Rename the right one to {names[0]!r}."
             )
-        mark = self.decimal_mark or "."
-        grouping = "," if mark == "." else "."
-        whole, point, fraction = cell.partition(mark)
-        if _THOUSANDS[grouping].fullmatch(whole):
-            whole = whole.replace(grouping, "")
-        plain = whole + "." * len(point) + fraction
-        if not _DECIMAL.fullmatch(plain) or not math.isfinite(float(plain)):
-            raise self.error(f"the {column} {cell!r} is not a number. Write one such as 12.5.")
-        if float(plain) < 0:
-            raise self.error(f"the {column} {cell} is negative. Count from the recording's start.")
-        return float(plain)
+        if self.header.count(name) > 1:
+            raise InputError(f"{where}: two columns are {name!r}. Rename one.")
+        return self.header.index(name)
+
+    def records(self) -> Iterator[tuple[int, list[str]]]:
+        """The line and cells of each row under the header, less blank rows and comments."""
+        width = len(self.header)
+        body = "".join(self.text.split("\n", self.line)[self.line :])
+        for line, cells in split_records(self.path, body, self.delimiter, self.line + 1):
+            if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
+                continue
+            if tuple(cells) == self.titles:  # two tables were pasted together
+                continue
+            if any(cells[width:]):
+                raise InputError(
+                    f"{self.path}, line {line}: {len(cells)} cells under {width} column names. "
+                    f"Put quotes around a cell that holds {self.delimiter!r}."
+                )
+            yield line, (cells + [""] * width)[:width]
+
+    def rows(self, columns: Columns, numeric: Sequence[str]) -> list[Row]:
+        """`numeric` are the columns that hold numbers. One that the table lacks has no cell."""
+        positions = {c: self.position(c, names) for c, names in columns.items() if self.has(names)}
+        body = [(n, {c: cells[i] for c, i in positions.items()}) for n, cells in self.records()]
+        return as_rows(self.path, body, [c for c in numeric if c in positions], self.delimiter)
+
+
+def as_rows(
+    path: Path, body: Sequence[tuple[int, Mapping[str, str]]], numeric: Sequence[str], between: str
+) -> list[Row]:
+    """Rows that share the decimal mark which their numbers, and the delimiter `between`, show."""
+    mark = decimal_mark((cells[column] for _, cells in body for column in numeric), between)
+    return [Row(path, line, cells, mark) for line, cells in body]
+
+
+def find_table(path: Path, text: str, fits: Callable[[Sequence[str]], bool]) -> Table | None:
+    """The table under the first line whose names, as `header_name` spells them, `fits` accepts."""
+    for line, delimiter, titles, header in _possible_headers(text[:200_000]):
+        if fits(header):
+            return Table(path, text, line, delimiter, titles, header)
+    return None
+
+
+def naming(columns: Columns) -> Callable[[Sequence[str]], bool]:
+    return lambda header: all(any(n in header for n in names) for names in columns.values())
 
 
 def has_columns(text: str, columns: Columns) -> bool:
-    return _find_header(text, columns) is not None
+    return find_table(Path(), text, naming(columns)) is not None
 
 
-def read_rows(path: Path, text: str, columns: Columns, numeric: Sequence[str]) -> list[Row]:
-    """The rows under the header that names `columns`; `numeric` are those that hold numbers."""
-    found = _find_header(text, columns)
-    if found is None:
+def table_with(path: Path, text: str, columns: Columns) -> Table:
+    table = find_table(path, text, naming(columns))
+    if table is None:
         raise InputError(
             f"{path} has no header row naming its columns. "
             f"Begin it with: {','.join(names[0] for names in columns.values())}"
         )
-    header_line, delimiter, header = found
-    positions = {}
-    for column, names in columns.items():
-        name, *others = (name for name in names if name in header)
-        if others and name != names[0]:
-            raise InputError(
-                f"{path}, line {header_line}: {name!r} and {others[0]!r} could each be the "
-                f"{column}. Rename the right one to {names[0]!r}."
-            )
-        if header.count(name) > 1:
-            raise InputError(f"{path}, line {header_line}: two columns are {name!r}. Rename one.")
-        positions[column] = header.index(name)
+    return table
 
-    body = []
-    for line, cells in _records(path, text, delimiter, header_line):
-        if not any(cells) or [_header_name(cell) for cell in cells] == header:
-            continue
-        if cells[0].startswith("#") and not any(cells[1:]):
-            continue
-        if any(cells[len(header) :]):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} column names. "
-                f"Put quotes around a cell that holds {delimiter!r}."
-            )
-        cells += [""] * (len(header) - len(cells))
-        body.append((line, {column: cells[index] for column, index in positions.items()}))
-    mark = _decimal_mark((cells[column] for _, cells in body for column in numeric), delimiter)
-    return [Row(path, line, cells, mark) for line, cells in body]
+
+def read_rows(path: Path, text: str, columns: Columns, numeric: Sequence[str]) -> list[Row]:
+    """The rows under the header that names `columns`; `numeric` are those that hold numbers."""
+    return table_with(path, text, columns).rows(columns, numeric)
+
+
+def split_units(rows: list[Row], columns: Sequence[str]) -> tuple[dict[str, str], list[Row]]:
+    """The units that a row under the header gives to `columns`, if it does, and the other rows."""
+    names = {c: header_name(rows[0].cells[c]) for c in columns} if rows else {}
+    if names and all(name in UNIT_OF for name in names.values()):
+        return {column: UNIT_OF[name] for column, name in names.items()}, rows[1:]
+    return {}, rows
+
+
+def tab_cells(line: str) -> list[str]:
+    """For tools that write quotes in a cell as they are, and spreadsheets that quote the cell."""
+    cells = (cell.strip() for cell in line.split("\t"))
+    return [c[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', c) else c for c in cells]
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
@@ -135,34 +194,34 @@ def _format_cell(cell: str | float) -> str:
     return f"{cell:.6f}".rstrip("0").rstrip(".")
 
 
-def _header_name(cell: str) -> str:
-    """'Start time (s)' as 'start_time_s'."""
-    return "_".join(re.findall(r"[^\W_]+", cell.casefold()))
+def header_name(cell: str) -> str:
+    """'Start time (s)' and 'startTime [s]' as 'start_time_s'."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).casefold()))
 
 
-def _find_header(text: str, columns: Columns) -> tuple[int, str, list[str]] | None:
-    lines = text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
-    for number, line in enumerate(lines, 1):
+@functools.lru_cache(maxsize=1)  # every table format looks for its header in turn
+def _possible_headers(head: str) -> list[tuple[int, str, tuple[str, ...], tuple[str, ...]]]:
+    found = []
+    for number, line in enumerate(head.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
         for delimiter in _DELIMITERS:
             if delimiter in line and len(line) < csv.field_size_limit():
-                header = [_header_name(c) for c in next(csv.reader([line], delimiter=delimiter))]
-                if all(any(name in header for name in names) for names in columns.values()):
-                    return number, delimiter, header
-    return None
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                titles = tuple(cell.strip() for cell in cells)
+                found.append((number, delimiter, titles, tuple(map(header_name, titles))))
+    return found
 
 
-def _records(
-    path: Path, text: str, delimiter: str, header_line: int
+def split_records(
+    path: Path, text: str, delimiter: str, first_line: int = 1
 ) -> Iterator[tuple[int, list[str]]]:
-    body = text.split("\n", header_line)[header_line:]
-    lines = io.StringIO(_without_space_after_quotes("".join(body), delimiter))
+    lines = io.StringIO(_without_space_after_quotes(text, delimiter))
     # Strict, or one stray quote would swallow the rest of the file as a single label.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = header_line + 1
+    line = first_line
     try:
         for cells in reader:
             yield line, [cell.strip() for cell in cells]
-            line = header_line + reader.line_num + 1
+            line = first_line + reader.line_num
     except csv.Error:
         raise InputError(
             f'{path}, line {line}: a quote (") is not closed where its cell ends. '
@@ -172,20 +231,7 @@ def _records(
 
 def _without_space_after_quotes(text: str, delimiter: str) -> str:
     """Padding after a quoted cell is harmless, but the strict reader would refuse it."""
+    if '"' not in text:
+        return text
     ends = re.escape(delimiter) + "\n"
     return re.sub(rf'(?<![^{ends}]) *("(?:[^"]|"")*+") *(?![^{ends}])', r"\1", text)
-
-
-def _decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
-    """The mark that the table's own numbers prove to be decimal, as 0,5 does and 1,500 doesn't."""
-    marks = set()
-    for number in numbers:
-        mark = max(".,", key=number.rfind)
-        if mark in number and ":" not in number:
-            if not _THOUSANDS[mark].fullmatch(number):
-                return mark
-            marks.add(mark)
-    if "," not in marks:
-        return "."
-    # Spreadsheets separate with semicolons just where the comma is the decimal mark.
-    return "," if delimiter == ";" and marks == {","} else None

@@ -1,24 +1,27 @@
 """Scores anyone's predictions, from files. Nothing here needs torch."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from actline.data.assembly101 import assembly101_root
 from actline.data.dataset import Dataset
-from actline.data.folder import files_by_id, find_label_files
+from actline.data.faults import Faults
+from actline.data.label_files import Labels, dataset_label_files, file_id, label_files, labels_by_id
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
-from actline.files import read_text, unreadable, visible_files
-from actline.formats import read_annotation
+from actline.files import unreadable
+from actline.formats import read_file
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
+from actline.formats.source import open_sources
 from actline.metrics.anticipation import window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
 from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
 
-Truths = Mapping[str, Path | Annotation]  # files are read only if they have a prediction
+Truths = Mapping[str, Path | Labels | Annotation]  # a path is a file that nothing needs read
 
 
 def score_files(
@@ -30,6 +33,7 @@ def score_files(
     dataset: Dataset | None = None,
     train_frames: Mapping[str, int] | None = None,
     covered_only: bool = False,
+    recording: str | None = None,
 ) -> Scores:
     """Two files, two folders, or a folder and a table of forecasts.
 
@@ -38,16 +42,21 @@ def score_files(
     for path in (truth, predicted):
         if not path.exists():
             raise unreadable(path, FileNotFoundError())
-    true_files = _truths(truth, dataset)
-    if predicted.is_file() and is_forecast_table(read_text(predicted)):
-        lengths = {recording.id: recording._n_label_frames for recording in dataset or ()}
-        return _score_forecast_table(true_files, truth, predicted, options, lengths, covered_only)
+    if predicted.is_file() and is_forecast_table(open_sources(predicted, None)[0].text):
+        forecasts = _of_recording(read_forecasts(predicted), recording)
+        forecast_ids = list(dict.fromkeys(name for cell in forecasts.values() for name in cell))
+        true_files = _truths(truth, dataset, forecast_ids, options)
+        names = _paired(true_files, forecast_ids, truth, predicted)
+        annotations = {name: _read(true_files[name], options) for name in names}
+        lengths = {r.id: r._n_label_frames for r in dataset or ()}
+        return _score_forecast_table(
+            annotations, forecasts, predicted, options, lengths, covered_only
+        )
 
-    predicted_files = _label_files(predicted)
-    if truth.is_file() and predicted.is_file():
-        true_files = dict.fromkeys(predicted_files, truth)
-    names = _paired(true_files, list(predicted_files), truth, predicted)
-    pairs = [(_read(true_files[n], options), _read(predicted_files[n], options)) for n in names]
+    pairs = [
+        (_read(true, options), _read_prediction(guess, options))
+        for true, guess in _matched(truth, predicted, dataset, options, recording)
+    ]
     classes = _classes([annotation for pair in pairs for annotation in pair], options)
     _check_vocabulary(pairs, options, truth, predicted)
     sized = list(zip(pairs, _lengths(pairs, options), strict=True))
@@ -64,18 +73,48 @@ def score_files(
     )
 
 
-def _score_forecast_table(
-    true_files: Truths,
+def _matched(
     truth: Path,
+    predicted: Path,
+    dataset: Dataset | None,
+    options: DataOptions,
+    recording: str | None,
+) -> list[tuple[Path | Labels | Annotation, Labels]]:
+    """Each prediction, after its truth."""
+    if truth.is_file() and predicted.is_file():
+        true, guess = (read_file(path, options.fps) for path in (truth, predicted))
+        if recording is not None or not (true.entries[1:] or guess.entries[1:]):
+            # A file of one recording needs no name to be paired.
+            chosen = [f.entry(recording if f.entries[1:] else None) for f in (true, guess)]
+            return [(Labels(true, chosen[0]), Labels(guess, chosen[1]))]
+    true_names = {file_id(path) for path in _label_files(truth)}
+    guesses = labels_by_id(_label_files(predicted), true_names, options.fps, Faults())
+    if recording is not None:
+        if recording not in guesses:
+            raise InputError(
+                f"{predicted} has no prediction for {recording!r}{suggestion(recording, guesses)}."
+                f" Choose with --recording: {listed(guesses, 20)}."
+            )
+        guesses = {recording: guesses[recording]}
+    true_files = _truths(truth, dataset, guesses, options)
+    return [(true_files[n], guesses[n]) for n in _paired(true_files, [*guesses], truth, predicted)]
+
+
+def _of_recording(forecasts: Forecasts, recording: str | None) -> Forecasts:
+    return {
+        cell: {name: spans for name, spans in by_name.items() if recording in (None, name)}
+        for cell, by_name in forecasts.items()
+    }
+
+
+def _score_forecast_table(
+    annotations: Mapping[str, Annotation],
+    forecasts: Forecasts,
     table: Path,
     options: DataOptions,
     lengths: Mapping[str, int],
     covered_only: bool,
 ) -> Scores:
-    forecasts = read_forecasts(table)
-    forecast_ids = list(dict.fromkeys(name for cell in forecasts.values() for name in cell))
-    names = _paired(true_files, forecast_ids, truth, table)
-    annotations = {name: _read(true_files[name], options) for name in names}
     classes = _classes(list(annotations.values()), options)
     labels = {}
     for name, annotation in annotations.items():
@@ -100,9 +139,18 @@ def _check_cuts(forecasts: Forecasts, name: str, n_frames: int, table: Path) -> 
             )
 
 
-def _truths(truth: Path, dataset: Dataset | None) -> Truths:
+def _truths(
+    truth: Path, dataset: Dataset | None, wanted: Collection[str], options: DataOptions
+) -> Truths:
     if dataset is None or assembly101_root(truth) is None:
-        return _label_files(truth)
+        paths = _label_files(truth)
+        unread = {file_id(path): path for path in paths}
+        if all(name in unread for name in wanted):  # else some file may hold many recordings
+            paths = [path for path in paths if file_id(path) in wanted]
+            unread = {name: path for name, path in unread.items() if name not in wanted}
+        else:
+            unread = {}
+        return {**unread, **labels_by_id(paths, wanted, options.fps, Faults())}
     # Its label files count from the video's start, and each serves several views.
     return {
         r.id: Annotation(r._timeline, per_frame=True, path=r._label_file)
@@ -111,11 +159,9 @@ def _truths(truth: Path, dataset: Dataset | None) -> Truths:
     }
 
 
-def _label_files(path: Path) -> dict[str, Path]:
+def _label_files(path: Path) -> list[Path]:
     """A file, the files in a folder, or the label files of a dataset."""
-    if path.is_file():
-        return files_by_id([path])
-    return find_label_files(path) or files_by_id(visible_files(path))
+    return [path] if path.is_file() else dataset_label_files(path) or label_files(path)
 
 
 def _paired(true_files: Truths, names: list[str], truth: Path, predicted: Path) -> list[str]:
@@ -135,13 +181,20 @@ def _paired(true_files: Truths, names: list[str], truth: Path, predicted: Path) 
     return names
 
 
-def _read(path: Path | Annotation, options: DataOptions) -> Annotation:
-    if isinstance(path, Annotation):
-        return path
-    annotation = read_annotation(path, options.fps)
-    if options.fps is None and not annotation.per_frame:
-        raise rate_needed(f"{path} is in seconds, so scoring it frame by frame")
+def _read(labels: Path | Labels | Annotation, options: DataOptions) -> Annotation:
+    if isinstance(labels, Annotation):
+        return labels
+    assert isinstance(labels, Labels)
+    annotation = labels.annotation(options.reading)
+    if options.fps is None and annotation.in_seconds:
+        raise rate_needed(f"{annotation.path} is in seconds, so scoring it frame by frame")
     return annotation
+
+
+def _read_prediction(labels: Labels, options: DataOptions) -> Annotation:
+    """A model's one track is seldom named as the annotator's is."""
+    has_one_track = len(labels.file.track_names()) == 1
+    return _read(labels, dataclasses.replace(options, track=None) if has_one_track else options)
 
 
 def _classes(annotations: Sequence[Annotation], options: DataOptions) -> list[str]:
@@ -196,6 +249,6 @@ def _frames(
 ) -> Indices:
     fps = options.fps or UNSTATED_FPS
     timeline = annotation.timeline.until(n_frames / fps)
-    if options.gap_label is not None:
+    if options.gap_label is not None and not annotation.partial:
         timeline = with_gaps_labelled(timeline, options.gap_label, fps)
     return timeline.to_indices(fps, classes)

@@ -1,0 +1,45 @@
+"""`actline convert`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from actline.cli import options as o
+from actline.errors import InputError, counted, log
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="IN", help="An annotation file, in any format.")],
+    output: Annotated[
+        Path, Argument(metavar="OUT", help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file.")
+    ],
+    to: Annotated[
+        str | None, Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix.")
+    ] = None,
+    fps: o.Fps = None,
+    track: o.Track = None,
+    recording: o.Recording = None,
+    overlaps: o.Overlaps = None,
+    points: o.Points = None,
+) -> None:
+    """Write one timeline of an annotation file in another format."""
+    import dataclasses
+
+    from actline.formats import check_in_seconds, format_to_write, read_file, write_annotation
+    from actline.formats.annotation_file import Reading
+    from actline.formats.labels import report_alike
+
+    name = format_to_write(output, to)
+    reading = Reading.of(**o.reading(track, overlaps, points))
+    file = read_file(source, fps)
+    if output.exists() and output.samefile(source):
+        raise InputError(f"{output} is the input, which would be lost. Write a new file.")
+    entry = file.entry(recording)
+    if name != "frames":
+        check_in_seconds(file, entry, fps)
+    annotation = file.annotation(entry, reading)
+    report_alike(annotation.timeline.labels)
+    named = dataclasses.replace(annotation, recording=annotation.recording or source.stem)
+    write_annotation(named, output, fps, to)
+    log.info("Wrote %s to %s", counted(len(annotation.timeline), "segment"), output)

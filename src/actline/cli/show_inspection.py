@@ -1,0 +1,166 @@
+"""What `inspect` found, as plain text."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from actline.cli.show import printable, show_results, show_table
+from actline.errors import counted, listed
+
+Document = Mapping[str, Any]
+
+_MOST_ROWS = 20
+
+
+def show_inspection(document: Document) -> None:
+    show = {"annotations": _annotations, "dataset": _dataset, "model": _model, "run": _run}
+    show[document["kind"]](document)
+    problems = document["problems"]
+    print(f"\n{counted(len(problems), 'problem')}:" if problems else "\nNo problems found.")
+    for problem in problems:
+        _say(f"{problem['severity']}: {problem['message']}")
+
+
+def _annotations(file: Document) -> None:
+    _say(f"{file['path']}: {file['format']}, {counted(len(file['recordings']), 'recording')}")
+    if file["tracks"] is None:
+        summaries = [
+            [r["id"], r["n_segments"], r["n_tags"], len(r["tracks"]), listed(r["media"], 1)]
+            for r in file["recordings"]
+        ]
+        _table(["recording", "segments", "tags", "tracks", "media"], summaries)
+        print("Choose one with --recording to see its tracks.")
+        return
+    if file["recording"]:
+        _say(f"Recording: {file['recording']}")
+    if file["media"]:
+        _say(f"Media: {listed(file['media'])}")
+    _gaps(file["gaps"])
+    for name, track in file["tracks"].items():
+        rows = [(s["start"], s["end"], s["label"]) for s in track["segments"]]
+        rows += [(tag["time"], tag["time"], tag["label"]) for tag in track["tags"]]
+        counts = (
+            f"{counted(len(track['segments']), 'segment')}, {counted(len(track['tags']), 'tag')}"
+        )
+        print()
+        _say(f"Track {name!r}: {counts}, {counted(len({row[2] for row in rows}), 'label')}")
+        cells = [
+            [f"{a:.3f}", f"{b:.3f}" if b > a else "tag", label] for a, b, label in sorted(rows)
+        ]
+        _table(["start", "end", "label"], cells, left=2, spaced=False)
+
+
+def _dataset(data: Document) -> None:
+    recordings, classes = data["recordings"], data["classes"]
+    n_labelled = sum(r["n_segments"] > 0 for r in recordings)
+    _say(
+        f"{data['path']}: {counted(len(recordings), 'recording')} ({n_labelled:,} with a timeline),"
+        f" {counted(len(classes), 'class')}, {_rate_and_width(data)}"
+    )
+    gaps = [r["gap_share"] for r in recordings if r["gap_share"] is not None]
+    _gaps(
+        data["gaps"],
+        f" On average they are {sum(gaps) / len(gaps):.0%} of a recording." if gaps else "",
+    )
+    rows = [
+        [
+            r["id"],
+            _whole(r["frames"]),
+            _tenths(r["seconds"]),
+            r["n_segments"],
+            r["n_tags"],
+            _share(r["gap_share"]),
+        ]
+        for r in recordings
+    ]
+    _table(["recording", "frames", "seconds", "segments", "tags", "gaps"], rows)
+    rows = [
+        [
+            c["label"],
+            _share(c["share"], 1),
+            _whole(c["frames"]),
+            c["n_segments"],
+            c["n_recordings"],
+            "tail" if c["tail"] else "head",
+        ]
+        for c in sorted(classes, key=lambda c: -c["share"])
+    ]
+    _table(["class", "share", "frames", "segments", "recordings", "group"], rows, most=len(rows))
+    if data["imbalance"]:
+        print(f"Imbalance: the commonest class is {data['imbalance']:,.1f} times the rarest.")
+    rows = [[f"{t['from']} -> {t['to']}", t["count"]] for t in data["rare_transitions"]]
+    _table(["rare transition", "times"], rows, most=10)
+    rows = [[n, f["train"], f["test"], len(f["untrained"])] for n, f in data["folds"].items()]
+    _table(
+        ["drawn fold" if data["folds_drawn"] else "fold", "train", "test", "untrained classes"],
+        rows,
+    )
+
+
+def _model(model: Document) -> None:
+    _say(f"{model['path']}: a {model['task']}, {_rate_and_width(model)}")
+    n_recordings, n_weights = len(model["trained_on"]), _whole(model["n_weights"])
+    print(f"Trained on {counted(n_recordings, 'recording')}; {n_weights} weights.")
+    _settings(model["settings"])
+    rows = [[c["label"], _whole(c["frames"])] for c in model["classes"]]
+    _table(["class", "training frames"], rows, most=len(rows))
+
+
+def _run(run: Document) -> None:
+    _say(f"{run['path']}: a run of `train {run['task']}` on {(run['data'] or {}).get('path')}")
+    _settings(run["settings"] or {})
+    _say(f"Models: {listed(run['models'], 12) or 'none'}")
+    if run["results"] and run["results"].get("folds"):
+        print()
+        show_results(run["results"])
+
+
+def _gaps(label: str | None, more: str = "") -> None:
+    meaning = (
+        "unlabelled: training and scores leave them out"
+        if label is None
+        else f"{label!r} (see --gaps)"
+    )
+    _say(f"Gaps between annotations are taken as {meaning}.{more}")
+
+
+def _rate_and_width(facts: Document) -> str:
+    rate = f"{facts['fps']:g} fps" if facts["fps"] else "no stated rate"
+    width = facts["feature_width"]
+    return f"{rate}, {f'features {width} wide' if width else 'no features'}"
+
+
+def _settings(settings: Document) -> None:
+    stated = (f"{k} = {json.dumps(v)}" for k, v in settings.items() if v not in (None, {}))
+    _say(f"Settings: {', '.join(stated)}")
+
+
+def _table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    *,
+    left: int = 0,
+    most: int = _MOST_ROWS,
+    spaced: bool = True,
+) -> None:
+    if rows:
+        print(end="\n" if spaced else "")
+        show_table([header, *([str(cell) for cell in row] for row in rows[:most])], left)
+    if len(rows) > most:
+        print(f"and {len(rows) - most:,} more, which --json lists")
+
+
+def _say(line: str) -> None:
+    print(printable(line))
+
+
+def _whole(value: int | None) -> str:
+    return "-" if value is None else f"{value:,}"
+
+
+def _tenths(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}"
+
+
+def _share(value: float | None, decimals: int = 0) -> str:
+    return "-" if value is None else f"{value:.{decimals}%}"

@@ -1,0 +1,136 @@
+"""Finds the annotation files in a folder, and which recording each part of them is for."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from actline.data.faults import Faults
+from actline.errors import InputError, listed, notice
+from actline.files import visible_files
+from actline.formats import read_file
+from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
+from actline.formats.entry import Entry
+from actline.formats.media import base_name, stem
+
+LABEL_FOLDERS = ("groundTruth", "annotations")
+
+# ELAN's settings and backups, other tools' backups, and 50 Salads' clocks.
+_COMPANION = re.compile(r".*\.(pfsx?|eaf\.\d+|bak|backup)|timestamps-\d+-\d+\.txt", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One recording's part of a file."""
+
+    file: AnnotationFile
+    entry: Entry
+
+    @property
+    def shares_file(self) -> bool:
+        return len(self.file.entries) > 1
+
+    def annotation(self, reading: Reading) -> Annotation:
+        """One choice of tracks serves many files, and not each of them has every track."""
+        if wanted := reading.track:
+            known = self.file.track_names()
+            present = tuple(name for name in wanted if name in known)
+            if known == [DEFAULT_TRACK]:
+                reading = dataclasses.replace(reading, track=None)
+            elif present:
+                for name in sorted(set(wanted) - set(present)):
+                    notice(f"Some annotation files have no track {name!r}.")
+                reading = dataclasses.replace(reading, track=present)
+        return self.file.annotation(self.entry, reading)
+
+
+def dataset_label_files(root: Path) -> list[Path]:
+    return [p for name in LABEL_FOLDERS if (root / name).is_dir() for p in label_files(root / name)]
+
+
+def label_files(folder: Path) -> list[Path]:
+    return [p for p in visible_files(folder) if not (_is_note(p) or _COMPANION.fullmatch(p.name))]
+
+
+def file_id(path: Path) -> str:
+    path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
+    # Prediction files often have no extension, and their ids may hold dots.
+    has_extension = re.fullmatch(r"\.([A-Za-z][A-Za-z0-9]{1,5}|3gp)", path.suffix)
+    return unicodedata.normalize("NFC", path.stem if has_extension else path.name)
+
+
+def files_by_id(paths: Iterable[Path]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in paths:
+        if _is_note(path):
+            continue
+        if (name := file_id(path)) in files:
+            raise InputError(f"{files[name]} and {path} are both for {name}. Keep one of them.")
+        files[name] = path
+    return files
+
+
+def labels_by_id(
+    paths: Iterable[Path], known: Collection[str], fps: float | None, faults: Faults
+) -> dict[str, Labels]:
+    """Each recording in the files, under the `known` id that it matches, or else its own name.
+
+    A file for one recording goes by its own name first. Then come the media's name, and the id.
+    """
+    found: dict[str, Labels] = {}
+    for path in paths:
+        with faults.checking():
+            for name, labels in _named(read_file(path, fps), known):
+                if name in found:
+                    both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
+                    faults.add(InputError(f"{both} are both for {name}. Keep one of them."))
+                found.setdefault(name, labels)
+    return found
+
+
+def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, Labels]]:
+    own = [] if file.entries[1:] else [file_id(file.path), stem(file_id(file.path))]
+    for entry in file.entries:
+        if entry.is_empty and not own:
+            continue  # such as a task that nobody has started
+        names = [*own, *media_names(entry), *id_names(entry)]
+        if match := next((name for name in names if name in known), None):
+            yield match, Labels(file, entry)
+        elif any(stem(video) in known for video in entry.playlist):
+            for video, part in _cut_by_video(file, entry):
+                yield stem(video), Labels(file, part)
+        else:
+            name = (
+                stem(entry.id) if entry.id and stem(entry.id) != base_name(entry.id) else entry.id
+            )
+            yield own[0] if own else name or file_id(file.path), Labels(file, entry)
+
+
+def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Entry]]:
+    """Time runs on across videos that play in turn, and each of them is a recording."""
+    start = 0.0
+    for video, length in entry.playlist.items():
+        if not length:
+            raise InputError(
+                f"{file.where(entry)} runs across several videos ({listed(entry.playlist)}), and "
+                "doesn't give their lengths. Use the BORIS project, or join the videos into one "
+                f"named {entry.id}."
+            )
+        end = start + length
+        tracks = {
+            track: [
+                e._replace(start=max(e.start - start, 0.0), end=min(e.end, end) - start)
+                for e in events
+                if e.start < end and (e.end > start or e.start == start)
+            ]
+            for track, events in entry.tracks.items()
+        }
+        yield video, Entry(entry.id, (video,), tracks=tracks, media_s=length, faults=entry.faults)
+        start = end
+
+
+def _is_note(path: Path) -> bool:
+    return path.stem.upper() in ("README", "LICENSE", "LICENCE")

@@ -1,0 +1,109 @@
+"""BORIS projects. An observation is a recording, and a subject is a track."""
+
+import datetime
+import json
+from pathlib import Path
+from typing import Any
+
+from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.boris_events import NO_SUBJECT, Mark, add_marks, set_media
+from actline.formats.entry import Entry
+from actline.formats.source import Source
+from actline.formats.times import json_seconds
+from actline.formats.writing import (
+    MILLISECONDS,
+    offered_labels,
+    on_grid,
+    report_lost_tags,
+    video_of,
+)
+from actline.timeline import frame_at
+
+
+def recognises(source: Source) -> bool:
+    return source.json_has("observations", "behaviors_conf")
+
+
+def read(source: Source) -> list[Entry]:
+    kinds = {
+        str(b["code"]): "state" if b["type"].lower().startswith("state") else "point"
+        for b in source.json["behaviors_conf"].values()
+    }
+    return [_entry(name, seen, kinds) for name, seen in source.json["observations"].items()]
+
+
+def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Entry:
+    entry = Entry(name)
+    if observation.get("type") == "IMAGES":
+        entry.fault("", "it codes pictures, not a video. Choose another observation.")
+        return entry
+    players = observation.get("file")
+    files = players.get("1") or [] if isinstance(players, dict) else []
+    lengths = (observation.get("media_info") or {}).get("length") or {}
+    set_media(entry, {file: lengths.get(file) for file in files})
+    marks = []
+    for number, (time, subject, code, modifiers, *_) in enumerate(observation["events"], 1):
+        place = f"event {number}"
+        if code in kinds:
+            marks.append(Mark(json_seconds(time), subject, code, modifiers, kinds[code], place))
+        else:
+            entry.fault(place, f"{code!r} is not in the ethogram. Add it there, in BORIS.")
+    add_marks(entry, marks, json_seconds(observation.get("time offset") or 0))
+    return entry
+
+
+def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    subject = "" if annotation.track in (DEFAULT_TRACK, NO_SUBJECT) else annotation.track
+    kinds = dict.fromkeys(offered_labels(annotation), "State event")
+    lost = [tag for tag in annotation.tags if tag.label in kinds]
+    report_lost_tags(lost, path, "in BORIS a label can't be both a state and a point")
+    tags = [tag for tag in annotation.tags if tag.label not in kinds]
+    kinds |= {tag.label: "Point event" for tag in tags}
+
+    spans = on_grid(annotation, MILLISECONDS, path)
+    marks = [(time, label) for start, end, label in spans for time in (start, end)]
+    marks += [(frame_at(tag.time, MILLISECONDS), tag.label) for tag in tags]
+    marks.sort(key=lambda mark: mark[0])  # stable, so a stop comes before the next start
+    video, date = video_of(annotation, path), datetime.datetime.now().isoformat(timespec="seconds")
+    # BORIS measures for itself whatever it isn't told.
+    facts = {
+        "length": annotation.timeline.duration,
+        "fps": fps,
+        "hasVideo": True,
+        "hasAudio": False,
+    }
+    media_info = {name: {video: fact} if fps else {} for name, fact in facts.items()}
+    observation = {
+        "file": {str(player): [video] if player == 1 else [] for player in range(1, 9)},
+        "type": "MEDIA",
+        "date": date,
+        "description": "",
+        "time offset": 0.0,
+        "events": [[time / MILLISECONDS, subject, label, "", ""] for time, label in marks],
+        "observation time interval": [0, 0],
+        "independent_variables": {},
+        "visualize_spectrogram": False,
+        "visualize_waveform": False,
+        "close_behaviors_between_videos": False,
+        "media_info": media_info | {"offset": {"1": 0.0}},
+    }
+    blank = dict.fromkeys(("key", "description", "category", "modifiers", "excluded"), "")
+    project = {
+        "time_format": "hh:mm:ss",
+        "project_date": date,
+        "project_name": path.stem,
+        "project_description": "",
+        "project_format_version": "7.0",
+        "subjects_conf": {"0": {"key": "", "name": subject, "description": ""}} if subject else {},
+        "behaviors_conf": {
+            str(number): {"type": kind, "code": label, "coding map": "", **blank}
+            for number, (label, kind) in enumerate(kinds.items())
+        },
+        "observations": {annotation.recording or path.stem: observation},
+        "behavioral_categories": [],
+        "independent_variables": {},
+        "coding_map": {},
+        "behaviors_coding_map": [],
+        "converters": {},
+    }
+    return json.dumps(project) + "\n"  # ASCII, since BORIS reads in the system's encoding

@@ -1,0 +1,50 @@
+"""BORIS's "tabular events" export: a row for each start, stop and point."""
+
+from actline.formats.boris_events import (
+    OBSERVATION_COLUMNS,
+    Mark,
+    add_marks,
+    observations,
+    offset_of,
+)
+from actline.formats.entry import Entry
+from actline.formats.source import Source
+from actline.formats.table import Row, Table, has_columns, header_name, split_records, table_with
+
+_COLUMNS = {"time": ["time"], "label": ["behavior"], "status": ["behavior_type", "status"]}
+
+
+def recognises(source: Source) -> bool:
+    return has_columns(source.text, _COLUMNS)
+
+
+def read(source: Source) -> list[Entry]:
+    table = table_with(source.path, source.text, _COLUMNS)
+    modifiers = {name: [name] for name in table.header if name.startswith("modifier")}
+    rows = table.rows(_COLUMNS | OBSERVATION_COLUMNS | modifiers, ["time"])
+    stated = _preamble(table, rows[0].decimal_mark if rows else ".")
+    entries = []
+    for entry, own in observations(rows, stated.cells.get("observation")):
+        marks = []
+        for row in own:
+            if (kind := row.text("status").lower()) not in ("start", "stop", "point"):
+                raise row.error(
+                    f"the status is {row.cells['status']!r}. Give START, STOP or POINT."
+                )
+            modified = [row.cells[name] for name in modifiers]
+            subject, label = row.cells.get("subject", ""), row.text("label")
+            marks.append(Mark(row.seconds("time"), subject, label, modified, kind, row.place))
+        add_marks(entry, marks, offset_of(own[0]) or offset_of(stated))
+        entries.append(entry)
+    return entries or [Entry(stated.cells.get("observation"))]
+
+
+def _preamble(table: Table, decimal_mark: str | None) -> Row:
+    """Older versions state the observation and its offset above the header."""
+    text = "\n".join(table.text.split("\n", table.line)[: table.line - 1])
+    wanted = {"observation_id": "observation", "time_offset_s": "offset"}
+    cells, line = {}, 1
+    for number, record in split_records(table.path, text, table.delimiter):
+        if len(record) > 1 and (column := wanted.get(header_name(record[0]))):
+            cells[column], line = record[1], number
+    return Row(table.path, line, cells, decimal_mark)

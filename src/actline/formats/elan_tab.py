@@ -1,0 +1,198 @@
+"""ELAN's tab-delimited export, whose user chooses the columns and the formats of their times."""
+
+import dataclasses
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from actline.errors import InputError, notice
+from actline.formats.annotation import DEFAULT_TRACK
+from actline.formats.entry import Entry, Event
+from actline.formats.source import Source
+from actline.formats.table import Row, Table, as_rows, find_table, split_records, tab_cells
+from actline.formats.times import CLOCK, TIMECODE, parse_seconds
+
+Records = Sequence[tuple[int, list[str]]]
+
+_MEDIA_LINE = re.compile(r'"?#(\S.*?) -- offset: (-?\d+)(?:.*ms per sample: ([\d.]+))?')
+_TIME_TITLE = re.compile(r"(begin_time|end_time|duration)_(hh_mm_ss_ms|ss_msec|msec|pal|ntsc).*")
+_CODE_RATES = {"pal": 25.0, "pal_50": 50.0, "ntsc": 30000 / 1001}
+_FILE_NAME = re.compile(r".*\.eaf", re.IGNORECASE)
+_SAMPLED_ROWS = 60
+
+
+@dataclass(frozen=True)
+class _Layout:
+    columns: dict[str, int]  # start, label, end or duration or both, and perhaps tier and file
+    unit: str
+
+
+def recognises(source: Source) -> bool:
+    return _titled(source) is not None or _layout(_records(source, _SAMPLED_ROWS)) is not None
+
+
+def read(source: Source) -> list[Entry]:
+    media = [m for line in source.text.split("\n", 20)[:20] if (m := _MEDIA_LINE.match(line))]
+    if media and int(media[0][2]):
+        notice(
+            f"{source.path}: the video is offset by {media[0][2]} ms, and the export doesn't say "
+            "whether its times include that. They are read as they stand; the .eaf is safer."
+        )
+    if media and media[0][3] and source.fps is None:
+        source = dataclasses.replace(source, fps=round(1000 / float(media[0][3]), 3))
+    table = _titled(source)
+    entries = _read_bare(source) if table is None else _read_titled(source, table)
+    if len(entries) == 1:
+        entries[0].media = tuple(match[1] for match in media if match[2] == media[0][2])
+    return entries or [Entry()]
+
+
+def _read_bare(source: Source) -> list[Entry]:
+    records = _records(source)
+    layout = _layout(records) or _layout(records[:_SAMPLED_ROWS])
+    assert layout is not None
+    times = [name for name in ("start", "end", "duration") if name in layout.columns]
+    if len(times) == 2:
+        unit = "milliseconds" if layout.unit == "ms" else "seconds"
+        notice(
+            f"{source.path} has no header. Its times are read as {' and '.join(times)}, in {unit}."
+        )
+    body = [
+        (line, {name: "".join(cells[i : i + 1]) for name, i in layout.columns.items()})
+        for line, cells in records
+    ]
+    entries: dict[str | None, Entry] = {}
+    for row in as_rows(source.path, body, times, ";"):  # ELAN never groups thousands
+        name, tier = row.cells.get("file"), row.cells.get("tier") or DEFAULT_TRACK
+        start, end = _span(row, layout.unit, source.fps)
+        entry = entries.setdefault(name, Entry(name))
+        entry.add(start, end, row.cells["label"] or tier, row.place, tier)
+    return list(entries.values())
+
+
+def _read_titled(source: Source, table: Table) -> list[Entry]:
+    """The layout with a column for each tier."""
+    timed = {name: match for name in table.header if (match := _TIME_TITLE.fullmatch(name))}
+    formats = [name.removeprefix("begin_time_") for name in timed if name.startswith("begin")]
+    chosen = min(formats, key=lambda name: name in _CODE_RATES)
+    words = {"start": "begin_time", "end": "end_time", "duration": "duration"}
+    columns = {name: [f"{word}_{chosen}"] for name, word in words.items()} | {"file": ["file"]}
+    if not table.has([*columns["end"], *columns["duration"]]):
+        raise source.error(table.line, "there is no end time. Export again with End Time ticked.")
+    others = (*timed, "file", "file_path", "")
+    tiers = {i: t for i, t in enumerate(table.titles) if table.header[i] not in others}
+    entries: dict[str | None, Entry] = {}
+    for row, (_, cells) in zip(table.rows(columns, [*words]), table.records(), strict=True):
+        start, end = _span(row, "ms" if chosen == "msec" else "s", _CODE_RATES.get(chosen))
+        name = row.cells.get("file")
+        entry = entries.setdefault(name, Entry(name, tracks={tier: [] for tier in tiers.values()}))
+        for index, tier in tiers.items():
+            if cells[index]:
+                entry.add(start, end, cells[index], row.place, tier)
+    for entry in entries.values():
+        entry.tracks = {tier: _without_repeats(events) for tier, events in entry.tracks.items()}
+    return list(entries.values())
+
+
+def _span(row: Row, unit: str, fps: float | None) -> tuple[float, float]:
+    # ELAN's NTSC code drops frames, though it is written with a colon.
+    cells = {name: TIMECODE.sub(r"\1:\2:\3;\5", cell) for name, cell in row.cells.items()}
+    row = dataclasses.replace(row, cells=cells)
+    start = row.seconds("start", unit, fps)
+    if "end" in cells:
+        return start, row.seconds("end", unit, fps)
+    return start, round(start + row.seconds("duration", unit, fps), 9)
+
+
+def _without_repeats(events: list[Event]) -> list[Event]:
+    """ELAN repeats a value on the rows of other tiers' annotations that lie within it."""
+    kept: list[Event] = []
+    for event in sorted(events, key=lambda event: (event.start, -event.end)):
+        if not (kept and kept[-1].label == event.label and event.end <= kept[-1].end):
+            kept.append(event)
+    return kept
+
+
+def _titled(source: Source) -> Table | None:
+    def fits(header: Sequence[str]) -> bool:
+        return any(n.startswith("begin") and _TIME_TITLE.fullmatch(n) for n in header)
+
+    return find_table(source.path, source.text, fits)
+
+
+def _records(source: Source, most: int | None = None) -> Records:
+    lines = [(n, line) for n, line in source.lines(most) if not _MEDIA_LINE.match(line)]
+    if any("\t" in line for _, line in lines):
+        return [(number, tab_cells(line)) for number, line in lines]
+    delimiter = ";" if lines and lines[0][1].count(";") > 2 else ","
+    try:
+        return [next(split_records(source.path, line, delimiter, n)) for n, line in lines]
+    except InputError:
+        if most is None:
+            raise
+        return []
+
+
+def _layout(records: Records) -> _Layout | None:
+    """Up to two columns of names, then begin, end and duration in each format, then the text."""
+    width = max((len(cells) for _, cells in records), default=0)
+    if width < 4:
+        return None
+    columns = list(itertools.zip_longest(*(cells for _, cells in records), fillvalue=""))
+    kinds = [_kind(column) for column in columns]
+    for n_times, n_formats, first in itertools.product((3, 2), (4, 3, 2, 1), (2, 1, 0)):
+        text = first + n_times * n_formats
+        block = kinds[first:text]
+        formats = block[:n_formats]
+        if text >= width or "text" in block or len(set(formats)) < n_formats:
+            continue
+        # A spreadsheet drops the .000 of whole seconds.
+        if block != formats * n_times and not (n_formats == 1 and set(block) == {"s", "ms"}):
+            continue
+        best = formats.index(min(formats, key=["clock", "s", "ms", "code"].index))
+        at = [first + best + n * n_formats for n in range(n_times)]
+        unit = "ms" if {kinds[index] for index in at} == {"ms"} else "s"
+        names = _time_names([[_rough_time(cell) for cell in columns[i]] for i in at], unit)
+        files = [i for i in range(text + 1, width) if all(map(_FILE_NAME.fullmatch, columns[i]))]
+        # Two times prove little, so the rest must look like ELAN's too.
+        unexplained = [i for i in range(text + 1, width) if any(columns[i]) and i not in files]
+        stray = unexplained or (n_formats == 1 and (first == 0 or kinds[0] != "text"))
+        if names and not (n_times == 2 and stray):
+            found = dict(zip(names, at, strict=True)) | {"label": text}
+            found |= ({"tier": 0} if first else {}) | ({"file": files[0]} if files else {})
+            return _Layout(found, unit)
+    return None
+
+
+def _kind(column: Sequence[str]) -> str:
+    """What most of its cells hold, so that a mistyped one is later named with its line."""
+    patterns = {"clock": CLOCK, "code": TIMECODE, "number": re.compile(r"\d+([.,]\d+)?")}
+    kinds = (next((k for k, p in patterns.items() if p.fullmatch(c)), "text") for c in column)
+    kind = Counter(kinds).most_common(1)[0][0]
+    if kind != "number":
+        return kind
+    return "s" if any(re.fullmatch(r"\d+[.,]\d+", cell) for cell in column) else "ms"
+
+
+def _rough_time(cell: str) -> float:
+    try:
+        return parse_seconds(cell.replace(",", "."), fps=100)
+    except ValueError:
+        return 0.0
+
+
+def _time_names(times: list[list[float]], unit: str) -> tuple[str, ...]:
+    rows = list(zip(*times, strict=True))
+    if len(times) == 3:
+        # Time codes were read at a made-up rate, so their sums are good to a second only.
+        add_up = statistics.median(abs(begin + length - end) for begin, end, length in rows) <= 1
+        names: tuple[str, ...] = ("start", "end", "duration") if add_up else ()
+    else:
+        ends_later = 2 * sum(second > begin for begin, second in rows) > len(rows)
+        names = ("start", "end" if ends_later else "duration")
+    lengths = [row[1] - row[0] if "end" in names else row[1] for row in rows]
+    # Whole numbers this small are some other table's seconds or frames.
+    return () if unit == "ms" and statistics.median(lengths) < 100 else names

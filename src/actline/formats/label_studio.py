@@ -1,0 +1,143 @@
+"""Label Studio's JSON and JSON-MIN exports. A task is a recording, and a `from_name` a track."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from xml.sax.saxutils import quoteattr
+
+from actline.errors import InputError, log, notice
+from actline.formats.annotation import Annotation
+from actline.formats.entry import Entry
+from actline.formats.media import base_name
+from actline.formats.source import Source
+from actline.formats.times import json_seconds
+from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
+
+_OWN_FPS = 24.0  # Label Studio's, where a project sets none
+_MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
+_MEDIA_FILE = re.compile(r"\.(mp4|mov|avi|mkv|webm|m4v|wav|mp3|ogg|flac|m4a)($|\?)", re.IGNORECASE)
+
+
+def recognises(source: Source) -> bool:
+    return any(
+        isinstance(task.get("data"), dict) or "annotation_id" in task or any(_bare_regions(task))
+        for task in _tasks(source)
+    )
+
+
+def read(source: Source) -> list[Entry]:
+    tasks = _tasks(source)
+    # Beside people's work, a model's uncorrected guesses must not pass for labels.
+    kind = "annotations" if any(task.get("annotations") for task in tasks) else "predictions"
+    if kind == "predictions" and any("annotations" in t and t.get(kind) for t in tasks):
+        notice(f"{source.path} has no annotations, so its predictions are read.")
+    if not any("data" in task for task in tasks):  # JSON-MIN repeats a task for each annotation
+        by_task: dict[object, list[Any]] = {}
+        for number, task in enumerate(tasks):
+            by_task.setdefault(task.get("id", f"#{number}"), []).append(task)
+        tasks = [_best(source, versions) for versions in by_task.values()]
+    return [_entry(source, task, kind) for task in tasks]
+
+
+def _tasks(source: Source) -> list[dict[str, Any]]:
+    tasks = source.json if isinstance(source.json, list) else [source.json]
+    return tasks if all(isinstance(task, dict) for task in tasks) else []
+
+
+def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
+    data = task.get("data", task)
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    paths = [text for text in texts.values() if _MEDIA_FILE.search(text)]
+    paths = paths or [texts[key] for key in _MEDIA_KEYS if key in texts]
+    entry = Entry(f"task {task.get('id', 1)}", tuple(paths[:1]))
+    if paths:
+        name = base_name(unquote(paths[0].rpartition("?d=")[2].partition("?")[0]))
+        entry.id, entry.aliases = re.sub(r"^[0-9a-f]{8}-", "", name), (name,)
+
+    stated = json_seconds(data["fps"]) if data.get("fps") else None
+    for track, value in _regions(source, task, kind) if "data" in task else _bare_regions(task):
+        spans = [(value["start"], value["end"])] if "ranges" not in value else []
+        for frames in value.get("ranges", ()):
+            fps = stated or _users_rate(source)
+            entry.frame_s = 1 / fps
+            first, last = json_seconds(frames["start"]), json_seconds(frames["end"])
+            spans.append((max(first - 1, 0) / fps, last / fps))
+        labels = value.get("timelinelabels") or value.get("labels") or []
+        if not labels:
+            notice(f"{source.path}: regions with no label are left out.")
+        for start, end in spans:
+            for label in labels:
+                entry.add(json_seconds(start), json_seconds(end), str(label), "", track)
+    return entry
+
+
+def _users_rate(source: Source) -> float:
+    advice = f"the frameRate of the project's Video tag, which is {_OWN_FPS:g} unless it is set"
+    if source.fps is None:
+        raise InputError(f"{source.path} counts frames and states no rate. Give --fps: {advice}.")
+    if source.fps != _OWN_FPS:
+        notice(f"Label Studio's frames are read at {source.fps:g} fps. That must be {advice}.")
+    return source.fps
+
+
+def _regions(source: Source, task: dict[str, Any], kind: str) -> Iterator[tuple[str, Any]]:
+    done = [a for a in task.get(kind) or () if isinstance(a, dict) and not a.get("was_cancelled")]
+    for result in _best(source, done)["result"] if done else ():
+        if result.get("type") in ("timelinelabels", "labels") and _is_timed(result.get("value")):
+            yield result["from_name"], result["value"]
+
+
+def _bare_regions(task: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for track, values in task.items():
+        for value in values if isinstance(values, list) else ():
+            if _is_timed(value) and ("timelinelabels" in value or "labels" in value):
+                yield track, value
+
+
+def _is_timed(value: Any) -> bool:
+    """Regions of a text have a start and an end too, counted in letters."""
+    if not isinstance(value, dict):
+        return False
+    return bool(value.get("ranges")) or ({"start", "end"} <= value.keys() and "text" not in value)
+
+
+def _best(source: Source, versions: list[Any]) -> Any:
+    if len(versions) > 1:
+        notice(
+            f"{source.path}: where a task has several annotations, the one marked as ground truth "
+            "is read, or else the latest."
+        )
+    return max(
+        reversed(versions), key=lambda a: (bool(a.get("ground_truth")), a.get("updated_at") or "")
+    )
+
+
+def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    if fps is None:
+        notice(f"Label Studio counts frames, so times are rounded to {_OWN_FPS:g} fps. See --fps.")
+    rate = fps or _OWN_FPS
+    report_lost_tags(annotation.tags, path, "Label Studio has no point events")
+    results = [
+        {
+            "id": f"r{number}",
+            "type": "timelinelabels",
+            "from_name": annotation.track,
+            "to_name": "video",
+            "value": {"ranges": [{"start": start + 1, "end": end}], "timelinelabels": [label]},
+        }
+        for number, (start, end, label) in enumerate(on_grid(annotation, rate, path), 1)
+    ]
+    labels = "".join(f"<Label value={quoteattr(name)}/>" for name in offered_labels(annotation))
+    log.info(
+        'For %s, Label Studio needs this labelling configuration: <View><Video name="video" '
+        'value="$video" frameRate="%s"/><TimelineLabels name=%s toName="video">%s'
+        "</TimelineLabels></View>",
+        *(path, f"{rate:.10g}", quoteattr(annotation.track), labels),
+    )
+    # An export gives `data` back, so the corrected file still knows its rate.
+    data = {"video": video_of(annotation, path), "fps": rate}
+    task = {"data": data, "predictions": [{"model_version": "actline", "result": results}]}
+    return json.dumps([task], indent=1, ensure_ascii=False) + "\n"

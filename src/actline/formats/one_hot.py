@@ -1,0 +1,76 @@
+"""A row for each frame and a column of 0 and 1 for each behaviour: DeepEthogram, SimBA, daart."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from actline.errors import listed, notice
+from actline.formats.entry import Entry
+from actline.formats.source import Source
+from actline.formats.table import Row, Table, find_table
+
+_FRAME_TITLES = ("", "unnamed_0", "frame", "frames", "index")
+_FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?")
+
+
+def recognises(source: Source) -> bool:
+    table = _table(source)
+    rows = itertools.islice(table.records(), 1) if table else ()
+    return any(cells[0].isdecimal() and any(map(_FLAG.fullmatch, cells[1:])) for _, cells in rows)
+
+
+def read(source: Source) -> list[Entry]:
+    table = _table(source)
+    assert table is not None
+    records = list(table.records())
+    rows = [Row(source.path, line, {"frame": cells[0]}, ".") for line, cells in records]
+    frames = [row.frame("frame") for row in rows]
+    for (before, frame), row in zip(itertools.pairwise(frames), rows[1:], strict=True):
+        if frame <= before:
+            raise row.error(f"frame {frame} follows {before}. Give each frame once, in order.")
+
+    entry = Entry.in_frames(source.rate, per_frame=len(frames) == frames[-1] + 1)
+    entry.duration, entry.partial = (frames[-1] + 1) / source.rate, not entry.per_frame
+    for label, flags in _behaviours(source, table, records).items():
+        entry.partial |= -1 in flags
+        marked = [index for index, flag in enumerate(flags) if flag == 1]
+        # Along a run of frames, the frame number less the position in `marked` stays the same.
+        for _, run in itertools.groupby(enumerate(marked), lambda p: frames[p[1]] - p[0]):
+            indices = [index for _, index in run]
+            start, end = frames[indices[0]] / source.rate, (frames[indices[-1]] + 1) / source.rate
+            entry.add(start, end, label, rows[indices[0]].place)
+    return [entry]
+
+
+def _table(source: Source) -> Table | None:
+    def fits(header: Sequence[str]) -> bool:
+        named = [name for name in header[1:] if name]
+        return header[0] in _FRAME_TITLES and bool(header[1:2] != ("",) and named)
+
+    return find_table(source.path, source.text, fits)
+
+
+def _behaviours(
+    source: Source, table: Table, records: Sequence[tuple[int, list[str]]]
+) -> dict[str, list[int]]:
+    """The last columns, back to the first that holds measurements."""
+    found: dict[str, list[int]] = {}
+    for index in reversed([i for i, title in enumerate(table.titles) if i and title]):
+        title = table.titles[index]
+        flags = [_FLAG.fullmatch(cells[index]) for _, cells in records]
+        others = [record for record, flag in zip(records, flags, strict=True) if not flag]
+        if found and len({cells[index] for _, cells in others}) > 1:
+            notice(
+                f"{source.path}: the behaviours are taken to be {listed(reversed(found), 10)}, "
+                f"and the columns up to {title!r} to be measurements."
+            )
+            break
+        if others:
+            line, cells = others[0]
+            raise source.error(
+                line, f"{title!r} is {cells[index]!r}. Give 1, 0, or -1 for not yet labelled."
+            )
+        if title in found:
+            raise source.error(table.line, f"two columns are {title!r}. Rename one.")
+        found[title] = [int(flag[1]) for flag in flags if flag]
+    return found

@@ -1,0 +1,107 @@
+"""A file as readers see it: text, which is parsed as JSON or XML at most once."""
+
+import contextlib
+import gzip
+import io
+import json
+import re
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from actline.errors import InputError
+from actline.files import decoded_text, read_bytes
+from actline.formats.annotation import UNSTATED_FPS
+from actline.formats.workbook import sheets_as_csv
+
+_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
+_XML = re.compile(r"\s*<(\?xml|!|ANNOTATION_DOCUMENT|annotations\b)")
+_MAX_UNPACKED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    text: str
+    fps: float | None  # as the user stated it
+    raw: bytes = b""
+    sheet: str | None = None
+
+    @property
+    def rate(self) -> float:
+        return self.fps or UNSTATED_FPS
+
+    def error(self, line: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {problem}")
+
+    def lines(self, most: int | None = None) -> list[tuple[int, str]]:
+        """The lines that are neither blank nor # comments, each with its number."""
+        lines = self.text.split("\n") if most is None else self.text[:20_000].split("\n")
+        kept = ((n, line) for n, line in enumerate(lines, 1) if line.strip(" \t,;")[:1] not in "#")
+        return [pair for pair, _ in zip(kept, range(most or len(lines)), strict=False)]
+
+    @cached_property
+    def json(self) -> Any:
+        """None if it is not JSON."""
+        if not _JSON.match(self.text) and self.path.suffix.lower() != ".json":
+            return None
+        try:
+            return json.loads(self.text)
+        except json.JSONDecodeError as error:
+            problem = f"not valid JSON ({error.msg}). Correct it, or export the file again."
+            raise self.error(error.lineno, problem) from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{self.path} is not usable JSON. Export it again.") from None
+
+    def json_has(self, *keys: str) -> bool:
+        return isinstance(self.json, dict) and all(key in self.json for key in keys)
+
+    @cached_property
+    def xml(self) -> Element | None:
+        """The root, or None if it is not XML."""
+        if not _XML.match(self.text):
+            return None
+        try:
+            try:
+                return ElementTree.fromstring(self.raw)
+            except DefusedXmlException:
+                raise
+            except (ParseError, ValueError, LookupError):
+                # An editor may save in another encoding than the one that the file declares.
+                return ElementTree.fromstring(self.text.lstrip())
+        except DefusedXmlException:
+            raise InputError(
+                f"{self.path} declares XML entities, which actline doesn't expand. "
+                "Write out their text, and delete the DOCTYPE."
+            ) from None
+        except ParseError as error:
+            problem = f"not valid XML ({str(error).partition(':')[0]}). Export the file again."
+            raise self.error(error.position[0], problem) from None
+
+
+def open_sources(path: Path, fps: float | None) -> list[Source]:
+    """One source, or one for each sheet of a workbook."""
+    raw = read_bytes(path)
+    if raw.startswith(b"\x1f\x8b"):
+        raw = _unpacked(path, raw)
+    if raw.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old or locked Excel file. Save it as plain .xlsx or CSV.")
+    if raw.startswith(b"PK\x03\x04"):
+        sources = [Source(path, text, fps, sheet=name) for name, text in sheets_as_csv(path, raw)]
+    else:
+        sources = [Source(path, decoded_text(path, raw), fps, raw)]
+    if filled := [source for source in sources if source.text.strip()]:
+        return filled
+    raise InputError(f"{path} is empty. Fill it in, or remove it.")
+
+
+def _unpacked(path: Path, raw: bytes) -> bytes:
+    with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(io.BytesIO(raw)) as file:
+        if len(content := file.read(_MAX_UNPACKED_BYTES)) < _MAX_UNPACKED_BYTES:
+            return content
+    raise InputError(f"{path} is a damaged or enormous gzip file. Save it again, uncompressed.")

@@ -1,0 +1,56 @@
+"""What writers share: fitting a timeline to a format, and saying what doesn't fit."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from actline.errors import InputError, counted, listed, notice
+from actline.formats.annotation import Annotation
+from actline.formats.frame_spans import Span
+from actline.timeline import Tag, frame_at
+
+MILLISECONDS = 1000
+
+
+def on_grid(annotation: Annotation, per_second: float, path: Path) -> list[Span]:
+    """The segments in whole frames or milliseconds, less any that this leaves with no length."""
+    spans = [
+        Span(frame_at(s.start, per_second), frame_at(s.end, per_second), s.label)
+        for s in annotation.timeline
+    ]
+    if lost := [span.label for span in spans if span.start == span.end]:
+        notice(
+            f"{path} leaves out {counted(len(lost), 'segment')} shorter than its step of "
+            f"{1 / per_second:.3g} s ({listed(dict.fromkeys(lost), 3)})."
+        )
+    return [span for span in spans if span.start < span.end]
+
+
+def report_lost_tags(tags: Sequence[Tag], path: Path, reason: str) -> None:
+    if tags:
+        notice(f"{path} leaves out {counted(len(tags), 'tag')}: {reason}. A .csv keeps them.")
+
+
+def check_one_line(annotation: Annotation, path: Path) -> None:
+    check_labels(annotation, path, r"[\n\r]", "a line break")
+
+
+def check_labels(annotation: Annotation, path: Path, forbidden: str, what: str) -> None:
+    for label in annotation.timeline.labels:
+        if re.search(forbidden, label):
+            raise InputError(
+                f"The label {label!r} holds {what}, which {path} can't hold. "
+                "Rename it, or write a .json file."
+            )
+
+
+def offered_labels(annotation: Annotation) -> list[str]:
+    return list(dict.fromkeys((*annotation.classes, *annotation.timeline.labels)))
+
+
+def video_of(annotation: Annotation, path: Path) -> str:
+    """For tools that can't open a file without one."""
+    if annotation.media:
+        return annotation.media[0]
+    notice("The video's name is not known, so it is written as the recording's name with .mp4.")
+    return f"{annotation.recording or path.stem}.mp4"

@@ -1,0 +1,117 @@
+"""Checks of a dataset that reading it doesn't make."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from actline.data.dataset import Dataset
+from actline.data.faults import Faults
+from actline.data.folder import Contents
+from actline.errors import InputError, counted, listed, notice
+
+T = TypeVar("T")
+Folds = Mapping[int, tuple[Dataset, Dataset]]
+
+
+def check_features(
+    dataset: Dataset, contents: Contents, folds: Folds, faults: Faults
+) -> int | None:
+    """Reads every value. Gives the width that most files have."""
+    sides = [dataset, *(side for fold in folds.values() for side in fold)]
+    files = {r._features.name: r._features for side in sides for r in side if r._features}
+    if not files and not contents.with_features:
+        return None
+    widths = Counter(features.width for features in files.values()).most_common(1)
+    width = widths[0][0] if widths else None
+    for features in files.values():
+        with faults.checking():
+            if features.width != width:
+                raise InputError(
+                    f"{features.name} has features {features.width} wide, but the other "
+                    f"recordings' are {width} wide. Make them all with one extractor."
+                )
+            features.check()
+    for name, annotation in contents.annotations.items():
+        if name not in contents.with_features and name not in contents.videos:
+            faults.add(
+                InputError(
+                    f"{annotation.path} has no features: {name}.npy is missing from features/. "
+                    "Add it, or remove the recording."
+                )
+            )
+    return width
+
+
+def check_labels(dataset: Dataset, contents: Contents) -> None:
+    labelled = {r.id for r in dataset if r._timeline or r.tags} | set(contents.unreadable)
+    labelled |= {name for name, a in contents.annotations.items() if a.timeline or a.tags}
+    videos = [path.name for name, path in contents.videos.items() if name not in labelled]
+    features = sorted(set(contents.with_features) - labelled - contents.videos.keys())
+    for noun, names in (("video", videos), ("feature file", features)):
+        if names:
+            notice(
+                f"There are no labels for {counted(len(names), noun)}: {listed(names, 20)}. "
+                "Put a file of the same name in annotations/, or training leaves them out."
+            )
+    lost = sorted(contents.annotations.keys() - contents.videos.keys())
+    if lost and contents.videos and not contents.with_features:
+        notice(
+            f"There is no video for the labels of {listed(lost, 20)}. "
+            "Add each to videos/ under that name, or remove its labels."
+        )
+    used = {label for recording in dataset for label in recording._label_names}
+    if unused := [name for name in contents.classes or () if name not in used]:
+        notice(
+            f"No recording has {listed(unused, 10)}, so no model can learn that. "
+            "Label an example, or take it off the list of classes."
+        )
+
+
+def check_copies(dataset: Dataset, contents: Contents) -> None:
+    """Only files of one size are read."""
+    videos = [path for path in contents.videos.values() if path.is_file()]
+    copies = [
+        [str(path) for path in same]
+        for same_size in _alike(videos, lambda path: path.stat().st_size)
+        for same in _alike(same_size, _digest)
+    ]
+    files = [r._features for r in dataset if r._features is not None and r._features.path]
+    for same_shape in _alike(files, lambda features: features.stored_shape):
+        paths = [
+            features.path for features in same_shape if features.path and features.path.is_file()
+        ]
+        copies += [[str(path) for path in same] for same in _alike(paths, _digest)]
+    for names in copies:
+        notice(
+            f"{' and '.join(names)} are duplicates. A model tested on a copy of what it learned "
+            "from scores too well: keep one."
+        )
+
+
+def check_folds(folds: Folds, *, drawn: bool) -> dict[int, list[str]]:
+    """The classes that each fold tests and doesn't train on."""
+    missing = {}
+    for number, sides in folds.items():
+        train, test = ({label for r in side for label in r._label_names} for side in sides)
+        missing[number] = sorted(test - train)
+        if missing[number]:
+            notice(
+                f"Fold {number} tests {listed(map(repr, missing[number]), 10)}, missing from its "
+                "training recordings, and so scores 0 there. Label more examples"
+                f"{'' if drawn else ', or move one in the split files'}."
+            )
+    return missing
+
+
+def _alike(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
