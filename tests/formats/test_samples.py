@@ -73,6 +73,13 @@ def test_a_file_cut_short_or_with_a_line_lost_never_crashes(actline, samples, tm
             assert actline("inspect", tmp_path / path.name, *flags_for(entry)).status in (0, 2)
 
 
+def test_a_converted_file_keeps_its_video_and_track(actline, shared, tmp_path):
+    source = shared / "formats/elan/gestures-2.3.eaf"
+    assert actline("convert", source, tmp_path / "a.boris", "--track", "K-RGph").status == 0
+    found = actline("inspect", tmp_path / "a.boris", "--json").json
+    assert (found["media"], [*found["tracks"]]) == (["D:/Data/elan/elan-example1.mpg"], ["K-RGph"])
+
+
 def test_a_project_and_its_export_agree(shared):
     chosen = {"recording": "observation #2", "track": "subject1"}
     project = read_timeline(shared / "formats/boris/many-observations.boris", **chosen)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,6 +39,7 @@ class Contents:
     videos: Mapping[str, Path] = field(default_factory=dict)
     unreadable: Collection[str] = ()  # ids whose labels have a fault that was listed
     with_features: Collection[str] = ()  # ids that have a feature file, readable or not
+    features: Sequence[Features] = ()  # every readable one, of every fold
 
 
 def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
@@ -63,9 +64,13 @@ def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
     with faults.checking():
         tags = _read_tags(root / "tags.csv", set(ids), classes, options, faults)
 
-    by_feature_set = {
-        number: _recordings(ids, files, annotations, tags, options, faults)
+    opened = {
+        number: _open_features(files, annotations, options, faults)
         for number, files in (feature_sets or {None: {}}).items()
+    }
+    by_feature_set = {
+        number: _recordings(ids, features, annotations, tags, options, faults)
+        for number, features in opened.items()
     }
     first = next(iter(by_feature_set.values()))
     _report_trimming(first.values())
@@ -98,13 +103,20 @@ def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
         folds[number] = Fold(*(tuple(own[n] for n in side if n in own) for side in sides))
     _report_unlisted(first.values(), splits)
     return Contents(
-        list(first.values()), classes, folds or None, annotations, videos, unreadable, with_features
+        list(first.values()),
+        classes,
+        folds or None,
+        annotations=annotations,
+        videos=videos,
+        unreadable=unreadable,
+        with_features=with_features,
+        features=[file for features in opened.values() for file in features.values()],
     )
 
 
 def gap_share(annotation: Annotation, recording: Recording) -> float:
     """How much of the recording its file leaves without a label."""
-    whole = max(annotation.timeline.duration, recording.n_frames / recording._rate)
+    whole = max(annotation.timeline.duration, (recording._timeline or annotation.timeline).duration)
     return 1 - sum(segment.duration for segment in annotation.timeline) / whole
 
 
@@ -145,21 +157,30 @@ def _find_feature_sets(folder: Path) -> dict[int | None, dict[str, Path]]:
     return sets
 
 
-def _recordings(
-    ids: Iterable[str],
-    feature_files: Mapping[str, Path],
+def _open_features(
+    files: Mapping[str, Path],
     annotations: Mapping[str, Annotation],
-    tags: Mapping[str, list[Tag]],
     options: DataOptions,
     faults: Faults,
-) -> dict[str, Recording]:
+) -> dict[str, Features]:
     features = {}
-    for name, path in feature_files.items():
+    for name, path in files.items():
         with faults.checking():
             features[name] = Features(path)
     if features:
         rate = options.fps or UNSTATED_FPS
         orient(features, {n: round(a.timeline.duration * rate) for n, a in annotations.items()})
+    return features
+
+
+def _recordings(
+    ids: Iterable[str],
+    features: Mapping[str, Features],
+    annotations: Mapping[str, Annotation],
+    tags: Mapping[str, list[Tag]],
+    options: DataOptions,
+    faults: Faults,
+) -> dict[str, Recording]:
     unmatched = [a.path for a in annotations.values() if a.in_seconds and not options.fps]
     if unmatched and faults.listing:  # one fault, not one for each file
         faults.add(rate_needed(f"{unmatched[0]} is in seconds, so matching it to frames"))

@@ -14,7 +14,7 @@ from actline.formats import read_file
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
 from actline.formats.entry import Entry
-from actline.formats.media import base_name, stem
+from actline.formats.media import as_id, stem
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
 
@@ -92,7 +92,7 @@ def labels_by_id(
 
 
 def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, Labels]]:
-    own = [] if file.entries[1:] else [file_id(file.path), stem(file_id(file.path))]
+    own = [] if file.entries[1:] else [file_id(file.path), as_id(file_id(file.path))]
     for entry in file.entries:
         if entry.is_empty and not own:
             continue  # such as a task that nobody has started
@@ -103,10 +103,7 @@ def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, 
             for video, part in _cut_by_video(file, entry):
                 yield stem(video), Labels(file, part)
         else:
-            name = (
-                stem(entry.id) if entry.id and stem(entry.id) != base_name(entry.id) else entry.id
-            )
-            yield own[0] if own else name or file_id(file.path), Labels(file, entry)
+            yield own[0] if own else as_id(entry.id or file_id(file.path)), Labels(file, entry)
 
 
 def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Entry]]:

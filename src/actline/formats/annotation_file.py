@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from actline.errors import InputError, listed, notice, suggestion
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.entry import Entry, Event
-from actline.formats.media import base_name, stem
+from actline.formats.media import as_id, base_name, stem
 from actline.formats.overlaps import Rule, without_overlaps
 from actline.settings import checked
 from actline.timeline import Segment, Tag, Timeline
@@ -63,7 +63,7 @@ class AnnotationFile:
 
     def where(self, entry: Entry) -> str:
         """For messages."""
-        return f"{self.path}, recording {entry.id!r}" if self.entries[1:] else str(self.path)
+        return f"{self.path}, recording {entry.id!r}" if len(self.entries) > 1 else str(self.path)
 
     def faults(self, entry: Entry) -> list[str]:
         where = self.where(entry)
@@ -128,7 +128,7 @@ def media_names(entry: Entry) -> list[str]:
 def id_names(entry: Entry) -> list[str]:
     """An id may itself be a file's name or path."""
     ids = [*filter(None, [entry.id]), *entry.aliases]
-    return [name for own in ids for name in (own, stem(own), base_name(own))]
+    return [name for own in ids for name in (own, as_id(own), base_name(own))]
 
 
 def _started_by_points(events: list[Event], end: float | None, where: str) -> list[Event]:

@@ -5,7 +5,7 @@ import re
 from actline.errors import notice
 from actline.formats.entry import Entry
 from actline.formats.source import Source
-from actline.formats.table import as_rows, tab_cells
+from actline.formats.table import as_rows, tab_records
 
 UNNAMED = "unnamed"
 
@@ -15,7 +15,7 @@ _COLUMNS = ("start", "end", "label")
 
 
 def recognises(source: Source) -> bool:
-    rows = [tab_cells(line) for _, line in source.lines(1)]
+    rows = [cells for _, cells in tab_records(source.lines(5))[:1]]
     return any(
         len(cells) > 1
         and all(map(_TIME.fullmatch, cells[:2]))
@@ -27,8 +27,8 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> list[Entry]:
     body = []
-    for number, line in source.lines():
-        cells = [*tab_cells(line), "", ""]
+    for number, written in tab_records(source.lines()):
+        cells = [*written, "", ""]
         if any(cells[3:]):
             raise source.error(number, "there is more than a start, an end and a label. Delete it.")
         if not cells[0].startswith("\\"):  # the frequencies of the label above
@@ -41,7 +41,7 @@ def read(source: Source) -> list[Entry]:
     if not all(cells["label"] for _, cells in body):
         notice(f"{source.path}: labels with no text are called {UNNAMED!r}.")
     entry = Entry()
-    for row in as_rows(source.path, body, _COLUMNS[:2], "\t"):
+    for row in as_rows(source.path, body, _COLUMNS[:2], None):
         label = row.cells["label"] or UNNAMED
         entry.add(row.seconds("start"), row.seconds("end"), label, row.place)
     return [entry]

@@ -8,6 +8,7 @@ from typing import Any
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.boris_events import NO_SUBJECT, Mark, add_marks, set_media
 from actline.formats.entry import Entry
+from actline.formats.media import as_path
 from actline.formats.source import Source
 from actline.formats.times import json_seconds
 from actline.formats.writing import (
@@ -40,12 +41,14 @@ def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Ent
     players = observation.get("file")
     files = players.get("1") or [] if isinstance(players, dict) else []
     lengths = (observation.get("media_info") or {}).get("length") or {}
-    set_media(entry, {file: lengths.get(file) for file in files})
+    set_media(entry, {file: json_seconds(lengths.get(file) or 0) or None for file in files})
     marks = []
     for number, (time, subject, code, modifiers, *_) in enumerate(observation["events"], 1):
         place = f"event {number}"
         if code in kinds:
-            marks.append(Mark(json_seconds(time), subject, code, modifiers, kinds[code], place))
+            marks.append(
+                Mark(json_seconds(time), subject.strip(), code, modifiers, kinds[code], place)
+            )
         else:
             entry.fault(place, f"{code!r} is not in the ethogram. Add it there, in BORIS.")
     add_marks(entry, marks, json_seconds(observation.get("time offset") or 0))
@@ -64,7 +67,8 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     marks = [(time, label) for start, end, label in spans for time in (start, end)]
     marks += [(frame_at(tag.time, MILLISECONDS), tag.label) for tag in tags]
     marks.sort(key=lambda mark: mark[0])  # stable, so a stop comes before the next start
-    video, date = video_of(annotation, path), datetime.datetime.now().isoformat(timespec="seconds")
+    video = as_path(video_of(annotation, path))
+    date = datetime.datetime.now().isoformat(timespec="seconds")
     # BORIS measures for itself whatever it isn't told.
     facts = {
         "length": annotation.timeline.duration,

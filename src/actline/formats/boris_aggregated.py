@@ -20,7 +20,9 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     table = table_with(source.path, source.text, _COLUMNS)
     entries = []
-    for entry, rows in observations(table.rows(_COLUMNS | OBSERVATION_COLUMNS, ["start", "end"])):
+    for entry, rows in observations(
+        table.rows(_COLUMNS | OBSERVATION_COLUMNS, ["start", "end"], grouped=False)
+    ):
         for row in rows:
             last = "start" if row.cells["kind"].upper() == "POINT" else "end"
             if row.cells[last] in ("", "NA"):

@@ -1,5 +1,6 @@
 """What BORIS's project and its two exports share: events that switch states on and off."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -92,4 +93,8 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
 
 
 def offset_of(row: Row) -> float:
-    return row.number("offset", signed=True) if row.cells.get("offset", "").strip("NA") else 0.0
+    if row.cells.get("offset", "") in ("", "NA"):
+        return 0.0
+    # It may be the table's only number with a comma.
+    mark = "," if "," in row.cells["offset"] else "."
+    return dataclasses.replace(row, decimal_mark=mark).number("offset", signed=True)

@@ -1,10 +1,11 @@
 """Cholec80's phases, and other tables of a frame number and its label, at even steps."""
 
 import itertools
+import re
 
 from actline.formats.entry import Entry
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, Row, as_rows, find_table, naming, tab_cells
+from actline.formats.table import LABEL_HEADERS, Row, as_rows, find_table, naming, tab_records
 
 _COLUMNS = {"frame": ["frame", "frame_index", "frame_number"], "label": [*LABEL_HEADERS, "phase"]}
 
@@ -12,9 +13,16 @@ _COLUMNS = {"frame": ["frame", "frame_index", "frame_number"], "label": [*LABEL_
 def recognises(source: Source) -> bool:
     if table := find_table(source.path, source.text, naming(_COLUMNS)):
         return sum(map(bool, table.header)) == 2
-    rows = [tab_cells(line.rstrip()) for _, line in source.lines(2)]
-    numbered = all(len(cells) == 2 and cells[0].isdecimal() for cells in rows)
-    return len(rows) == 2 and numbered and rows[0][0] == "0" != rows[1][0]
+    rows = [cells for _, cells in tab_records(source.lines(6))[:2]]
+    if len(rows) < 2 or not all(cells[1:] and cells[1] and not any(cells[2:]) for cells in rows):
+        return False
+    first, second = (cells[0].removesuffix(".0") for cells in rows)
+    # Audacity's labels may have no text, but its second column is then a time.
+    return (
+        first == "0" != second
+        and second.isdecimal()
+        and not re.fullmatch(r"\d+[.,]\d+", rows[0][1])
+    )
 
 
 def read(source: Source) -> list[Entry]:
@@ -43,8 +51,8 @@ def _rows(source: Source) -> list[Row]:
     if table := find_table(source.path, source.text, naming(_COLUMNS)):
         return table.rows(_COLUMNS, ["frame"])
     body = []
-    for number, line in source.lines():
-        if len(cells := tab_cells(line.rstrip())) != 2:
+    for number, cells in tab_records(source.lines()):
+        if len(cells) < 2 or any(cells[2:]):
             raise source.error(number, "expected a frame, a tab and a label. Correct the line.")
-        body.append((number, dict(zip(_COLUMNS, cells, strict=True))))
+        body.append((number, dict(zip(_COLUMNS, cells, strict=False))))
     return as_rows(source.path, body, ["frame"], "\t")

@@ -38,7 +38,7 @@ def read(source: Source) -> list[Entry]:
     entry = Entry(media=tuple(url for url, own in origins.items() if url and own == origin))
     spans = _with_references(root, _aligned_spans(root))
     for tier in root.iter("TIER"):
-        name = tier.attrib["TIER_ID"]
+        name = tier.attrib["TIER_ID"].strip()
         entry.tracks[name] = []
         for element in tier.iterfind("ANNOTATION/*"):
             key = element.attrib["ANNOTATION_ID"]

@@ -11,8 +11,17 @@ from dataclasses import dataclass
 from actline.errors import InputError, notice
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry, Event
+from actline.formats.media import stem
 from actline.formats.source import Source
-from actline.formats.table import Row, Table, as_rows, find_table, split_records, tab_cells
+from actline.formats.table import (
+    Row,
+    Table,
+    as_rows,
+    find_table,
+    is_total,
+    split_records,
+    tab_records,
+)
 from actline.formats.times import CLOCK, TIMECODE, parse_seconds
 
 Records = Sequence[tuple[int, list[str]]]
@@ -52,7 +61,10 @@ def read(source: Source) -> list[Entry]:
 
 def _read_bare(source: Source) -> list[Entry]:
     records = _records(source)
-    layout = _layout(records) or _layout(records[:_SAMPLED_ROWS])
+    if is_total(records[-1][1]):
+        notice(f"{source.path}, line {records[-1][0]}: the row of totals is left out.")
+        records = records[:-1]
+    layout = _layout(records) or _layout(_records(source, _SAMPLED_ROWS))
     assert layout is not None
     times = [name for name in ("start", "end", "duration") if name in layout.columns]
     if len(times) == 2:
@@ -65,8 +77,8 @@ def _read_bare(source: Source) -> list[Entry]:
         for line, cells in records
     ]
     entries: dict[str | None, Entry] = {}
-    for row in as_rows(source.path, body, times, ";"):  # ELAN never groups thousands
-        name, tier = row.cells.get("file"), row.cells.get("tier") or DEFAULT_TRACK
+    for row in as_rows(source.path, body, times, None):
+        name, tier = _recording(row), row.cells.get("tier") or DEFAULT_TRACK
         start, end = _span(row, layout.unit, source.fps)
         entry = entries.setdefault(name, Entry(name))
         entry.add(start, end, row.cells["label"] or tier, row.place, tier)
@@ -85,16 +97,22 @@ def _read_titled(source: Source, table: Table) -> list[Entry]:
     others = (*timed, "file", "file_path", "")
     tiers = {i: t for i, t in enumerate(table.titles) if table.header[i] not in others}
     entries: dict[str | None, Entry] = {}
-    for row, (_, cells) in zip(table.rows(columns, [*words]), table.records(), strict=True):
+    cells_on = dict(table.records())
+    for row in table.rows(columns, [*words], grouped=False):
         start, end = _span(row, "ms" if chosen == "msec" else "s", _CODE_RATES.get(chosen))
-        name = row.cells.get("file")
+        name = _recording(row)
         entry = entries.setdefault(name, Entry(name, tracks={tier: [] for tier in tiers.values()}))
         for index, tier in tiers.items():
-            if cells[index]:
-                entry.add(start, end, cells[index], row.place, tier)
+            if label := cells_on[row.line][index]:
+                entry.add(start, end, label, row.place, tier)
     for entry in entries.values():
         entry.tracks = {tier: _without_repeats(events) for tier, events in entry.tracks.items()}
     return list(entries.values())
+
+
+def _recording(row: Row) -> str | None:
+    """An export of many files names each row's own."""
+    return stem(row.cells["file"]) if row.cells.get("file") else None
 
 
 def _span(row: Row, unit: str, fps: float | None) -> tuple[float, float]:
@@ -126,7 +144,7 @@ def _titled(source: Source) -> Table | None:
 def _records(source: Source, most: int | None = None) -> Records:
     lines = [(n, line) for n, line in source.lines(most) if not _MEDIA_LINE.match(line)]
     if any("\t" in line for _, line in lines):
-        return [(number, tab_cells(line)) for number, line in lines]
+        return tab_records(lines)
     delimiter = ";" if lines and lines[0][1].count(";") > 2 else ","
     try:
         return [next(split_records(source.path, line, delimiter, n)) for n, line in lines]
@@ -169,12 +187,16 @@ def _layout(records: Records) -> _Layout | None:
 
 def _kind(column: Sequence[str]) -> str:
     """What most of its cells hold, so that a mistyped one is later named with its line."""
-    patterns = {"clock": CLOCK, "code": TIMECODE, "number": re.compile(r"\d+([.,]\d+)?")}
+    patterns = {
+        "clock": CLOCK,
+        "code": TIMECODE,
+        "number": re.compile(r"\d+([.,]\d+(E[+-]?\d+)?)?"),
+    }
     kinds = (next((k for k, p in patterns.items() if p.fullmatch(c)), "text") for c in column)
     kind = Counter(kinds).most_common(1)[0][0]
     if kind != "number":
         return kind
-    return "s" if any(re.fullmatch(r"\d+[.,]\d+", cell) for cell in column) else "ms"
+    return "s" if any(re.match(r"\d+[.,]\d", cell) for cell in column) else "ms"
 
 
 def _rough_time(cell: str) -> float:
@@ -195,4 +217,4 @@ def _time_names(times: list[list[float]], unit: str) -> tuple[str, ...]:
         names = ("start", "end" if ends_later else "duration")
     lengths = [row[1] - row[0] if "end" in names else row[1] for row in rows]
     # Whole numbers this small are some other table's seconds or frames.
-    return () if unit == "ms" and statistics.median(lengths) < 100 else names
+    return names if statistics.median(lengths) > (99 if unit == "ms" else 0) else ()

@@ -56,7 +56,9 @@ class Entry:
                 place, f"{label!r} ends at {end:g} s, before its start at {start:g}. Fix one."
             )
         else:
-            self.tracks.setdefault(track, []).append(Event(start, end, label, place))
+            self.tracks.setdefault(track.strip() or DEFAULT_TRACK, []).append(
+                Event(start, end, label, place)
+            )
 
     def fault(self, place: str, problem: str) -> None:
         self.faults.append((place, problem))

@@ -11,14 +11,13 @@ from xml.sax.saxutils import quoteattr
 from actline.errors import InputError, log, notice
 from actline.formats.annotation import Annotation
 from actline.formats.entry import Entry
-from actline.formats.media import base_name
+from actline.formats.media import base_name, is_media
 from actline.formats.source import Source
 from actline.formats.times import json_seconds
 from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
-_MEDIA_FILE = re.compile(r"\.(mp4|mov|avi|mkv|webm|m4v|wav|mp3|ogg|flac|m4a)($|\?)", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
@@ -50,7 +49,7 @@ def _tasks(source: Source) -> list[dict[str, Any]]:
 def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
     data = task.get("data", task)
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
-    paths = [text for text in texts.values() if _MEDIA_FILE.search(text)]
+    paths = [text for text in texts.values() if is_media(text)]
     paths = paths or [texts[key] for key in _MEDIA_KEYS if key in texts]
     entry = Entry(f"task {task.get('id', 1)}", tuple(paths[:1]))
     if paths:

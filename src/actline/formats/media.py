@@ -4,6 +4,11 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
+VIDEO_SUFFIXES = (
+    *(".3gp", ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
+    *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
+)
+_AUDIO_SUFFIXES = (".flac", ".m4a", ".mp3", ".ogg", ".wav")
 _EXTENSION = re.compile(r"\.(?:[A-Za-z][A-Za-z0-9]{1,4}|3gp)$")
 
 
@@ -18,5 +23,21 @@ def base_name(location: str) -> str:
     return unicodedata.normalize("NFC", re.split(r"[/\\]", location)[-1])
 
 
+def as_path(location: str) -> str:
+    """'file:///D:/a%20b.mp4' as 'D:/a b.mp4'. Anything but a file's URL stays as it is."""
+    if not location.startswith("file:/"):
+        return location
+    return unquote(re.sub(r"^file:(///(?=\w:)|//(?=/))?", "", location))
+
+
 def stem(location: str) -> str:
     return _EXTENSION.sub("", base_name(location))
+
+
+def is_media(location: str) -> bool:
+    return base_name(location).partition("?")[0].lower().endswith(VIDEO_SUFFIXES + _AUDIO_SUFFIXES)
+
+
+def as_id(name: str) -> str:
+    """A name may be a media file's. Any other dot in it is part of the id."""
+    return stem(name) if is_media(name) else name

@@ -16,7 +16,9 @@ _FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?")
 def recognises(source: Source) -> bool:
     table = _table(source)
     rows = itertools.islice(table.records(), 1) if table else ()
-    return any(cells[0].isdecimal() and any(map(_FLAG.fullmatch, cells[1:])) for _, cells in rows)
+    return any(
+        cells[0][:1].isdecimal() and any(map(_FLAG.fullmatch, cells[1:])) for _, cells in rows
+    )
 
 
 def read(source: Source) -> list[Entry]:
@@ -44,8 +46,7 @@ def read(source: Source) -> list[Entry]:
 
 def _table(source: Source) -> Table | None:
     def fits(header: Sequence[str]) -> bool:
-        named = [name for name in header[1:] if name]
-        return header[0] in _FRAME_TITLES and bool(header[1:2] != ("",) and named)
+        return header[0] in _FRAME_TITLES and bool(header[1:]) and any(map(str.isalpha, header[1]))
 
     return find_table(source.path, source.text, fits)
 
@@ -59,6 +60,9 @@ def _behaviours(
         title = table.titles[index]
         flags = [_FLAG.fullmatch(cells[index]) for _, cells in records]
         others = [record for record, flag in zip(records, flags, strict=True) if not flag]
+        if not found and not any(flags):
+            notice(f"{source.path}: the column {title!r} holds no 0 or 1, and is left out.")
+            continue
         if found and len({cells[index] for _, cells in others}) > 1:
             notice(
                 f"{source.path}: the behaviours are taken to be {listed(reversed(found), 10)}, "
@@ -73,4 +77,6 @@ def _behaviours(
         if title in found:
             raise source.error(table.line, f"two columns are {title!r}. Rename one.")
         found[title] = [int(flag[1]) for flag in flags if flag]
+    if not found:
+        raise source.error(table.line, "no column holds only 0 and 1. Give one for each behaviour.")
     return found

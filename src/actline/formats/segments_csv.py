@@ -15,7 +15,6 @@ from actline.formats.table import (
     Table,
     find_table,
     format_table,
-    split_units,
 )
 
 _WORDS = {
@@ -23,6 +22,7 @@ _WORDS = {
     "end": ("end", "stop", "offset", "to", "finish"),
     "duration": ("duration", "length"),
 }
+_ONLY_BESIDE = {"offset": "onset", "to": "from"}  # alone, these mean something else
 # For each time column, the unit that each of its names states; "" if it states none.
 _TIMES = {
     column: {
@@ -43,7 +43,10 @@ _VAGUER_LABELS = (
     ("label", "name", "category", "code", "text", "description"),
 )
 _RECORDINGS = ("recording", "recording_id", "video", "video_id", "video_name", "file", "filename")
-_KEYS = {"recording": (*_RECORDINGS, "file_name"), "track": ("track", "tier", "subject")}
+KEYS = {
+    "recording": (*_RECORDINGS, "file_name", "observation_id"),
+    "track": ("track", "tier", "subject"),
+}
 
 
 def recognises(source: Source) -> bool:
@@ -53,14 +56,15 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     table = _table(source)
     assert table is not None
-    last = "end" if table.has(list(_TIMES["end"])) else "duration"
-    times = {column: _time_names(table, column) for column in ("start", last)}
-    keys = {key: [n for n in names if n in table.header][:1] for key, names in _KEYS.items()}
+    last = "end" if _time_names(table.header, "end") else "duration"
+    times = {column: _time_names(table.header, column) for column in ("start", last)}
     label = next(names for names in (LABEL_HEADERS, *_VAGUER_LABELS) if table.has(names))
-    stated, rows = split_units(table.rows(times | keys | {"label": label}, [*times]), [*times])
-    named = {c: _TIMES[c][table.header[table.position(c, names)]] for c, names in times.items()}
-    # In `start,end (ms)` the unit is meant for both.
-    units = {c: stated.get(c) or named[c] or max(named.values()) or "s" for c in times}
+    rows = table.rows(times | key_columns(table) | {"label": label}, [*times])
+    units = {c: _TIMES[c][table.header[table.position(c, names)]] for c, names in times.items()}
+    units |= rows[0].units if rows else {}
+    # In `start,end (ms)` the unit is meant for both. A duration's unit may be its own.
+    shared = units["start"] or units.get("end") or "s"
+    units = {column: unit or shared for column, unit in units.items()}
     in_frames = "frame" in units.values()
     if in_frames and len(set(units.values())) > 1:
         raise source.error(table.line, "one time is in frames and one is not. Use one unit.")
@@ -95,17 +99,26 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
 
 def _table(source: Source) -> Table | None:
     def fits(header: Sequence[str]) -> bool:
-        has = {column: any(name in names for name in header) for column, names in _TIMES.items()}
+        has = {column: bool(_time_names(header, column)) for column in _TIMES}
         labels = itertools.chain(LABEL_HEADERS, *_VAGUER_LABELS)
         return has["start"] and (has["end"] or has["duration"]) and any(n in header for n in labels)
 
     return find_table(source.path, source.text, fits)
 
 
-def _time_names(table: Table, column: str) -> list[str]:
-    """Times are preferred to frames, since they need no rate."""
-    names = [name for name, unit in _TIMES[column].items() if unit != "frame"]
-    return names if table.has(names) else list(_TIMES[column])
+def _time_names(header: Sequence[str], column: str) -> list[str]:
+    """The names that `column` may have, if the header has one. Times, which need no rate, are
+    preferred to frames."""
+    words = {word for name in header for word in name.split("_")}
+    alone = {word for word, partner in _ONLY_BESIDE.items() if partner not in words}
+    found = [n for n in header if n in _TIMES[column] and not alone & set(n.split("_"))]
+    found = [name for name in found if _TIMES[column][name] != "frame"] or found
+    return list(dict.fromkeys([column, *found])) if found else []
+
+
+def key_columns(table: Table) -> dict[str, list[str]]:
+    """The columns, if any, that name a row's recording and its track."""
+    return {key: [n for n in names if n in table.header][:1] for key, names in KEYS.items()}
 
 
 def _only_numbers_rows(rows: Sequence[Row]) -> bool:

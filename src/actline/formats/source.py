@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import itertools
 import json
 import re
 import zlib
@@ -21,6 +22,8 @@ from actline.formats.workbook import sheets_as_csv
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _XML = re.compile(r"\s*<(\?xml|!|ANNOTATION_DOCUMENT|annotations\b)")
+# A row that begins with a spreadsheet's error, such as #REF! or #N/A, is no comment.
+_BLANK_OR_COMMENT = re.compile(r'[\s,;"]*|\s*#(?![A-Z/0]+[!?]|N/A).*')
 _MAX_UNPACKED_BYTES = 1 << 30
 
 
@@ -41,9 +44,9 @@ class Source:
 
     def lines(self, most: int | None = None) -> list[tuple[int, str]]:
         """The lines that are neither blank nor # comments, each with its number."""
-        lines = self.text.split("\n") if most is None else self.text[:20_000].split("\n")
-        kept = ((n, line) for n, line in enumerate(lines, 1) if line.strip(" \t,;")[:1] not in "#")
-        return [pair for pair, _ in zip(kept, range(most or len(lines)), strict=False)]
+        lines = enumerate((self.text if most is None else self.text[:20_000]).split("\n"), 1)
+        kept = (pair for pair in lines if not _BLANK_OR_COMMENT.fullmatch(pair[1]))
+        return list(itertools.islice(kept, most))
 
     @cached_property
     def json(self) -> Any:

@@ -3,12 +3,13 @@
 import csv
 import functools
 import io
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.formats.times import decimal_mark, parse_number, parse_seconds
 from actline.timeline import MAX_FRAMES
 
@@ -20,6 +21,8 @@ LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class"
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t|"
 _FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
+_TAB_CELL = re.compile(r'(?: *"((?:[^"]|"")*)" *|([^\t]*))\t')
+_TOTALS = ("total", "totals", "grand_total", "sum")
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds", "hh_mm_ss", "h_mm_ss", "mm_ss", "m_ss"),
     "ms": ("ms", "msec", "millisecond", "milliseconds"),
@@ -36,6 +39,7 @@ class Row:
     line: int
     cells: Mapping[str, str]
     decimal_mark: str | None  # None if the table doesn't show which it uses
+    units: Mapping[str, str] = field(default_factory=dict)  # from a row under the header
 
     @property
     def place(self) -> str:
@@ -64,6 +68,9 @@ class Row:
 
     def seconds(self, column: str, unit: str = "s", fps: float | None = None) -> float:
         """A time in `unit`, or on a clock. `fps` is for time codes."""
+        unit = self.units.get(column, unit)
+        if unit == "frame":
+            raise self.error(f"the {column} is in frames. Give it in seconds.")
         if unit in _SECONDS_IN and ":" not in self.cells[column]:
             return round(self.number(column) * _SECONDS_IN[unit], 9)
         return self._parsed(column, lambda text: parse_seconds(text, self.decimal_mark, fps))
@@ -119,19 +126,49 @@ class Table:
                 )
             yield line, (cells + [""] * width)[:width]
 
-    def rows(self, columns: Columns, numeric: Sequence[str]) -> list[Row]:
-        """`numeric` are the columns that hold numbers. One that the table lacks has no cell."""
+    def rows(self, columns: Columns, numeric: Sequence[str], *, grouped: bool = True) -> list[Row]:
+        """`numeric` are the columns that hold numbers. One that the table lacks has no cell.
+
+        Without `grouped` the table's maker never marks thousands, so that 1,250 is a decimal.
+        """
         positions = {c: self.position(c, names) for c, names in columns.items() if self.has(names)}
-        body = [(n, {c: cells[i] for c, i in positions.items()}) for n, cells in self.records()]
-        return as_rows(self.path, body, [c for c in numeric if c in positions], self.delimiter)
+        numeric = [column for column in numeric if column in positions]
+        records, units = list(self.records()), {}
+        if records and (stated := _units_in(records[0][1], [positions[c] for c in numeric])):
+            units = {column: unit for column, unit in zip(numeric, stated, strict=True) if unit}
+            del records[0]
+        body = [(line, {c: cells[i] for c, i in positions.items()}) for line, cells in records]
+        if body and is_total(records[-1][1]):
+            # Unless "total" is the label of an ordinary row.
+            cells = body[-1][1]
+            if not cells.get("label") or not all(cells[c][:1].isdigit() for c in numeric):
+                notice(f"{self.path}, line {body.pop()[0]}: the row of totals is left out.")
+        rows = as_rows(self.path, body, numeric, self.delimiter if grouped else None)
+        return [replace(row, units=units) for row in rows] if units else rows
 
 
 def as_rows(
-    path: Path, body: Sequence[tuple[int, Mapping[str, str]]], numeric: Sequence[str], between: str
+    path: Path,
+    body: Sequence[tuple[int, Mapping[str, str]]],
+    numeric: Sequence[str],
+    delimiter: str | None,
 ) -> list[Row]:
-    """Rows that share the decimal mark which their numbers, and the delimiter `between`, show."""
-    mark = decimal_mark((cells[column] for _, cells in body for column in numeric), between)
+    """Rows that share the decimal mark which their numbers show; see `decimal_mark`."""
+    mark = decimal_mark((cells[column] for _, cells in body for column in numeric), delimiter)
     return [Row(path, line, cells, mark) for line, cells in body]
+
+
+def is_total(cells: Sequence[str]) -> bool:
+    first, *rest = [cell for cell in cells if cell] or [""]
+    return header_name(first) in _TOTALS and not any(re.search(r"[A-Za-z]{2}", c) for c in rest)
+
+
+def _units_in(cells: Sequence[str], numeric: Sequence[int]) -> list[str]:
+    """If the row states units, that of each numeric column: "" where it has a dash or nothing."""
+    names = [header_name(cell) for cell in cells]
+    units = [UNIT_OF.get(names[index], "") for index in numeric]
+    is_units = (units and all(units)) or all(not name or name in UNIT_OF for name in names)
+    return units if is_units else []
 
 
 def find_table(path: Path, text: str, fits: Callable[[Sequence[str]], bool]) -> Table | None:
@@ -165,18 +202,30 @@ def read_rows(path: Path, text: str, columns: Columns, numeric: Sequence[str]) -
     return table_with(path, text, columns).rows(columns, numeric)
 
 
-def split_units(rows: list[Row], columns: Sequence[str]) -> tuple[dict[str, str], list[Row]]:
-    """The units that a row under the header gives to `columns`, if it does, and the other rows."""
-    names = {c: header_name(rows[0].cells[c]) for c in columns} if rows else {}
-    if names and all(name in UNIT_OF for name in names.values()):
-        return {column: UNIT_OF[name] for column, name in names.items()}, rows[1:]
-    return {}, rows
+def tab_records(lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
+    """The cells of a table with tabs and no header, less any title above it.
+
+    Tools write the quotes in a cell as they are, and spreadsheets quote the whole cell.
+    """
+    records = [
+        (
+            number,
+            [
+                m[1].replace('""', '"') if m[2] is None else m[2]
+                for m in _TAB_CELL.finditer(line + "\t")
+            ],
+        )
+        for number, line in lines
+    ]
+    stripped = [(number, [cell.strip() for cell in cells]) for number, cells in records]
+    return list(itertools.dropwhile(lambda record: _is_title(record[1]), stripped))
 
 
-def tab_cells(line: str) -> list[str]:
-    """For tools that write quotes in a cell as they are, and spreadsheets that quote the cell."""
-    cells = (cell.strip() for cell in line.split("\t"))
-    return [c[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', c) else c for c in cells]
+def _is_title(cells: Sequence[str]) -> bool:
+    """A row typed with spaces in place of tabs is not one."""
+    return not any(cells[1:]) and not re.search(
+        r"(^|\s)\d[\d:.,]*\s+\d[\d:.,]*(\s|$)|^\d", cells[0]
+    )
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:

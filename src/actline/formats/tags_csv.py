@@ -1,23 +1,46 @@
-"""`tags.csv`: weak labels, as `recording,time,label` with times in seconds."""
+"""Tables of `time,label`, in seconds: a dataset's `tags.csv`, and point events of any kind."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from actline.files import read_text
-from actline.formats.table import LABEL_HEADERS, Row, read_rows, split_units
+from actline.formats.annotation import DEFAULT_TRACK
+from actline.formats.entry import Entry
+from actline.formats.segments_csv import KEYS, key_columns
+from actline.formats.source import Source
+from actline.formats.table import LABEL_HEADERS, Row, Table, find_table, naming, read_rows
 from actline.timeline import Tag
 
-_COLUMNS = {
-    "recording": ["recording", "video", "id"],
-    "time": ["time", "time_s", "seconds"],
-    "label": LABEL_HEADERS,
-}
+_COLUMNS = {"time": ["time", "time_s", "seconds"], "label": LABEL_HEADERS}
+_RECORDING = {"recording": ["recording", "video", "id"]}
 
 
 def read_tags(path: Path) -> list[tuple[str, Tag, Row]]:
     """Each tag with its recording's name, and its row for messages."""
-    all_rows = read_rows(path, read_text(path), _COLUMNS, numeric=("time",))
-    units, rows = split_units(all_rows, ["time"])
-    unit = units.get("time", "s")
-    if unit == "frame":
-        raise all_rows[0].error("the times of tags can't be frames. Give them in seconds.")
-    return [(r.text("recording"), Tag(r.seconds("time", unit), r.text("label")), r) for r in rows]
+    rows = read_rows(path, read_text(path), _RECORDING | _COLUMNS, numeric=("time",))
+    return [(r.text("recording"), Tag(r.seconds("time"), r.text("label")), r) for r in rows]
+
+
+def recognises(source: Source) -> bool:
+    return _table(source) is not None
+
+
+def read(source: Source) -> list[Entry]:
+    table = _table(source)
+    assert table is not None
+    entries: dict[str | None, Entry] = {}
+    for row in table.rows(_COLUMNS | key_columns(table), ["time"]):
+        name = row.text("recording") if "recording" in row.cells else None
+        time, track = row.seconds("time", fps=source.fps), row.cells.get("track") or DEFAULT_TRACK
+        entries.setdefault(name, Entry(name)).add(time, time, row.text("label"), row.place, track)
+    return list(entries.values()) or [Entry()]
+
+
+def _table(source: Source) -> Table | None:
+    """Any other column might be an end under a name that actline doesn't know."""
+    known = {name for names in (*_COLUMNS.values(), *KEYS.values()) for name in names}
+
+    def fits(header: Sequence[str]) -> bool:
+        return naming(_COLUMNS)(header) and set(header) <= {*known, "", "comment", "note", "notes"}
+
+    return find_table(source.path, source.text, fits)

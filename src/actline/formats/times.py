@@ -16,8 +16,11 @@ _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _SECONDS_SIGN = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$")
 
 
-def decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
-    """The mark that a table's own numbers prove to be decimal, as 0,5 does and 1,500 doesn't."""
+def decimal_mark(numbers: Iterable[str], delimiter: str | None) -> str | None:
+    """The mark that a table's own numbers prove to be decimal, as 0,5 does and 1,500 doesn't.
+
+    `delimiter` is None for a table from a tool that never marks thousands.
+    """
     marks = set()
     for number in numbers:
         mark = max(".,", key=number.rfind)
@@ -28,7 +31,7 @@ def decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
     if "," not in marks:
         return "."
     # Spreadsheets separate with semicolons just where the comma is the decimal mark.
-    return "," if delimiter == ";" and marks == {","} else None
+    return "," if delimiter in (";", None) and marks == {","} else None
 
 
 def parse_number(text: str, mark: str | None = ".") -> float:

@@ -1,7 +1,6 @@
 """The two CSV exports of the VGG Image Annotator, whose cells hold JSON."""
 
 import json
-import re
 from typing import Any
 
 from actline.formats.entry import Entry
@@ -25,8 +24,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     # Where quotes were escaped with backslashes, none are doubled.
     text = source.text.replace('\\"', '""') if '"{\\"' in source.text else source.text
-    stated = re.search(r"^# ATTRIBUTE = (\{.*\})", source.text, re.MULTILINE)
-    attributes = json.loads(stated[1]) if stated else {}
+    attributes = _attributes(source)
     table = table_with(source.path, text, _NEEDED)
     entries: dict[str, Entry] = {}
     for row in table.rows(_NEEDED | _TIMES, ["start", "end"]):
@@ -40,6 +38,20 @@ def read(source: Source) -> list[Entry]:
             times = [row.seconds(column) for column in ("start", "end") if row.cells[column]]
         add_region(source, entry, times, _json(row, "metadata"), attributes, row.place)
     return list(entries.values()) or [Entry()]
+
+
+def _attributes(source: Source) -> Any:
+    for number, line in enumerate(source.text.split("\n"), 1):
+        if "# ATTRIBUTE = " in line:
+            try:
+                return json.loads(line.partition(" = ")[2].rstrip(",; \t"))
+            except json.JSONDecodeError:
+                raise source.error(
+                    number,
+                    "the attributes are not JSON, as happens when a spreadsheet saves "
+                    "the file. Export it from VIA again.",
+                ) from None
+    return {}
 
 
 def _json(row: Row, column: str) -> Any:

@@ -34,7 +34,7 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     folds = {}
     with faults.checking():
         folds = {number: dataset.fold(number) for number in dataset.folds}
-    width = check_features(dataset, contents, folds, faults)
+    width = check_features(dataset, contents, faults)
     check_labels(dataset, contents)
     check_copies(dataset, contents)
     missing = check_folds(folds, drawn=contents.folds is None)

@@ -15,17 +15,14 @@ T = TypeVar("T")
 Folds = Mapping[int, tuple[Dataset, Dataset]]
 
 
-def check_features(
-    dataset: Dataset, contents: Contents, folds: Folds, faults: Faults
-) -> int | None:
+def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int | None:
     """Reads every value. Gives the width that most files have."""
-    sides = [dataset, *(side for fold in folds.values() for side in fold)]
-    files = {r._features.name: r._features for side in sides for r in side if r._features}
+    files = contents.features or [r._features for r in dataset if r._features is not None]
     if not files and not contents.with_features:
         return None
-    widths = Counter(features.width for features in files.values()).most_common(1)
+    widths = Counter(features.width for features in files).most_common(1)
     width = widths[0][0] if widths else None
-    for features in files.values():
+    for features in files:
         with faults.checking():
             if features.width != width:
                 raise InputError(

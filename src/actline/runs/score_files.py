@@ -171,7 +171,8 @@ def _paired(true_files: Truths, names: list[str], truth: Path, predicted: Path) 
         if name not in true_files:
             raise InputError(
                 f"{predicted} has a prediction for {name!r}, but {truth} has no truth for it"
-                f"{suggestion(name, true_files)}. Name both alike, or remove the prediction."
+                f"{suggestion(name, true_files)}. Name both alike, or remove the prediction; "
+                "within a file of many recordings, choose with --recording."
             )
     if missing := sorted(true_files.keys() - set(names)):
         notice(
