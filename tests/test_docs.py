@@ -64,6 +64,16 @@ def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
 
 
+def test_the_format_examples_run(actline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("steps.csv").write_text(blocks("docs/formats.md", "csv")[0])
+    for line in blocks("docs/formats.md", "sh")[0].splitlines():
+        assert actline(*shlex.split(line)[1:]).status == 0
+    assert Path("steps.txt").read_text().count("add sugar") == 2
+    Path("tea.json").write_text(blocks("docs/formats.md", "json")[0])
+    assert library.read_timeline("tea.json").duration == 12
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
