@@ -4,9 +4,10 @@ import json
 import shutil
 
 import numpy as np
+import openpyxl
 import pytest
 
-from actline import Dataset, InputError, Timeline, read_timeline
+from actline import Dataset, InputError, Tag, Timeline, read_timeline
 from actline.formats import WRITABLE
 from helpers import CLASSES, kitchen, write_lines
 
@@ -147,3 +148,19 @@ def test_frames_that_nobody_labelled_are_not_background(tmp_path):
     write_lines(tmp_path / "annotations" / "zero.csv", [",cut", "0,1", "1,0", "2,1"])
     dataset = Dataset.open(tmp_path, fps=1)
     assert [r.timeline.to_frames(1)[1] for r in dataset] == [None, "background"]
+
+
+def test_a_workbook_of_many_videos_with_points_and_overlaps_trains(actline, tiny, data, tmp_path):
+    shutil.copytree(data / "features", tmp_path / "data/features")
+    book = openpyxl.Workbook()
+    book.active.append(["Video", "Start", "End", "Action"])
+    for name in MADE:
+        for row in ([0, 9, "cut"], [7, 15, "mix"], [3, 3, "drop"]):
+            book.active.append([f"{name}.mov", *row])
+    (tmp_path / "data/annotations").mkdir()
+    book.save(tmp_path / "data/annotations/all.xlsx")
+    command = ["train", "segment", tmp_path / "data", *tiny["segment"], "--fps", 2, "-o"]
+    actline(*command, tmp_path / "run").assert_refused("'rec0.mov', line 3", "--overlaps")
+    assert actline(*command, tmp_path / "run", "--overlaps", "later").status == 0
+    recording = Dataset.open(tmp_path / "data", fps=2, overlaps="later")["rec4"]
+    assert (recording.timeline.label_at(8), recording.tags) == ("mix", (Tag(3, "drop"),))

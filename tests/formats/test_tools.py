@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -271,6 +272,7 @@ def test_the_same_two_steps(events, name):
         ),
         ("0.5\t0.5\tdrop\n1.0\t2.0\t\n", [(1, 2, "unnamed"), (0.5, "drop")]),
         (",speed,angle,a,b\n0,0.5,0,1,0\n1,0.7,0.3,1,0\n2,1,7,0,1\n", [(0, 2, "a"), (2, 3, "b")]),
+        (",a,b,c\n0.0,1.0,0.0,0.0\n1.0,0.0,0.0,1.0\n", [(0, 1, "a"), (1, 2, "c")]),
         (",a,b\n0,1,0\n1,-1,-1\n2,1,0\n", [(0, 1, "a"), (2, 3, "a")]),
         ("start_frame,end_frame,label\n1,2,a\n3,5,b\n", [(0, 2, "a"), (2, 5, "b")]),
         ("start;end;label\n0;1 250,5;a\n", [(0, 1250.5, "a")]),
@@ -297,6 +299,12 @@ def test_drop_frame_time_codes_keep_up_with_the_clock(events):
         (",a,b\n0,1,0\n1,2,0\n", "line 3: 'a' is '2'"),
         ("1\n00:00:01,000 --> 00:00:02,000\na\n\n2\n00:00:03,000 -> 00:00:04,000\nb\n", "line 6"),
         ("Time,Behavior,Status\n1,s,START\n2,s,START\n3,s,STOP\n", "line 2: 's' .* never stops"),
+        ("0.1,0.5,0.3,0.9\n0.2,0.7,0.1,0.4\n", "no format"),
+        (
+            "file_list,temporal_segment_start,temporal_segment_end,metadata\na.mp4,,2,{}\n",
+            "line 2: the start is empty",
+        ),
+        ("T\t1.0\t2.5\t9.9\tcut\n", "no format"),
         ("time,until,label\n1,2,a\n", "no format"),
         ("start,end,label\n00:00:01:12,00:00:02:00,a\n", "frame 12 of a second at 2 fps"),
         ('{"observations": {},\n "behaviors_conf": {', "line 2: not valid JSON"),
@@ -324,3 +332,18 @@ def test_a_workbook_with_times_and_a_sheet_for_each_recording(events, tmp_path):
     for name in ("numbers", "clock"):
         found = events((tmp_path / "book.xlsx").read_bytes(), "--recording", name)
         assert found == {"default": CUT_MIX}
+
+
+def test_entities_in_a_workbook_are_not_expanded_either(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["start", "end", "label"], [0, 1234, "cut"]):
+        book.active.append(row)
+    book.save(tmp_path / "plain.xlsx")
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(tmp_path / "a.xlsx", "w") as edited:
+        for name in plain.namelist():
+            part = plain.read(name)
+            if name.endswith("sheet1.xml"):
+                part = b'<!DOCTYPE d [<!ENTITY e "5">]>' + part.replace(b"1234", b"&e;")
+            edited.writestr(name, part)
+    with pytest.raises(InputError, match="not a readable"):
+        read_timeline(tmp_path / "a.xlsx")

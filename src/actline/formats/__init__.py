@@ -72,9 +72,9 @@ FORMATS = _DOCUMENTS | {
     "epic-kitchens": Format(epic_kitchens.recognises, epic_kitchens.read),
     "csv": Format(segments_csv.recognises, segments_csv.read, segments_csv.write, ".csv"),
     "tags": Format(tags_csv.recognises, tags_csv.read),
-    "elan-tab": Format(elan_tab.recognises, elan_tab.read),
     "cholec80": Format(cholec80.recognises, cholec80.read, own_fps=25),
     "one-hot": Format(one_hot.recognises, one_hot.read),
+    "elan-tab": Format(elan_tab.recognises, elan_tab.read),
     "breakfast": Format(breakfast.recognises, breakfast.read, own_fps=15),
     "jigsaws": Format(jigsaws.recognises, jigsaws.read, own_fps=30),
     "50salads": Format(salads.recognises, salads.read, own_fps=30),
@@ -183,6 +183,8 @@ def format_to_write(path: Path, to: str | None) -> str:
 
 
 def _format_of(source: Source) -> str | None:
+    if frame_labels.is_obvious(source):  # a dataset may have thousands
+        return "frames"
     is_document = source.xml is not None or source.json is not None
     candidates = _DOCUMENTS if is_document else FORMATS
     return next((name for name, chosen in candidates.items() if chosen.recognises(source)), None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -35,7 +36,8 @@ def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
     begun: dict[tuple[str, str, str], Mark] = {}
     by_time: dict[tuple[float, str, str, str], list[Mark]] = {}
     for mark in marks:
-        mark = mark._replace(time=round(mark.time - offset, 9), subject=mark.subject or NO_SUBJECT)
+        subject = unicodedata.normalize("NFC", mark.subject) or NO_SUBJECT
+        mark = mark._replace(time=round(mark.time - offset, 9), subject=subject)
         key = (mark.time, mark.subject, mark.label, repr(mark.modifiers))
         by_time.setdefault(key, []).append(mark)
     for (time, subject, label, modifiers), together in sorted(by_time.items()):
@@ -79,7 +81,8 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
     """An export's rows by observation, each with an empty entry that knows its media."""
     groups: dict[str | None, list[Row]] = {}
     for row in rows:
-        groups.setdefault(row.cells.get("observation") or name, []).append(row)
+        written = unicodedata.normalize("NFC", row.cells.get("observation", ""))
+        groups.setdefault(written or name, []).append(row)
     found = []
     for own_name, own in groups.items():
         entry = Entry(own_name)

@@ -31,6 +31,8 @@ _TIME_TITLE = re.compile(r"(begin_time|end_time|duration)_(hh_mm_ss_ms|ss_msec|m
 _CODE_RATES = {"pal": 25.0, "pal_50": 50.0, "ntsc": 30000 / 1001}
 _FILE_NAME = re.compile(r".*\.eaf", re.IGNORECASE)
 _SAMPLED_ROWS = 60
+# How far begin plus duration may be from end, best format first. Codes are read at a made-up rate.
+_ROUNDING = {"clock": 0.002, "s": 0.002, "ms": 1.0, "code": 1.0}
 
 
 @dataclass(frozen=True)
@@ -167,13 +169,17 @@ def _layout(records: Records) -> _Layout | None:
         formats = block[:n_formats]
         if text >= width or "text" in block or len(set(formats)) < n_formats:
             continue
+        if set(kinds[:first]) - {"text", "ms"}:  # a name may be a whole number, but not a time
+            continue
         # A spreadsheet drops the .000 of whole seconds.
         if block != formats * n_times and not (n_formats == 1 and set(block) == {"s", "ms"}):
             continue
-        best = formats.index(min(formats, key=["clock", "s", "ms", "code"].index))
+        best = formats.index(min(formats, key=[*_ROUNDING].index))
         at = [first + best + n * n_formats for n in range(n_times)]
         unit = "ms" if {kinds[index] for index in at} == {"ms"} else "s"
-        names = _time_names([[_rough_time(cell) for cell in columns[i]] for i in at], unit)
+        names = _time_names(
+            [[_rough_time(cell) for cell in columns[i]] for i in at], unit, _ROUNDING[formats[best]]
+        )
         files = [i for i in range(text + 1, width) if all(map(_FILE_NAME.fullmatch, columns[i]))]
         # Two times prove little, so the rest must look like ELAN's too.
         unexplained = [i for i in range(text + 1, width) if any(columns[i]) and i not in files]
@@ -206,11 +212,12 @@ def _rough_time(cell: str) -> float:
         return 0.0
 
 
-def _time_names(times: list[list[float]], unit: str) -> tuple[str, ...]:
+def _time_names(times: list[list[float]], unit: str, slack: float) -> tuple[str, ...]:
     rows = list(zip(*times, strict=True))
     if len(times) == 3:
-        # Time codes were read at a made-up rate, so their sums are good to a second only.
-        add_up = statistics.median(abs(begin + length - end) for begin, end, length in rows) <= 1
+        add_up = (
+            statistics.median(abs(begin + length - end) for begin, end, length in rows) <= slack
+        )
         names: tuple[str, ...] = ("start", "end", "duration") if add_up else ()
     else:
         ends_later = 2 * sum(second > begin for begin, second in rows) > len(rows)

@@ -15,7 +15,13 @@ from actline.timeline import BACKGROUND, frame_count, with_gaps_labelled
 _NUMBER_AMONG_CELLS = re.compile(r"(^|[-,;\s])\d[\d.:]*[-,;\s]|[,;\s]\d[\d.:]*$")
 _OTHER_SUFFIXES = {".csv", ".tsv", ".json", ".xml", ".eaf", ".boris", ".srt", ".vtt", ".md"}
 _NUMBER = re.compile(r"[-+\d.e]+")
+_THRICE = re.compile(r"(\w[^\n,;\t]*\n)\1\1")
 _MARKUP = re.compile(r"[{\[<]\s*(\W|$)")
+
+
+def is_obvious(source: Source) -> bool:
+    """No other format begins with one line three times, so none need be tried."""
+    return _THRICE.match(source.text) is not None and recognises(source)
 
 
 def recognises(source: Source) -> bool:

@@ -35,7 +35,7 @@ def read(source: Source) -> list[Entry]:
         if "times" in row.cells:
             times = _json(row, "times")
         else:
-            times = [row.seconds(column) for column in ("start", "end") if row.cells[column]]
+            times = [row.seconds("start"), *([row.seconds("end")] if row.cells["end"] else [])]
         add_region(source, entry, times, _json(row, "metadata"), attributes, row.place)
     return list(entries.values()) or [Entry()]
 
