@@ -1,8 +1,9 @@
 """One phase of a forecaster's training: which examples, which losses, which schedule."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -117,8 +118,8 @@ class Lessons:
         batch_size: int | None = None,
     ) -> None:
         """An epoch is a pass over `weak` that cycles through `full`, or else one over `full`."""
-        size = batch_size or self.settings.batch_size
-        assert size is not None
+        size, rate = batch_size or self.settings.batch_size, self.settings.learning_rate
+        assert size is not None and rate is not None
         updates = math.ceil(len(weak) / (2 * size) if weak else len(full) / size)
         schedule = schedule.lengthened(math.ceil(self.settings.min_updates / updates))
         epochs = self.settings.epochs or schedule.epochs
@@ -132,7 +133,7 @@ class Lessons:
 
         def learning_rate(done: float, history: History) -> float:
             drops = sum(done * schedule.epochs >= drop * epochs for drop in schedule.drops)
-            return self.settings.learning_rate / 10 ** (schedule.earlier_drops + drops)
+            return rate / 10 ** (schedule.earlier_drops + drops)
 
         phase = Phase(
             name=name,
@@ -144,7 +145,8 @@ class Lessons:
             learning_rate=learning_rate,
             share_as=self._digest(module, full, schedule, epochs, size) if reads_tag else None,
         )
-        self.history += self.trainer.run(phase)
+        with _without_denormals():
+            self.history += self.trainer.run(phase)
 
     def _digest(self, module: nn.Module, rows: Sequence[int], *plan: object) -> str:
         """Of all that decides how an untrained conditional module turns out."""
@@ -203,3 +205,14 @@ class Lessons:
         loss = loss + self._future_weight * future
         loss = loss + weight * duration_loss(steps.durations, durations.clamp(min=0), counted)
         return loss + attention_loss(steps.attention, taught.attention, counted[:, 1:])
+
+
+@contextlib.contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Saturated gates and softmaxes give numbers below 1e-38, on which a CPU can be very slow."""
+    flushed_already = torch.tensor(1e-30, dtype=torch.float32).mul(1e-10).item() == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(flushed_already)

@@ -1,11 +1,12 @@
 """Runs a sweep: what is left of its trainings, and then its tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from actline.errors import ActlineError, InputError, listed, log
 from actline.files import is_vacant, make_folder, read_json, write_json, write_text
+from actline.runs.segmentation import SegmentationJob, score_together
 from actline.runs.sweep import table
 from actline.runs.sweep.plan import Scoring, Training, plan
 from actline.runs.sweep.spec import FORMAT_VERSION, Spec
@@ -45,7 +46,7 @@ class Sweep:
         """Those of each row, and then of each trivial baseline, as far as they have been run."""
         results: dict[str, list[table.Result]] = {row.name: [] for row in self.rows}
         baselines: dict[str, dict[object, table.Result]] = {name: {} for name in results}
-        name = ""
+        names: dict[str, str] = {}
         for training, scoring in self._scored():
             found = read_json(scoring.path)
             own_result, baseline = (
@@ -55,21 +56,27 @@ class Sweep:
                 for side in ("scores", "baseline")
             )
             results[scoring.row].append(own_result)
-            baselines[scoring.row][training.repeat], name = baseline, found["baseline_name"]
+            baselines[scoring.row][training.repeat], names[scoring.row] = (
+                baseline,
+                found["baseline_name"],
+            )
 
         # Rows that are scored on the same data have the same baseline, which is shown once.
         distinct: dict[str, dict[object, table.Result]] = {}
         for row, own in baselines.items():
             agreeing = (
-                d for d in distinct.values() if all(d.get(k, r) == r for k, r in own.items())
+                d
+                for other, d in distinct.items()
+                if names.get(other) == names.get(row)
+                and all(d.get(k, r) == r for k, r in own.items())
             )
             same = next(agreeing, None)
             (distinct.setdefault(row, {}) if same is None else same).update(own)
         for row, runs in distinct.items():
             if runs:
-                results[f"baseline: {name}" + (f" ({row})" if len(distinct) > 1 else "")] = list(
-                    runs.values()
-                )
+                namesakes = sum(names.get(other) == names[row] for other in distinct)
+                title = f"baseline: {names[row]}" + (f" ({row})" if namesakes > 1 else "")
+                results[title] = list(runs.values())
         return results
 
     def write_tables(self) -> dict[str, Any]:
@@ -124,17 +131,23 @@ def _finish(training: Training, shared: Path) -> None:
             shared=shared,
         )
     test = training.dataset.fold(training.fold)[1]._labelled()
-    for scoring in training.scorings:
-        if not scoring.path.exists():
-            scores = scoring.job.score(test, training.run.part(training.fold), keep_output=False)
-            write_json(scoring.path, scores)
+    folder = training.run.part(training.fold)
+    left = {scoring.path: scoring.job for scoring in training.scorings if not scoring.path.exists()}
+    results: Iterable[dict[str, Any]]
+    if decoders := [job for job in left.values() if isinstance(job, SegmentationJob)]:
+        results = score_together(decoders, test, folder)
+    else:
+        results = (job.score(test, folder, keep_output=False) for job in left.values())
+    for path, scores in zip(left, results, strict=True):
+        write_json(path, scores)
 
 
 def _settings_used(training: Training, scoring: Scoring) -> dict[str, Any]:
     """The row's settings, with what training derived from the data."""
     used = read_json(training.run.models(training.fold)[0] / CONFIG)["settings"]
     used |= {k: v for k, v in read_json(scoring.path).items() if k == "parameters"}
-    return used | {k: v for k, v in scoring.job.settings.items() if v is not None and k != "seed"}
+    given = {k: v for k, v in scoring.job.settings.items() if k not in ("seed", "model_options")}
+    return used | {k: v for k, v in given.items() if v is not None}
 
 
 def _size(settings: Mapping[str, Any]) -> str:
