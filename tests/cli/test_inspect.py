@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from actline.inspection.trained import CONFIG, MODEL_FORMAT_VERSION, WEIGHTS
+from actline.inspection.trained import CONFIG, HELD, MODEL_FORMAT_VERSION, WEIGHTS
 from actline.training import model_folder
 from helpers import CLASSES, frames, kitchen, write_dataset, write_lines
 
@@ -108,7 +108,9 @@ def test_a_run_and_its_model(actline, run, tmp_path):
     assert "6 recordings" in actline("inspect", run / "fold-1").out
 
     copy = shutil.copytree(run, tmp_path / "run")
-    (copy / "fold-1/model" / WEIGHTS).write_bytes(b"cut")
+    shutil.copytree(run / "fold-1/model", copy / "fold-1/model" / HELD)
+    assert "holds a segmenter" in actline("inspect", copy / "fold-1").out
+    (copy / "fold-1/model" / HELD / WEIGHTS).write_bytes(b"cut")
     (copy / "fold-2").mkdir()
     text = actline("inspect", copy).out
     assert "cut short" in text and "Fold 2 is unfinished" in text
@@ -116,7 +118,7 @@ def test_a_run_and_its_model(actline, run, tmp_path):
 
 def test_inspect_knows_the_model_format_that_training_writes():
     written = (model_folder.FORMAT_VERSION, model_folder.CONFIG, model_folder.WEIGHTS)
-    assert written == (MODEL_FORMAT_VERSION, CONFIG, WEIGHTS)
+    assert written == (MODEL_FORMAT_VERSION, CONFIG, WEIGHTS) and model_folder.HELD == HELD
 
 
 def test_inspect_and_convert_never_import_torch(run, tmp_path):

@@ -102,6 +102,8 @@ def _model(model: Document) -> None:
     n_recordings, n_weights = len(model["trained_on"]), _whole(model["n_weights"])
     print(f"Trained on {counted(n_recordings, 'recording')}; {n_weights} weights.")
     _settings(model["settings"])
+    if held := model["segmenter"]:
+        print(f"It holds a segmenter of {_whole(held['n_weights'])} weights.")
     rows = [[c["label"], _whole(c["frames"])] for c in model["classes"]]
     _table(["class", "training frames"], rows, most=len(rows))
 

@@ -26,11 +26,10 @@ def describe(path: Path, options: Mapping[str, Any], recording: str | None) -> d
             kind, facts = "annotations", describe_annotations(path, options, recording, problems)
         elif RunFolder(path).exists:
             kind, facts = "run", describe_run(RunFolder(path), problems)
-        elif is_model(path) or is_model(path / "model"):  # or one fold of a run
-            kind, facts = (
-                "model",
-                describe_model(path if is_model(path) else path / "model", problems),
-            )
+        elif is_model(path):
+            kind, facts = "model", describe_model(path, problems)
+        elif models := [m for m in RunFolder(path).models(None) if is_model(m)]:  # a run's fold
+            kind, facts = "model", describe_model(models[-1], problems)
         else:
             kind, facts = "dataset", describe_dataset(path, options, problems)
     return {"kind": kind, "path": str(path), **facts, "problems": problems.document()}

@@ -13,7 +13,7 @@ from actline.runs.folder import RESULTS, SCORES, RunFolder
 
 # As in training.model_folder, which can't be imported without torch.
 MODEL_FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+CONFIG, WEIGHTS, HELD = "config.json", "weights.safetensors", "segmenter"
 
 
 def is_model(folder: Path) -> bool:
@@ -37,6 +37,7 @@ def describe_model(folder: Path, faults: Faults) -> dict[str, Any]:
             ],
             "trained_on": list(data["trained_on"]),
             "n_weights": None,
+            "segmenter": None,
         }
     except (KeyError, TypeError, ValueError):
         raise InputError(
@@ -44,6 +45,9 @@ def describe_model(folder: Path, faults: Faults) -> dict[str, Any]:
         ) from None
     with faults.checking():
         facts["n_weights"] = _count_weights(folder / WEIGHTS)
+    if is_model(folder / HELD):
+        with faults.checking():
+            facts["segmenter"] = describe_model(folder / HELD, faults)
     return facts
 
 
