@@ -30,7 +30,7 @@ def test_persist_on_a_clock_scores_what_counting_by_hand_gives(actline, data, tm
     assert results["baseline"]["mean"]["remaining"] == {"coverage": 80, "error": 2}
     assert "remaining" not in results["mean"]
     rows = (tmp_path / "run" / "fold-1" / "forecasts-on-a-clock.csv").read_text().splitlines()
-    assert rows[:2] == ["recording,at,start,end,label,probability", "test,10.0,10.0,130.0,cut,"]
+    assert rows[:2] == ["recording,at,start,end,label,probability", "test,10,10,130,cut,"]
 
 
 @pytest.mark.parametrize("weak", [[], ["--full-fraction", 0.7]])

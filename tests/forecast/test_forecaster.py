@@ -145,7 +145,7 @@ def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, cl
         ({"model": "persist", "inputs": "features"}, "--inputs labels"),
         ({"model": "persist", "supervision": "adaptive"}, "persist learns nothing"),
         ({"model": "one-shot", "attention": True}, "no duration attention"),
-        ({"observe": 0.001}, "--observe"),
+        ({"model": "lstm", "observe": 0.001}, "--observe"),
     ],
 )
 def test_combinations_that_make_no_sense_are_refused(data, settings, message):
