@@ -111,7 +111,7 @@ class Cutter:
 
         drawn = rng.random((n, 1)) < _RECOGNISED_SHARE if recognised is None else recognised
         is_recognised = np.broadcast_to(drawn, (n, 1))
-        level = rng.random((n, 1)) * is_recognised
+        level = rng.random((n, 1)) ** 2 * is_recognised  # most recognisers are fair
         labels, ends = _misrecognised(labels, durations, cut, level, whole, rng)
         observed = np.diff(np.minimum(ends, cut), axis=1, prepend=0) / unit
         n_observed = (ends < cut).sum(axis=1).max() + 1
@@ -139,15 +139,16 @@ def _misrecognised(
     Boundaries move, a step is taken for one that another recording has at that point, or the whole
     recording is taken for another. Nothing here is fitted to any real recogniser.
     """
-    length = durations.sum(axis=1, keepdims=True)
-    moved = durations * np.exp(0.7 * level * rng.normal(size=durations.shape))
-    ends = moved.cumsum(axis=1) / moved.sum(axis=1, keepdims=True) * length
-    ends = np.where(level > 0, ends, durations.cumsum(axis=1))
+    ends = durations.cumsum(axis=1)
+    length, after = ends[:, -1:], np.pad(durations[:, 1:], ((0, 0), (0, 1)))
+    # Each boundary moves into one of its two segments: errors of time don't add up.
+    shift = np.tanh(0.5 * level * rng.normal(size=durations.shape)) * (after > 0)
+    ends = np.maximum.accumulate(ends + shift * np.where(shift > 0, after, durations), axis=1)
     if not whole.any():
         return labels, ends
     other = rng.choice(np.flatnonzero(whole), len(labels))
     other_ends = ends[other] / length[other] * length
-    there = _at(labels[other], _holding(other_ends, np.minimum(ends - moved / 2, cut)))
+    there = _at(labels[other], _holding(other_ends, np.minimum(ends - durations / 2, cut)))
     confused = np.where((rng.random(labels.shape) < level / 2) & (labels >= 0), there, labels)
     mistaken = rng.random(level.shape) < level / 2
     return np.where(mistaken, labels[other], confused), np.where(mistaken, other_ends, ends)
