@@ -42,6 +42,15 @@ def test_evaluate_remembers_groups_and_tail(actline, tiny, data, tmp_path):
         assert evaluated.json["folds"] == trained.json["folds"]
 
 
+def test_evaluate_remembers_how_the_annotations_were_read(actline, data, tmp_path):
+    with (data / "annotations" / "user0_0.csv").open("a") as file:
+        file.write("1,9,serve\n")
+    flags = ["--model", "persist", "--overlaps", "later", "--json"]
+    trained = actline("train", "forecast", data, *flags, "-o", tmp_path / "run").json
+    evaluated = actline("evaluate", tmp_path / "run", data, "--fold", 1, "--json").json
+    assert evaluated["folds"] == trained["folds"]
+
+
 def test_evaluate_scores_every_unseen_recording(actline, data, tmp_path):
     Forecaster("persist").fit(Dataset.open(data)[:2]).save(tmp_path / "model")
     assert "8 unseen recordings" in actline("evaluate", tmp_path / "model", data).err

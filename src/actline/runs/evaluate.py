@@ -96,6 +96,7 @@ def open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Datase
         "gaps": "unlabelled" if card.gap_label is None else "background",
         "groups": card.groups,
         "tail": card.tail,
+        **card.reading,
     }
     options: dict[str, Any] = remembered | stated_options(data) | dict(stated)
     return Dataset.open(data, **options)

@@ -21,6 +21,7 @@ from actline.timeline import BACKGROUND
 
 Source = Recording | StrPath | ArrayLike
 
+_READING_OPTIONS = ("track", "overlaps", "points")
 _RATE_TOLERANCE = 0.01  # 29.97 passes for 30
 
 
@@ -32,6 +33,7 @@ class Card:
     gap_label: str | None
     groups: str | None = None
     tail: tuple[str, ...] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # the options that annotations needed
     fps: Positive | None
     feature_width: Count | None  # None for a model that reads labels
     time_first: bool  # how the training files lay, which settles a square one
@@ -50,6 +52,7 @@ class Card:
             gap_label=train._options.gap_label,
             groups=train._options.groups,
             tail=train._options.tail,
+            reading={name: getattr(train._options, name) for name in _READING_OPTIONS},
             fps=train.fps,
             feature_width=feature_width,
             time_first=2 * sum(stored) > len(stored),
