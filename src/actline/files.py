@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from actline.errors import InputError
 
@@ -115,6 +115,12 @@ def make_folder(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    with replacing_file(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[IO[bytes]]:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file or the new."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file is needed. Choose another output path.")
@@ -122,7 +128,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

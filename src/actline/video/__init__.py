@@ -1,0 +1,1 @@
+"""Decoding videos and turning them into features. Only `image_model` needs torch."""

@@ -1,0 +1,136 @@
+"""Streams a video at a chosen rate, by timestamp. Memory doesn't grow with its length."""
+
+import heapq
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.errors import notice
+from actline.timeline import frame_at
+from actline.video.probe import BrokenVideo, Orientation, Video, opened
+
+Pixels = NDArray[np.uint8]  # (rows, columns, RGB)
+
+_MOST_LOST_S = 0.5  # a longer damaged stretch would be labelled without being seen
+_AVI_REORDERING = 16  # the most pictures that H.264 holds back
+
+
+class Picture(NamedTuple):
+    time: float
+    frame: Any  # PyAV's, as stored
+
+
+class Sample(NamedTuple):
+    time: float  # the middle of the frame that it stands for
+    picture: Picture  # on the screen at that time
+    before: Picture  # the one that it replaced; for the video's first, itself
+
+
+class Resizer:
+    """Gives the whole picture, upright, as a square: a crop would lose what happens at an edge."""
+
+    def __init__(self, orientation: Orientation, side: int) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self._reformatter, self._orientation, self._side = VideoReformatter(), orientation, side
+
+    def __call__(self, picture: Picture) -> Pixels:
+        side, (transpose, flip_rows, flip_columns) = self._side, self._orientation
+        small = self._reformatter.reformat(
+            picture.frame, side, side, "rgb24", interpolation="BICUBIC", threads=1
+        )
+        pixels = small.to_ndarray().astype(np.uint8, copy=False)
+        pixels = pixels.transpose(1, 0, 2) if transpose else pixels
+        return pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
+
+
+def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]:
+    """Frames `start` to `stop`. Each takes the picture at its middle, as it takes the label there.
+
+    Until a late stream's first picture, that picture stands in.
+    """
+    index, pictures = start, _pictures(video, start / fps)
+    shown = before = next(pictures)
+    for following in itertools.chain(pictures, [None]):
+        until = stop if following is None else min(frame_at(following.time, fps), stop)
+        while index < until:
+            yield Sample((index + 0.5) / fps, shown, before)
+            index += 1
+        if following is None or index >= stop:
+            return
+        shown, before = following, shown
+
+
+def _pictures(video: Video, needed_from: float) -> Iterator[Picture]:
+    """In order, and at least one. Two come before `needed_from`, or else they are all there."""
+    if needed_from > 2 and video.is_indexed:
+        pictures = _decoded(video, needed_from - 1)
+        try:
+            first = list(itertools.islice(pictures, 2))
+        except BrokenVideo:
+            first = []
+        if len(first) == 2 and first[0].frame.key_frame and first[1].time <= needed_from:
+            return itertools.chain(first, pictures)
+    return _decoded(video, None)
+
+
+def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
+    with opened(video.path) as (container, stream):
+        stream.thread_type = "AUTO"
+        if seek_to is not None:
+            container.seek(int((video.origin + seek_to) / stream.time_base), stream=stream)
+        # AVI stamps pictures in the order that they are stored, not that in which they are shown.
+        shuffled = container.format.name == "avi" and stream.codec_context.has_b_frames
+        frames = _frames(container, stream)
+        last, damaged = None, False
+        for stamp, frame in _restamped(frames, _AVI_REORDERING if shuffled else 0):
+            if frame is None:
+                damaged = True
+                continue
+            guess = 0.0 if last is None else last + 1 / video.fps
+            time = guess if stamp is None else stamp - video.origin
+            if damaged and last is not None:
+                _check_loss(video, guess, time)
+            last, damaged = time, False
+            length = float((frame.duration or 0) * stream.time_base) or 1 / video.fps
+            yield Picture(time, frame)
+    if last is None:
+        raise BrokenVideo(video.path, "none of its pictures can be decoded")
+    if damaged or video.duration - (last + length) > _MOST_LOST_S:
+        _check_loss(video, last + length, video.duration)
+
+
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    """Each decoded frame, and None for each packet that the decoder refuses."""
+    import av
+
+    for packet in container.demux(stream):
+        try:
+            yield from packet.decode()
+        except av.FFmpegError:
+            yield None
+
+
+def _restamped(frames: Iterator[Any], window: int) -> Iterator[tuple[float | None, Any]]:
+    """Each frame with the earliest timestamp left among it and the `window` frames after it."""
+    waiting: deque[Any] = deque()
+    stamps: list[float] = []
+    for frame in frames:
+        if frame is None or frame.time is None:
+            yield None, frame
+            continue
+        waiting.append(frame)
+        heapq.heappush(stamps, frame.time)
+        if len(waiting) > window:
+            yield heapq.heappop(stamps), waiting.popleft()
+    yield from zip(sorted(stamps), waiting, strict=True)
+
+
+def _check_loss(video: Video, start: float, end: float) -> None:
+    if end - start > _MOST_LOST_S:
+        raise BrokenVideo(video.path, f"it is damaged from {start:.1f} to {end:.1f} s")
+    notice(f"{video.path} has damaged pictures. The one before each takes its place.")

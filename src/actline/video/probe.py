@@ -1,0 +1,155 @@
+"""A video's clock, length and orientation, found without decoding more than one picture."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.errors import InputError
+from actline.files import unreadable
+from actline.formats.media import VIDEO_SUFFIXES
+from actline.timeline import frame_count
+from actline.video.extra import require
+
+_READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
+_END_S = 5
+
+
+class BrokenVideo(InputError):
+    """A fault of one file, which need not stop work on others."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{path} can't be read as a video: {cause}. Copy or export it again, or remove it."
+        )
+
+
+class Orientation(NamedTuple):
+    """What a player does to a stored picture, in this order."""
+
+    transpose: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+
+
+@dataclass(frozen=True)
+class Video:
+    """Time counts as in a player: from the start of the file's earliest stream."""
+
+    path: Path
+    origin: float  # the timestamp, in seconds, of time 0
+    duration: float  # to the end of the last picture
+    fps: float  # the mean rate, where it varies
+    orientation: Orientation
+    is_indexed: bool  # in other formats, timestamps after a seek may be guesses
+
+    def n_frames(self, sample_fps: float) -> int:
+        return max(frame_count(self.duration, sample_fps), 1)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its video stream."""
+    require("av", f"Reading {path}")
+    import av
+
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise BrokenVideo(path, error.strerror or "it doesn't open") from None
+    try:
+        # Absolute, or FFmpeg would take a name such as 12:30.mp4 for a URL.
+        with av.open(os.fspath(path.absolute()), metadata_errors="replace") as container:
+            stream = container.streams.best("video")
+            if stream is None or stream.codec_context is None:
+                raise BrokenVideo(path, "it has no pictures in a known coding")
+            yield container, stream
+    except av.FFmpegError as error:
+        raise BrokenVideo(path, str(error.strerror).rstrip(".").lower()) from None
+
+
+def probe(path: Path) -> Video:
+    if not os.path.lexists(path):
+        raise unreadable(path, FileNotFoundError())
+    with opened(path) as (container, stream):
+        fps = float(stream.average_rate or stream.guessed_rate or 25)
+        picture = _first_picture(container, stream)
+        if picture is None:
+            raise BrokenVideo(path, "none of its pictures can be decoded")
+        first, start = picture.time or 0.0, (container.start_time or 0) / 1e6
+        # Sound may begin just before 0, to prime its decoder. AVI has an order and no timestamps.
+        origin = first if container.format.name == "avi" else min(first, max(start, 0.0))
+        is_indexed = not {"mp4", "matroska"}.isdisjoint(container.format.name.split(","))
+        is_joinable = container.format.name in ("mpegts", "mpeg")  # end to end, clocks and all
+        orientation, promised = _orientation(picture), (container.duration or 0) / 1e6
+
+    is_long = path.stat().st_size > _READ_WHOLE_BYTES and promised > _END_S and not is_joinable
+    ends = _ends(path, fps, start + promised - _END_S) if is_long else None
+    video_end, any_end = ends or _ends(path, fps, None) or (first + 1 / fps,) * 2
+    # Some containers count their duration from 0, and others from their start.
+    if max(any_end, any_end - start) < promised - max(1.0, 0.02 * promised):
+        cause = f"it is cut short, at {any_end - origin:.1f} of {promised:.1f} s"
+        raise BrokenVideo(path, cause)
+    return Video(path, origin, video_end - origin, fps, orientation, is_indexed)
+
+
+def picture_edges(video: Video) -> NDArray[np.float64]:
+    """When each of the video's own frames begins, and then when the last one ends."""
+    with opened(video.path) as (container, stream):
+        stamps = [p.pts for p in container.demux(stream) if p.size and not p.is_discard]
+        if None in stamps:
+            return np.linspace(0, video.duration, len(stamps) + 1)
+        times = np.sort(stamps) * float(stream.time_base) - video.origin
+    return np.concatenate([[0.0], times[1:], [video.duration]])
+
+
+def _first_picture(container: Any, stream: Any) -> Any:
+    import av
+
+    for packet in container.demux(stream):
+        with contextlib.suppress(av.FFmpegError):  # a stream may be cut in the middle of a group
+            for picture in packet.decode():
+                return picture
+    return None
+
+
+def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float] | None:
+    """The timestamps at which the pictures end, and at which the last of all streams does."""
+    import av
+
+    video_end = any_end = latest = -math.inf
+    with opened(path) as (container, stream), contextlib.suppress(av.FFmpegError):
+        if after is not None:
+            container.seek(int(after / stream.time_base), stream=stream)
+        for packet in container.demux():
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is None or packet.is_discard:
+                continue
+            end = float((stamp + (packet.duration or 0)) * packet.time_base)
+            if packet.stream.index == stream.index:
+                end += 0 if packet.duration else 1 / fps
+                if packet.dts is not None and packet.dts < latest - 1 / packet.time_base:
+                    raise BrokenVideo(path, "its clock jumps back, as where files were joined")
+                video_end = max(video_end, end)
+                latest = latest if packet.dts is None else packet.dts
+            any_end = max(any_end, end)
+    return None if video_end == -math.inf else (video_end, any_end)
+
+
+def _orientation(picture: Any) -> Orientation:
+    matrix = picture.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return Orientation()
+    # The point (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), dtype=np.int32)[:5].tolist()
+    return Orientation(False, d < 0, a < 0) if abs(a) >= abs(b) else Orientation(True, b < 0, c < 0)

@@ -1,0 +1,119 @@
+"""Each frame gets the picture that a player shows at its middle."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from actline import InputError, Segment
+from actline.video import probe as probing
+from actline.video.decoding import Resizer, samples
+from actline.video.probe import probe
+from actline.video.rate import default_rate
+from clips import damage, number_of, numbered, wandering, write_clip
+
+
+def seen(path, fps, start=0):
+    video = probe(path)
+    resize = Resizer(video.orientation, 32)
+    return [number_of(resize(s.picture)) for s in samples(video, fps, start, video.n_frames(fps))]
+
+
+def shown_at(times, fps, n_frames):
+    middles = (np.arange(n_frames) + 0.5) / fps
+    return np.maximum(np.searchsorted(times, middles + 1e-9) - 1, 0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "h264", {"g": "20"}),
+        ("a.mkv", "h264", {"g": "20"}),
+        ("a.ts", "h264", {"g": "20"}),
+        ("a.avi", "h264", {"g": "20"}),
+        ("b.avi", "mpeg4", {"bf": "2"}),
+        ("a.mpg", "mpeg2video", {"bf": "2"}),
+        ("a.wmv", "wmv2", {}),
+        ("12:30.mov", "mpeg4", {}),
+    ],
+)
+def test_containers_line_up_from_the_start_and_after_a_seek(
+    tmp_path, monkeypatch, name, codec, options
+):
+    path = write_clip(tmp_path / name, numbered(200), 25, codec=codec, **options)
+    assert probe(path).duration == pytest.approx(8, abs=0.002)
+    assert seen(path, 25) == list(range(200))
+    assert seen(path, 5) == list(range(2, 200, 5))
+    assert seen(path, 25, start=133) == list(range(133, 200))
+    monkeypatch.setattr(probing, "_READ_WHOLE_BYTES", 0)  # as for a large file
+    assert probe(path).duration == pytest.approx(8, abs=0.002)
+
+
+def test_29_97_fps_does_not_drift(tmp_path):
+    rate = Fraction(30000, 1001)
+    path = write_clip(tmp_path / "a.mp4", numbered(3000), rate)
+    assert seen(path, 2) == shown_at(np.arange(3000) / float(rate), 2, 200)
+    assert seen(path, 29.97) == list(range(3000))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_variable_rate_is_read_by_timestamp(tmp_path, name):
+    times = np.cumsum([0, *[0.033] * 30, *[0.41] * 5, 2.0, *[0.016] * 60, 0.1]).round(3)
+    found = seen(write_clip(tmp_path / name, numbered(len(times)), times=times), 10)
+    assert abs(len(found) - 10 * times[-1]) <= 1.5
+    assert found == shown_at(times, 10, len(found))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "h264"), ("a.mkv", "h264"), ("a.ts", "h264")]
+)
+def test_a_file_whose_clock_starts_late_is_timed_from_its_start(tmp_path, name, codec):
+    path = write_clip(tmp_path / name, numbered(30), times=7 + np.arange(30) / 10, codec=codec)
+    assert seen(path, 10) == list(range(30))
+
+
+def test_pictures_that_start_after_the_sound_keep_their_place(tmp_path):
+    times = 1 + np.arange(20) / 10
+    path = write_clip(tmp_path / "a.mkv", numbered(20), times=times, sound=(0, 6))
+    assert seen(path, 10) == [0] * 10 + list(range(20))
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_turned_clip_is_seen_upright(tmp_path, degrees, mirrored):
+    # A player turns it anticlockwise by `degrees`, and then mirrors it.
+    upright = numbered(12).repeat(2, axis=1)
+    stored = np.rot90(upright[:, :, ::-1] if mirrored else upright, -degrees // 90, axes=(1, 2))
+    path = write_clip(tmp_path / "a.mp4", stored, turn=(degrees, mirrored))
+    assert seen(path, 10) == list(range(12))
+
+
+def test_a_broken_file_is_refused_with_its_cause(tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "text.mp4").write_text("not a video")
+    for name, muxing in (("cut.mp4", {"movflags": "faststart"}), ("cut.mkv", {})):
+        path = write_clip(tmp_path / name, wandering(100), muxing=muxing)
+        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    damage(write_clip(tmp_path / "holed.mp4", wandering(100)))
+    part = write_clip(tmp_path / "part.ts", numbered(50), 25, codec="mpeg2video").read_bytes()
+    (tmp_path / "joined.ts").write_bytes(part + part)
+    causes = {"empty.mp4": "", "text.mp4": "", "cut.mp4": "cut short", "cut.mkv": "cut short"}
+    for name, cause in (causes | {"holed.mp4": "damaged from", "joined.ts": "jumps back"}).items():
+        with pytest.raises(InputError, match=f"{name} can't be read as a video: .*{cause}"):
+            seen(tmp_path / name, 10)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "own", "expected"),
+    [
+        ([20, 30], 30, 1),
+        ([2, 2], 30, 2),
+        ([0.7], 30, 5),
+        ([0.01, 9, 9, 9, 9, 9], 30, 1),  # one slip of the mouse
+        ([0.07], 29.97, 29.97),
+        ([0.1], 25, 25),
+    ],
+)
+def test_the_default_rate_follows_the_shortest_class(lengths, own, expected):
+    steps = [Segment(0, 60, "long")] * 50 + [Segment(0, length, "short") for length in lengths]
+    assert default_rate(steps, [own]) == expected
