@@ -15,6 +15,8 @@ def inspect(
         Path, Argument(metavar="PATH", help="An annotation file, a dataset, a model or a run.")
     ],
     fps: o.Fps = None,
+    extractor: o.Extractor = None,
+    sample_fps: o.SampleFps = None,
     background: o.Background = None,
     no_background: o.NoBackground = False,
     gaps: o.Gaps = None,
@@ -30,5 +32,6 @@ def inspect(
     from actline.inspection import describe
 
     flags = o.data_options(fps, background, no_background, gaps, groups, tail)
+    flags |= o.video(extractor, sample_fps)
     document = describe(path, flags | o.reading(track, overlaps, points), recording)
     (show_json if as_json else show_inspection)(document)

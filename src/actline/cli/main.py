@@ -13,6 +13,7 @@ from actline.cli import (
     convert,
     demo,
     evaluate,
+    extract,
     forecast,
     import_,
     inspect,
@@ -28,6 +29,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.command()(convert.convert)
+app.command()(extract.extract)
 app.add_typer(train.app, name="train")
 app.command()(evaluate.evaluate)
 app.command()(score.score)

@@ -27,6 +27,18 @@ Fps = Annotated[
     float | None,
     Option(metavar="RATE", help="The rate of files that count frames. It never resamples."),
 ]
+Extractor = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="For videos: a Hugging Face image model or its folder, or builtin. "
+        "Default: facebook/dinov2-small.",
+    ),
+]
+SampleFps = Annotated[
+    float | None,
+    Option(metavar="RATE", help="The rate to read videos at. Default: what the steps need."),
+]
 Background = Annotated[
     list[str] | None,
     Option(metavar="LABEL", help="Left out of edit and F1; may be repeated. Default: background."),
@@ -103,6 +115,11 @@ def data_options(
 def reading(track: list[str] | None, overlaps: str | None, points: str | None) -> dict[str, Any]:
     """The flags that were given on how to read annotation files."""
     return given(track=track or None, overlaps=overlaps, points=points)
+
+
+def video(extractor: str | None, sample_fps: float | None) -> dict[str, Any]:
+    """The flags that were given on how to read videos."""
+    return given(extractor=extractor, sample_fps=sample_fps)
 
 
 def given(**flags: Any) -> dict[str, Any]:

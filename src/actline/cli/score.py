@@ -1,5 +1,6 @@
 """`actline score`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,8 @@ def score(
         dataset = Dataset.open(data, **flags)
         train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
         options, train_frames = dataset._options, train.frame_counts()
+        if options.fps is None and not any(recording._label_frames for recording in dataset):
+            options = dataclasses.replace(options, fps=dataset.fps)  # that of a run's predictions
     protocol = Protocol(background=options.background, **o.given(end=end, aggregation=aggregation))
 
     scores = score_files(

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from actline.cli import options as o
 from actline.cli.show import printable, show_json, show_timeline
-from actline.errors import InputError, counted, log
+from actline.errors import InputError, counted, listed, log
 
 if TYPE_CHECKING:
     from actline.data.recording import Recording
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 def segment(
     model: o.Model,
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", help="Feature files (.npy), or folders of them.")
+        list[Path],
+        Argument(metavar="INPUT...", help="Videos or feature files, or folders of them."),
     ],
     output: Annotated[
         Path | None,
@@ -40,10 +41,13 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
+    from actline.data.footage import report_broken
     from actline.formats import write_annotation
     from actline.formats.annotation import Annotation
     from actline.runs.load import load
     from actline.segment.segmenter import Segmenter
+    from actline.training.extraction import extract
+    from actline.video.probe import BrokenVideo
 
     loaded = load(model, fold=fold, device=device or "auto")
     segmenter = loaded if isinstance(loaded, Segmenter) else loaded.segmenter
@@ -52,22 +56,36 @@ def segment(
             f"{model} is a forecaster that holds no segmenter. Use `actline forecast`, or give a "
             "segmenter."
         )
-    files = _feature_files(inputs)
-    recordings = [segmenter._card.recording_of(path, fps) for path in files]
-    paths = [] if output is None else _output_paths(output, recordings, to)
+    opened, broken = [], {}
+    for file in _input_files(inputs):
+        try:
+            opened.append((file, segmenter._card.recording_of(file, fps)))
+        except BrokenVideo as error:
+            broken[str(file)] = error
+    paths: dict[str, Path] = {}
+    if output is not None and opened:
+        paths = _output_paths(output, [recording for _, recording in opened], to, len(broken))
+    if decoder is not None:
+        segmenter._check_decoder(decoder)  # before an extraction that may take hours
+    broken |= extract((recording._features for _, recording in opened), device or "auto")
+    opened = [(file, recording) for file, recording in opened if str(file) not in broken]
+    if not opened and len(broken) == 1:
+        raise next(iter(broken.values()))
+    report_broken([str(error) for error in broken.values()])
 
+    recordings = [recording for _, recording in opened]
     timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
-    for path, file, recording, timeline in zip(paths, files, recordings, timelines, strict=False):
+    for (file, recording), timeline in zip(opened if paths else (), timelines, strict=False):
         annotation = Annotation(
             timeline,
             counts_frames=recording.fps is None,
             recording=recording.id,
-            media=_media_of(file),
+            media=_media_of(file, recording.id),
             classes=segmenter._card.classes,
         )
-        write_annotation(annotation, path, recording.fps, to)
+        write_annotation(annotation, paths[recording.id], recording.fps, to)
     if output is not None:
-        log.info("Wrote %s to %s", counted(len(paths), "timeline"), output)
+        log.info("Wrote %s to %s", counted(len(timelines), "timeline"), output)
     if as_json:
         show_json({"recordings": list(map(_document, recordings, timelines))})
     elif output is None:
@@ -75,30 +93,46 @@ def segment(
             if len(recordings) > 1:
                 print(printable(f"# {recording.id}"))
             show_timeline(timeline, in_frames=recording.fps is None)
+    if broken:
+        raise InputError(
+            f"{counted(len(broken), 'video')} could not be read: {listed(broken, 20)}. "
+            "Replace or remove each."
+        )
 
 
-def _feature_files(inputs: Sequence[Path]) -> list[Path]:
+def _input_files(inputs: Sequence[Path]) -> list[Path]:
+    """Of a folder, its videos, since annotations may lie beside them; or else its features."""
+    from actline.data.feature_files import feature_files
     from actline.files import visible_files
+    from actline.video.probe import is_video
 
     files = []
     for path in inputs:
-        found = [p for p in visible_files(path) if p.suffix == ".npy"] if path.is_dir() else [path]
+        found = [path]
+        if path.is_dir():
+            inside = visible_files(path)
+            found = [*filter(is_video, inside)] or [*feature_files(inside).values()]
         if not found:
-            raise InputError(f"{path} holds no .npy file. Give feature files, or their folder.")
+            raise InputError(f"{path} holds no video or feature file. Give some, or their folder.")
         files += found
     return files
 
 
-def _media_of(features: Path) -> tuple[str, ...]:
-    """The video of a dataset's feature file, for the annotation tool to open."""
+def _media_of(file: Path, name: str) -> tuple[str, ...]:
+    """The video itself, or that of a dataset's feature file, for the annotation tool to open."""
     from actline.data.videos import find_videos
+    from actline.video.probe import is_video
 
-    folder = features.absolute().parent
-    video = find_videos(folder.parent).get(features.stem) if folder.name == "features" else None
+    if is_video(file):
+        return (str(file.absolute()),)
+    folder = file.absolute().parent
+    video = find_videos(folder.parent).get(name) if folder.name == "features" else None
     return () if video is None else (str(video),)
 
 
-def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | None) -> list[Path]:
+def _output_paths(
+    output: Path, recordings: Sequence["Recording"], to: str | None, n_broken: int
+) -> dict[str, Path]:
     from actline.data.label_files import LABEL_FOLDERS
     from actline.formats import WRITABLE, format_to_write
     from actline.settings import choose
@@ -108,8 +142,8 @@ def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | Non
     chosen = choose("format to write", to or ("csv" if has_rate else "frames"), WRITABLE)
     if output.is_dir() or not output.suffix[1:].isalpha():
         paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
-    elif len(recordings) > 1:
-        raise InputError(f"{output} can hold one timeline, not {len(recordings)}. Give a folder.")
+    elif (n_inputs := len(recordings) + n_broken) > 1:
+        raise InputError(f"{output} can hold one timeline, not {n_inputs}. Give a folder.")
     else:
         paths = [output]
     if len(set(paths)) < len(paths):
@@ -119,7 +153,7 @@ def _output_paths(output: Path, recordings: Sequence["Recording"], to: str | Non
             raise InputError(f"{path} holds a dataset's labels, which would be lost. Change -o.")
     if format_to_write(paths[0], to) != "frames" and not has_rate:
         raise rate_needed(f"Writing seconds to {output}")
-    return paths
+    return {recording.id: path for recording, path in zip(recordings, paths, strict=True)}
 
 
 def _document(recording: "Recording", timeline: "Timeline") -> dict[str, Any]:

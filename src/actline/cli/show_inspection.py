@@ -129,6 +129,8 @@ def _gaps(label: str | None, more: str = "") -> None:
 def _rate_and_width(facts: Document) -> str:
     rate = f"{facts['fps']:g} fps" if facts["fps"] else "no stated rate"
     width = facts["feature_width"]
+    if facts["extractor"]:
+        return f"videos read at {rate} by {facts['extractor']}"
     return f"{rate}, {f'features {width} wide' if width else 'no features'}"
 
 

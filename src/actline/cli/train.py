@@ -42,6 +42,8 @@ def segment(
     seed: Seed = None,
     epochs: Epochs = None,
     fps: o.Fps = None,
+    extractor: o.Extractor = None,
+    sample_fps: o.SampleFps = None,
     background: o.Background = None,
     no_background: o.NoBackground = False,
     gaps: o.Gaps = None,
@@ -62,7 +64,7 @@ def segment(
     flags = o.given(model=model, loss=loss, decoder=decoder, stride=stride)
     flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
-    flags |= o.reading(track, overlaps, points)
+    flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("segment", data, output, config, flags, as_json)
 
 
@@ -95,6 +97,8 @@ def forecast(
     seed: Seed = None,
     epochs: Epochs = None,
     fps: o.Fps = None,
+    extractor: o.Extractor = None,
+    sample_fps: o.SampleFps = None,
     background: o.Background = None,
     no_background: o.NoBackground = False,
     gaps: o.Gaps = None,
@@ -119,7 +123,7 @@ def forecast(
     flags |= o.given(length_unknown=length_unknown or None, segmenter=segmenter and str(segmenter))
     flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
-    flags |= o.reading(track, overlaps, points)
+    flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("forecast", data, output, config, flags, as_json)
 
 

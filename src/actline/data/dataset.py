@@ -1,10 +1,12 @@
 """Recordings, their classes and their folds."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -65,14 +67,19 @@ class Dataset:
         track: str | Sequence[str] | None = None,
         overlaps: str | None = None,
         points: str | None = None,
+        extractor: StrPath | None = None,
+        sample_fps: float | None = None,
     ) -> Self:
         """Read a dataset folder. Options left as None come from its `actline.toml`.
 
         Where each fold has its own features, `fold(n)` gives that fold's, and the dataset as a
-        whole has the first fold's.
+        whole has the first fold's. Videos are only measured here: features are extracted when a
+        model first needs them.
         """
         stated = {"fps": fps, "background": background, "gaps": gaps, "groups": groups}
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
+        name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
+        stated |= {"extractor": name, "sample_fps": sample_fps}
         return cls._read(Path(path), stated, Faults())[0]
 
     def __len__(self) -> int:
@@ -97,7 +104,8 @@ class Dataset:
 
     @property
     def fps(self) -> float | None:
-        return self._options.fps
+        """The rate of the recordings' frames: for videos, that at which they are read."""
+        return self._options.sample_fps or self._options.fps
 
     @property
     def background(self) -> tuple[str, ...]:
@@ -142,7 +150,10 @@ class Dataset:
     # The rest is for actline's own use.
 
     @classmethod
-    def _read(cls, root: Path, stated: Mapping[str, Any], faults: Faults) -> tuple[Self, Contents]:
+    def _read(
+        cls, root: Path, stated: Mapping[str, Any], faults: Faults, *, from_videos: bool = False
+    ) -> tuple[Self, Contents]:
+        """With `from_videos`, no file in features/ takes a video's place."""
         if not root.is_dir():
             problem = "is a file, not a folder" if root.exists() else "does not exist"
             raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
@@ -151,7 +162,19 @@ class Dataset:
             contents = read_assembly101(root, options)
         else:
             options = DataOptions.of(root, **stated)
-            contents = read_folder(root, options, faults)
+            contents = read_folder(root, options, faults, from_videos=from_videos)
+        if made := contents.extraction:
+            options = dataclasses.replace(
+                options, extractor=made.extractor, sample_fps=made.sample_fps
+            )
+        elif options.extractor or options.sample_fps:
+            faults.add(
+                InputError(
+                    f"An extractor or a sample rate is for videos, and {root} has none in videos/. "
+                    "Add them, or leave out --extractor and --sample-fps."
+                )
+            )
+            options = dataclasses.replace(options, extractor=None, sample_fps=None)
         dataset = cls(contents.recordings, classes=contents.classes)
         dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
         with faults.checking():
@@ -181,15 +204,36 @@ class Dataset:
         vars(subset).pop("_folds", None)
         return subset
 
+    def _without(self, ids: Collection[str]) -> Self:
+        """With the same folds, less those recordings."""
+
+        def kept(recordings: Iterable[Recording]) -> tuple[Recording, ...]:
+            return tuple(recording for recording in recordings if recording.id not in ids)
+
+        rest = self._subset(kept(self))
+        folds = {n: Fold(kept(fold.train), kept(fold.test)) for n, fold in self._folds.items()}
+        vars(rest)["_folds"], rest._given_folds = folds, self._given_folds and folds
+        return rest
+
     def _labelled(self) -> Self:
         return self._subset(recording for recording in self if recording._timeline)
+
+    def _check_videos(self) -> None:
+        for recording in self if self._options.sample_fps else ():
+            if recording._features is None:
+                raise InputError(
+                    f"{recording._label_source} has no video: nothing in videos/ is named "
+                    f"{recording.id}. Add it, or remove the labels."
+                )
 
     def _checked_width(self) -> int:
         """The width of the features, once every recording is known to have usable ones."""
         if not self._has_features:
             raise InputError(
-                f"{self._name} has no features. Put a .npy file for each recording in features/."
+                f"{self._name} has no features. Put a video for each recording in videos/, or a "
+                ".npy file in features/."
             )
+        self._check_videos()
         widths = Counter(r._features.width for r in self if r._features is not None)
         width = widths.most_common(1)[0][0]
         paths = (r._features.path for r in self if r._features is not None and r._features.path)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from actline.errors import InputError
 from actline.files import unreadable
+from actline.video.extractors import Extraction
 
 _VALUES_PER_READ = 4_000_000
 
@@ -18,12 +19,19 @@ _VALUES_PER_READ = 4_000_000
 class Features:
     """A matrix in a .npy file or in memory. `time_first` says that it is (T, D), not (D, T)."""
 
+    columns: tuple[str, ...] | None = None  # the features' names, where a file gives them
+    extraction: Extraction | None = None  # how actline made them of a video
+
     def __init__(self, source: Path | ArrayLike, *, time_first: bool = True) -> None:
         self.path = source if isinstance(source, Path) else None
         self.name = str(self.path or "The feature array")
         self.time_first = time_first
         self._array = None if self.path else _as_array(source)
-        self.stored_shape: tuple[int, int] = self._stored().shape
+        self._shape: tuple[int, int] = self._stored().shape
+
+    @property
+    def stored_shape(self) -> tuple[int, int]:
+        return self._shape
 
     @property
     def n_frames(self) -> int:
@@ -47,8 +55,16 @@ class Features:
         stored = self._stored()
         return stored if self.time_first else stored.T
 
-    @functools.cached_property
+    def first(self, n_frames: int) -> "Features":
+        """The first frames, which owe nothing to later ones."""
+        return Features(self.frames()[:n_frames])
+
+    @property
     def checksum(self) -> int:
+        return self._checksum
+
+    @functools.cached_property
+    def _checksum(self) -> int:
         """Reads every value once, and so also refuses those that no network can take."""
         checksum = 0
         for block in self._blocks():
@@ -78,6 +94,9 @@ class Features:
     def _stored(self) -> NDArray[Any]:
         array = _mapped(self.path) if self.path else self._array
         assert array is not None
+        return self._checked(array)
+
+    def _checked(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.dtype.kind not in "fiub":
             raise InputError(f"{self.name} holds {array.dtype} values. Save an array of numbers.")
         if array.ndim not in (1, 2) or array.size == 0:

@@ -1,4 +1,4 @@
-"""Reads a dataset folder: features/, groundTruth/ or annotations/, tags.csv, mapping, splits/."""
+"""Reads a dataset folder: videos or features, labels, tags.csv, mapping.txt and splits/."""
 
 import dataclasses
 import re
@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from actline.data.faults import Faults
+from actline.data.feature_files import check_columns, feature_files, open_features, report_missing
 from actline.data.features import Features
 from actline.data.folds import Fold, id_of, read_splits
+from actline.data.footage import Footage, read_footage
 from actline.data.label_files import (
     LABEL_FOLDERS,
     dataset_label_files,
     file_id,
-    files_by_id,
     labels_by_id,
 )
 from actline.data.lengths import report_early_ends, report_mostly_gaps
@@ -22,12 +23,13 @@ from actline.data.mapping import read_mapping
 from actline.data.options import DataOptions
 from actline.data.orientation import orient
 from actline.data.recording import Recording
-from actline.data.videos import find_videos
+from actline.data.videos import find_videos, recorded_extraction, uses_feature_files
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text, visible_files
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.tags_csv import read_tags
 from actline.timeline import Tag, rate_needed
+from actline.video.extractors import Extraction
 
 
 @dataclass(frozen=True)
@@ -40,20 +42,43 @@ class Contents:
     unreadable: Collection[str] = ()  # ids whose labels have a fault that was listed
     with_features: Collection[str] = ()  # ids that have a feature file, readable or not
     features: Sequence[Features] = ()  # every readable one, of every fold
+    extraction: Extraction | None = None  # where the features come from videos
+    broken: Mapping[str, str] = field(default_factory=dict)  # what is wrong with each such video
 
 
-def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
+def read_folder(
+    root: Path, options: DataOptions, faults: Faults, *, from_videos: bool = False
+) -> Contents:
     label_files = dataset_label_files(root)
     feature_sets = _find_feature_sets(root / "features")
     videos = find_videos(root)
-    if not label_files and not feature_sets and not (videos and faults.listing):
+    if not label_files and not feature_sets and not videos:
         raise InputError(
-            f"{root} is not a dataset: it has no files in groundTruth/, annotations/ or features/."
-            " Give the folder that holds those."
+            f"{root} is not a dataset: it has no files in groundTruth/, annotations/, videos/ or "
+            "features/. Give the folder that holds those."
         )
+    recorded = None
+    if feature_sets and uses_feature_files(root, videos, options):
+        recorded = recorded_extraction(root / "features")
+    elif videos:
+        feature_sets = {}
+    if from_videos:
+        feature_sets = {}
     with_features = {name for files in feature_sets.values() for name in files}
     annotations, unreadable = _read_labels(label_files, {*with_features, *videos}, options, faults)
     ids = sorted({*annotations, *unreadable, *with_features})
+    footage = None
+    if recorded or (videos and not feature_sets):
+        footage = read_footage(
+            videos, annotations, options, faults, recorded=recorded, extracted=with_features
+        )
+        if footage.broken and not footage.features and not with_features:
+            faults.add(InputError(f"{root} has no video that can be read. Replace them."))
+        ids = sorted({*ids, *videos})
+        unreadable |= {*annotations, *footage.broken} - footage.annotations.keys()
+        # From here on, a frame is one that the videos are read at.
+        annotations = footage.annotations
+        options = dataclasses.replace(options, fps=footage.extraction.sample_fps)
 
     classes, mapping = None, root / "mapping.txt"
     with faults.checking():
@@ -69,12 +94,16 @@ def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
         for number, files in (feature_sets or {None: {}}).items()
     }
     by_feature_set = {
-        number: _recordings(ids, features, annotations, tags, options, faults)
+        number: _recordings(ids, _joined(features, footage), annotations, tags, options, faults)
         for number, features in opened.items()
     }
+    label_frames = footage.label_frames if footage else {}
+    for recordings in by_feature_set.values():
+        for name, recording in recordings.items():
+            recording._label_frames = label_frames.get(name)
     first = next(iter(by_feature_set.values()))
     _report_trimming(first.values())
-    _report_coverage(annotations, first, options)
+    _report_coverage(annotations, first, options, rate_is_known=footage is not None)
 
     folds, splits = {}, {}
     with faults.checking():
@@ -111,6 +140,8 @@ def read_folder(root: Path, options: DataOptions, faults: Faults) -> Contents:
         unreadable=unreadable,
         with_features=with_features,
         features=[file for features in opened.values() for file in features.values()],
+        extraction=footage.extraction if footage else None,
+        broken=footage.broken if footage else {},
     )
 
 
@@ -152,7 +183,7 @@ def _find_feature_sets(folder: Path) -> dict[int | None, dict[str, Path]]:
     own = {int(p.name[5:]): p for p in folder.iterdir() if re.fullmatch(r"split\d+", p.name)}
     sets: dict[int | None, dict[str, Path]] = {}
     for number, place in [(None, folder), *sorted(own.items())]:
-        if files := files_by_id(p for p in visible_files(place) if p.suffix.lower() == ".npy"):
+        if files := feature_files(visible_files(place)):
             sets[number] = files
     return sets
 
@@ -166,11 +197,25 @@ def _open_features(
     features = {}
     for name, path in files.items():
         with faults.checking():
-            features[name] = Features(path)
+            features[name] = open_features(path)
     if features:
         rate = options.fps or UNSTATED_FPS
         orient(features, {n: round(a.timeline.duration * rate) for n, a in annotations.items()})
+    named = [file for file in features.values() if file.columns]
+    for file in named[1:]:
+        with faults.checking():
+            check_columns(file, named[0].columns, f"{named[0].name} has")
+    report_missing(features.values())
     return features
+
+
+def _joined(files: Mapping[str, Features], footage: Footage | None) -> Mapping[str, Features]:
+    """The feature files, which `extract` wrote if there is footage, and the videos without one."""
+    if footage is None:
+        return files
+    for features in files.values():
+        features.extraction, features.time_first = footage.extraction, True
+    return {**files, **footage.features}
 
 
 def _recordings(
@@ -272,14 +317,18 @@ def _read_tags(
 
 
 def _report_coverage(
-    annotations: Mapping[str, Annotation], recordings: Mapping[str, Recording], options: DataOptions
+    annotations: Mapping[str, Annotation],
+    recordings: Mapping[str, Recording],
+    options: DataOptions,
+    *,
+    rate_is_known: bool,
 ) -> None:
     timed = {name: a for name, a in annotations.items() if a.timeline and name in recordings}
     report_early_ends(
         {
             name: (round(a.timeline.duration * recordings[name]._rate), recordings[name].n_frames)
             for name, a in timed.items()
-            if not a.per_frame
+            if not a.per_frame and not rate_is_known
         }
     )
     if options.gap_label is not None:

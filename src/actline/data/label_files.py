@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,12 +62,12 @@ def file_id(path: Path) -> str:
     return unicodedata.normalize("NFC", path.stem if has_extension else path.name)
 
 
-def files_by_id(paths: Iterable[Path]) -> dict[str, Path]:
+def files_by_id(paths: Iterable[Path], id_of: Callable[[Path], str] = file_id) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for path in paths:
         if _is_note(path):
             continue
-        if (name := file_id(path)) in files:
+        if (name := id_of(path)) in files:
             raise InputError(f"{files[name]} and {path} are both for {name}. Keep one of them.")
         files[name] = path
     return files

@@ -62,7 +62,7 @@ class StoredFeatures(Features):
     def __init__(
         self, store: FrameStore, sequence: str, view: str, frames: range, width: int
     ) -> None:
-        self.path, self.time_first, self.stored_shape = None, True, (len(frames), width)
+        self.path, self.time_first, self._shape = None, True, (len(frames), width)
         self.name = f"{store.folder} ({sequence}, {view})"
         self._store, self._prefix, self._frames = store, f"{sequence}/{view}/{view}_", frames
 

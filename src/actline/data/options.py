@@ -1,8 +1,9 @@
 """How a dataset's files are to be understood: `actline.toml`, and the flags that override it."""
 
+import dataclasses
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +12,7 @@ from actline.formats.annotation_file import Points, Reading
 from actline.formats.overlaps import Rule
 from actline.settings import Positive, checked, read_toml
 from actline.timeline import BACKGROUND
+from actline.video.extractors import extractor_named
 
 FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
@@ -26,6 +28,10 @@ class DataOptions:
     track: tuple[str, ...] | None = None
     overlaps: Rule | None = None
     points: Points | None = None
+    # For videos. Once a dataset is open, they are set if its features come from videos, and
+    # only then. They stay out of what names a run unless they are set: see `as_dict`.
+    extractor: str | None = field(default=None, repr=False)
+    sample_fps: Positive | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         try:
@@ -47,6 +53,10 @@ class DataOptions:
     def reading(self) -> Reading:
         return Reading(track=self.track, overlaps=self.overlaps, points=self.points)
 
+    def as_dict(self) -> dict[str, Any]:
+        unset = () if self.sample_fps else ("extractor", "sample_fps")
+        return {k: v for k, v in dataclasses.asdict(self).items() if k not in unset}
+
     @classmethod
     def of(
         cls, folder: Path | None, implied: Mapping[str, Any] | None = None, /, **overrides: Any
@@ -54,7 +64,10 @@ class DataOptions:
         """Those `implied` by a layout, under the folder's, under each override that isn't None."""
         given = {name: value for name, value in overrides.items() if value is not None}
         stated = {} if folder is None else stated_options(folder)
-        return cls(**checked(cls, {**(implied or {}), **stated, **given}, "Dataset options"))
+        options = checked(cls, {**(implied or {}), **stated, **given}, "Dataset options")
+        if "extractor" in given:
+            options["extractor"] = extractor_named(options["extractor"], Path())
+        return cls(**options)
 
 
 def stated_options(folder: Path) -> dict[str, Any]:
@@ -66,4 +79,10 @@ def stated_options(folder: Path) -> dict[str, Any]:
             f"{path} has format version {version!r}, and this actline reads {FORMAT_VERSION}. "
             "Upgrade actline."
         )
-    return checked(DataOptions, stated, str(path))
+    options = checked(DataOptions, stated, str(path))
+    if "extractor" in options:
+        try:
+            options["extractor"] = extractor_named(options["extractor"], folder)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    return options

@@ -4,13 +4,16 @@ import copy
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from actline.data.feature_files import open_features, report_missing
 from actline.data.features import Features
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
 from actline.data.orientation import orient
+from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, counted, notice
 from actline.files import StrPath
 from actline.formats.annotation import UNSTATED_FPS, Annotation
@@ -26,10 +29,18 @@ from actline.timeline import (
 )
 
 
+class LabelFrames(NamedTuple):
+    """A file with a label for each frame, whose frames are not those that the video is read at."""
+
+    timeline: Timeline
+    rate: float  # of that timeline
+    middles: NDArray[np.float64]  # of its frames, in seconds
+
+
 class Recording:
     """An id, a rate, lazily loaded features, and labels: a timeline, tags or nothing.
 
-    `features` is a .npy file or an array, (T, D), or (D, T) if the labels show that it is.
+    `features` is a feature file or an array, (T, D), or (D, T) if the labels show that it is.
     `labels` is a Timeline, or a label for each frame with None where there is none.
     Without `fps` a recording works in frames, and refuses whatever needs seconds.
     """
@@ -50,6 +61,7 @@ class Recording:
         self._timeline = None if annotation is None else annotation.timeline
         self._label_file = None if annotation is None else annotation.path
         self._features = self._as_features(features)
+        self._label_frames: LabelFrames | None = None
 
         if self._features is not None:
             self.n_frames = self._features.n_frames
@@ -69,7 +81,8 @@ class Recording:
                 )
 
     def __repr__(self) -> str:
-        width = "" if self._features is None else f" × {self._features.width}"
+        features = None if isinstance(self._features, VideoFeatures) else self._features
+        width = "" if features is None else f" × {features.width}"
         rate = "" if self.fps is None else f" at {self.fps:g} fps"
         return f"<Recording {self.id!r}: {self.n_frames} frames{width}{rate}>"
 
@@ -151,7 +164,9 @@ class Recording:
     def _as_features(self, source: Any) -> Features | None:
         if source is None or isinstance(source, Features):
             return source
-        features = Features(Path(source) if isinstance(source, str | os.PathLike) else source)
+        is_path = isinstance(source, str | os.PathLike)
+        features = open_features(Path(source)) if is_path else Features(source)
+        report_missing([features])
         rows, columns = features.stored_shape
         if self._timeline is not None and rows != columns:
             orient({self.id: features}, {self.id: self._n_label_frames})

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.features import Features
+from actline.data.feature_files import holds_features
 from actline.data.recording import Recording
+from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.forecast.visible import renumbering
 from actline.formats import read_annotation
@@ -25,7 +26,8 @@ from actline.timeline import (
     runs,
     with_gaps_labelled,
 )
-from actline.training.card import Card, Source, frames_of
+from actline.training.card import Card, Source
+from actline.training.extraction import extract_one
 
 
 @dataclass(frozen=True)
@@ -64,21 +66,30 @@ def holds_labels(source: Source | Timeline, prefer_labels: bool) -> bool:
     if isinstance(source, Recording):
         return source.is_labelled and (prefer_labels or source._features is None)
     if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() != ".npy"
+        return not holds_features(Path(source), if_unsure=not prefer_labels)
     return isinstance(source, Timeline)
 
 
 def features_before(
-    source: Source | Timeline, card: Card, at: float | None, fps: float | None
+    source: Source | Timeline,
+    card: Card,
+    at: float | None,
+    fps: float | None,
+    device: str = "auto",
 ) -> tuple[NDArray[Any], float, float]:
     """The frames of a user's input before `at` seconds (by default all), their rate, and `at`."""
     if isinstance(source, Timeline):
-        raise InputError("This forecaster reads features, not labels. Give it a .npy file.")
+        raise InputError("This forecaster reads features, not labels. Give it a video or features.")
     recording = card.recording_of(source, fps, check=False)
     rate = _stated(recording.fps)
+    features = recording._features
+    assert features is not None
+    if at is None and isinstance(features, VideoFeatures):
+        at = max(features.video.duration, 1 / rate)
     at = _checked_cut(at, recording.duration, rate, recording.id)
-    seen = Features(frames_of(recording)[: frame_count(at, rate)])
-    seen.name = f"{recording._features and recording._features.name}, up to {at:g} s,"
+    seen = features.first(min(frame_count(at, rate), recording.n_frames))
+    extract_one(seen, device)  # of a video, no more than is seen
+    seen.name = f"{features.name}, up to {at:g} s,"
     seen.check()
     return seen.frames(), rate, at
 

@@ -10,6 +10,7 @@ from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.folder import Contents, gap_share
 from actline.data.recording import Recording
+from actline.data.video_features import VideoFeatures
 from actline.inspection.dataset_checks import (
     check_copies,
     check_features,
@@ -44,6 +45,7 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     facts: dict[str, Any] = {
         "fps": dataset.fps,
         "feature_width": width,
+        "extractor": dataset._options.extractor,
         "gaps": dataset._options.gap_label,
         "recordings": [_recording(r, contents) for r in dataset],
         "classes": classes,
@@ -78,7 +80,7 @@ def _recording(recording: Recording, contents: Contents) -> dict[str, Any]:
         if annotation and timeline
         else None,
         "labels": annotation and str(annotation.path),
-        "features": features and features.name,
+        "features": features.name if features and not isinstance(features, VideoFeatures) else None,
         "video": video and str(video),
     }
 

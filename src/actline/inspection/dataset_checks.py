@@ -9,6 +9,7 @@ from typing import TypeVar
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.folder import Contents
+from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, counted, listed, notice
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ Folds = Mapping[int, tuple[Dataset, Dataset]]
 def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int | None:
     """Reads every value. Gives the width that most files have."""
     files = contents.features or [r._features for r in dataset if r._features is not None]
+    files = [features for features in files if not isinstance(features, VideoFeatures)]
     if not files and not contents.with_features:
         return None
     widths = Counter(features.width for features in files).most_common(1)

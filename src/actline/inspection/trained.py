@@ -30,6 +30,7 @@ def describe_model(folder: Path, faults: Faults) -> dict[str, Any]:
             "settings": dict(config["settings"]),
             "fps": data["fps"],
             "feature_width": data["feature_width"],
+            "extractor": dict(data.get("extraction") or {}).get("extractor"),
             "gaps": data["gap_label"],
             "classes": [
                 {"label": label, "frames": frames}

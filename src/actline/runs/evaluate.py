@@ -7,6 +7,7 @@ from typing import Any
 from actline.data.dataset import Dataset
 from actline.data.folds import group_of
 from actline.data.options import stated_options
+from actline.data.videos import find_videos, recorded_extraction
 from actline.errors import InputError, counted, log, notice
 from actline.forecast.forecaster import Forecaster
 from actline.metrics.anticipation import OBSERVE
@@ -21,6 +22,9 @@ from actline.runs.load import load_folder, model_folders
 from actline.runs.segmentation import score_segmenter
 from actline.segment.segmenter import Segmenter
 from actline.training.card import Card
+from actline.training.extraction import with_features
+
+_VIDEO_OPTIONS = ("fps", "extractor", "sample_fps")
 
 
 def evaluate(
@@ -46,6 +50,7 @@ def evaluate(
             raise InputError(f"{path} was not trained on fold {number}. Leave out --fold.")
         dataset = dataset or open_as_trained(data, card, data_options)
         name, test = unseen_recordings(dataset, card, number)
+        test = _extracted(test, models[0], device)
         used = folders[0] if len(folders) == 1 else folders[0].parents[1]
         log.info("Scoring the model in %s on %s", used, counted(len(test), "unseen recording"))
 
@@ -96,10 +101,33 @@ def open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Datase
         "gaps": "unlabelled" if card.gap_label is None else "background",
         "groups": card.groups,
         "tail": card.tail,
-        **card.reading,
+        **{name: value for name, value in card.reading.items() if name not in _VIDEO_OPTIONS},
     }
-    options: dict[str, Any] = remembered | stated_options(data) | dict(stated)
+    of_videos = video_options(data, card)
+    if of_videos:
+        remembered["fps"] = card.label_fps
+    options: dict[str, Any] = remembered | stated_options(data) | of_videos | dict(stated)
     return Dataset.open(data, **options)
+
+
+def video_options(data: Path, card: Card) -> dict[str, Any]:
+    """The model's extractor and rate, if it and the dataset both come from videos."""
+    if "sample_fps" in card.reading and (
+        find_videos(data) or recorded_extraction(data / "features")
+    ):
+        return {name: card.reading[name] for name in ("extractor", "sample_fps")}
+    return {}
+
+
+def _extracted(test: Dataset, model: Segmenter | Forecaster, device: str) -> Dataset:
+    """With the features that the model reads, made as its own were. Broken videos are left out."""
+    card = model._card if isinstance(model, Segmenter) else model._feature_card
+    if card is None or model.settings.get("inputs") == "labels" or not test._options.sample_fps:
+        return test
+    test._check_videos()
+    as_read = test._subset(card.recording_of(recording, None) for recording in test)
+    readable = {recording.id for recording in with_features(as_read, as_read, device)}
+    return test._subset(recording for recording in test if recording.id in readable)
 
 
 def unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[str, Dataset]:

@@ -13,6 +13,7 @@ from actline.training.model import Model
 
 class Job(Protocol):
     kind: str
+    device: str
     scoring_settings: tuple[str, ...]  # the settings that change no weight
 
     @property

@@ -8,10 +8,13 @@ from typing import Any
 from actline.data.dataset import Dataset
 from actline.data.options import DataOptions
 from actline.runs.anticipation.job import AnticipationJob
+from actline.runs.evaluate import video_options
 from actline.runs.job import Job
+from actline.runs.load import model_folders
 from actline.runs.segmentation import SegmentationJob
 from actline.runs.train import train_run
 from actline.settings import checked, checked_value, choose
+from actline.training.model_folder import read_model
 
 JOBS: dict[str, Callable[[Mapping[str, Any], str, str], Job]] = {
     "segment": SegmentationJob,
@@ -32,7 +35,11 @@ class Request:
         self.job = choose("task", kind, JOBS)(rest, device, where)
 
     def open(self) -> Dataset:
-        return Dataset.open(self.data, **self.data_options)
+        options = self.data_options
+        if run := self.job.settings.get("segmenter"):  # videos are read as it was trained to
+            card = read_model(model_folders(Path(run), None)[-1]).card
+            options = video_options(self.data, card) | options
+        return Dataset.open(self.data, **options)
 
     def run(self, output: Path) -> dict[str, Any]:
         return train_run(self.job, self.open(), output, self.fold)

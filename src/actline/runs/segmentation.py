@@ -8,6 +8,7 @@ import numpy as np
 
 from actline.data.dataset import Dataset
 from actline.data.lengths import fitted
+from actline.data.recording import Recording
 from actline.files import write_text
 from actline.metrics.segmentation import Protocol, score_segmentation
 from actline.runs.folder import MODEL
@@ -26,7 +27,7 @@ class SegmentationJob:
     scoring_settings: tuple[str, ...] = ("decoder", "decoder_options")
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
-        self._device = device
+        self.device = device
         self._segmenter = Segmenter(**checked(SegmenterSettings, settings, where), device=device)
         self.settings = self._segmenter.settings
         self._used: dict[int | None, dict[str, Any]] = {}  # by fold, as `check` derived them
@@ -42,7 +43,7 @@ class SegmentationJob:
 
     def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
         settings = self._used.get(train._fold_number, self.settings)
-        fit_into(Segmenter(**settings, device=self._device), train, folder, title, shared)
+        fit_into(Segmenter(**settings, device=self.device), train, folder, title, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         predictions = folder / "predictions" if keep_output else None
@@ -53,7 +54,7 @@ def score_together(
     jobs: Sequence[SegmentationJob], test: Dataset, folder: Path, predictions: Path | None = None
 ) -> list[dict[str, Any]]:
     """The scores of jobs that share the model in `folder`, which reads each recording once."""
-    segmenter = load_folder(folder / MODEL, jobs[0]._device)
+    segmenter = load_folder(folder / MODEL, jobs[0].device)
     assert isinstance(segmenter, Segmenter)
     protocol = Protocol(background=test.background)
     decodings = [(job.settings["decoder"], job.settings["decoder_options"]) for job in jobs]
@@ -80,6 +81,17 @@ def _predicted(
     return [[labels[index] for labels in by_recording] for index in range(len(decodings))]
 
 
+def _on_label_frames(
+    recording: Recording, predicted: Indices, classes: Sequence[str]
+) -> tuple[Indices, Indices]:
+    """Truth and prediction for each frame of groundTruth, or else of the features."""
+    if (own := recording._label_frames) is None:
+        truth = recording._truth(classes)
+        return truth, fitted(predicted, len(truth))
+    frames = np.minimum((own.middles * recording._rate).astype(np.int64), len(predicted) - 1)
+    return own.timeline.to_indices(own.rate, classes), predicted[frames]
+
+
 def _scored(
     card: Card,
     test: Dataset,
@@ -87,9 +99,12 @@ def _scored(
     protocol: Protocol,
     predictions: Path | None,
 ) -> dict[str, Any]:
-    classes = tuple(dict.fromkeys((*card.classes, *test.classes)))
-    truth = [recording._truth(classes) for recording in test]
-    predicted = [fitted(labels, len(true)) for labels, true in zip(predicted, truth, strict=True)]
+    unsampled = (n for r in test if r._label_frames for n in r._label_frames.timeline.labels)
+    classes = tuple(dict.fromkeys((*card.classes, *test.classes, *unsampled)))
+    pairs = [
+        _on_label_frames(r, labels, classes) for r, labels in zip(test, predicted, strict=True)
+    ]
+    truth, predicted = [true for true, _ in pairs], [labels for _, labels in pairs]
     if predictions is not None:
         for recording, labels in zip(test, predicted, strict=True):
             lines = "".join(f"{classes[index]}\n" for index in labels.tolist())

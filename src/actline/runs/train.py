@@ -1,6 +1,5 @@
 """Runs a job over the folds of a dataset, into a run folder."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from actline.errors import InputError, counted, listed, log, notice
 from actline.files import write_json
 from actline.runs.folder import SCORES, RunFolder
 from actline.runs.job import Job
+from actline.training.extraction import with_features
 
 
 def train_run(
@@ -29,6 +29,11 @@ def train_run(
     if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
         _check_beside_data(output, dataset._path)
     parts = _parts(dataset, fold, final)
+    if dataset._options.sample_fps:
+        if not run.exists:
+            run.check_free_for({})  # before an extraction that may take hours
+        dataset = readable(dataset, job)
+        parts = _parts(dataset, fold, final)
     notes: dict[str, Any] = {"data": {"path": str(dataset._path)}}
     for number, (train, test) in parts.items():
         for name, fact in job.check(train, test).items():
@@ -38,7 +43,7 @@ def train_run(
         "kind": job.kind,
         "seed": job.settings["seed"],
         "settings": job.settings,
-        "data": dataclasses.asdict(dataset._options) | {"fingerprint": fingerprint},
+        "data": dataset._options.as_dict() | {"fingerprint": fingerprint},
     }
 
     with run.claimed(identity, notes):
@@ -55,6 +60,22 @@ def train_run(
                 write_json(folder / SCORES, job.score(test, folder, keep_output=True))
                 run.write_results()
         return run.write_results()
+
+
+def readable(dataset: Dataset, job: Job) -> Dataset:
+    """With the features that the job reads extracted, and without the videos that fail."""
+    if not job.reads_features:
+        return dataset
+    labelled = dataset._labelled()
+    if dataset._options.sample_fps:
+        if not labelled:
+            raise InputError(
+                f"{dataset._name}: no video has a timeline. Put a file of the same name for each "
+                "in annotations/."
+            )
+        labelled._check_videos()
+    # Whether a forecaster learns from unlabelled videos is settled only once it has seen them.
+    return with_features(dataset, labelled if job.kind == "segment" else dataset, job.device)
 
 
 def _chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:

@@ -13,6 +13,7 @@ from torch import nn
 
 from actline.data.dataset import Dataset
 from actline.data.recording import Recording
+from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.files import StrPath
 from actline.segment.decoders import DECODERS, Evidence
@@ -27,6 +28,7 @@ from actline.segment.training_set import TrainingSet
 from actline.settings import checked, choose, completed
 from actline.timeline import Indices, Segment, Timeline, rate_needed, runs
 from actline.training.card import Card, Source, frames_of
+from actline.training.extraction import extract_one
 from actline.training.loop import Trainer
 from actline.training.model import Model
 from actline.training.model_folder import Stored
@@ -151,9 +153,9 @@ class Segmenter(Model):
     def predict(
         self, source: Source, *, fps: float | None = None, decoder: str | None = None
     ) -> Timeline:
-        """The timeline of a recording, a .npy file or an array, with each segment's confidence.
+        """The timeline of a recording, video, feature file or array, with each step's confidence.
 
-        `fps` states the input's rate, which is otherwise the model's. `decoder` tries another.
+        `fps` states the features' rate, which is otherwise the model's. `decoder` tries another.
         """
         recording = self._card.recording_of(source, fps)
         if recording.fps is None:
@@ -171,10 +173,13 @@ class Segmenter(Model):
     def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
         [(labels, belief)] = self._decode(recording, [self._decoding(decoder)])
         fps = recording._rate
-        return Timeline(
+        steps = [
             Segment(a / fps, b / fps, self.classes[label], confidence=float(belief[a:b].mean()))
             for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
-        )
+        ]
+        if isinstance(recording._features, VideoFeatures):  # it seldom ends with a whole frame
+            steps[-1] = dataclasses.replace(steps[-1], end=recording._features.video.duration)
+        return Timeline(steps)
 
     def _decoding(self, decoder: str | None) -> Decoding:
         """The model's own decoder with its options, or another with its defaults."""
@@ -191,6 +196,7 @@ class Segmenter(Model):
         """By each decoder: each frame's class, and the probability that the network gives it."""
         for decoder, _ in decodings:
             self._check_decoder(decoder)
+        extract_one(recording._features, str(self._device))
         procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
@@ -230,6 +236,9 @@ class Segmenter(Model):
                 "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
                 "another decoder."
             )
+
+    def _learns_from(self, train: Dataset) -> Dataset:
+        return train._labelled()
 
     def _check_stride(self, data: TrainingSet) -> None:
         stride = self._settings.stride

@@ -1,5 +1,6 @@
 """What a model remembers of its training data, and the checks of new input against it."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,18 @@ from typing import Any, Self
 from numpy.typing import ArrayLike, NDArray
 
 from actline.data.dataset import Dataset
+from actline.data.feature_files import check_columns, feature_id, open_features, report_missing
 from actline.data.features import Features
 from actline.data.lengths import TOLERATED_FRAMES
 from actline.data.recording import Recording
+from actline.data.video_features import VideoFeatures
+from actline.data.videos import recorded_extraction
 from actline.errors import InputError
 from actline.files import StrPath
 from actline.settings import Count, Positive, Whole, checked_value
 from actline.timeline import BACKGROUND
+from actline.video.extractors import Extraction
+from actline.video.probe import is_video, probe
 
 Source = Recording | StrPath | ArrayLike
 
@@ -41,10 +47,21 @@ class Card:
     fold: Whole | None
     # A forecaster's fully labelled recordings, with the frame at which each one's last step ends.
     work_ends: dict[str, int] = field(default_factory=dict)
+    extraction: dict[str, Any] | None = None  # how its features were made of videos
+    feature_names: tuple[str, ...] | None = None  # where the training files had a header
 
     @classmethod
     def of(cls, train: Dataset, class_frames: Mapping[str, int], feature_width: int | None) -> Self:
-        stored = [r._features.time_first for r in train if r._features is not None]
+        files = [r._features for r in train if r._features is not None]
+        stored = [features.time_first for features in files]
+        reading = {name: getattr(train._options, name) for name in _READING_OPTIONS}
+        made = next((features.extraction for features in files if features.extraction), None)
+        if made is not None:
+            # The model's rate is not that at which its annotations count frames.
+            reading["fps"] = train._options.fps if train._options.sample_fps else None
+            reading |= {"extractor": made.extractor, "sample_fps": made.sample_fps}
+        if feature_width is None:
+            made, files = None, []
         return cls(
             classes=tuple(class_frames),
             class_frames=tuple(class_frames.values()),
@@ -52,12 +69,14 @@ class Card:
             gap_label=train._options.gap_label,
             groups=train._options.groups,
             tail=train._options.tail,
-            reading={name: getattr(train._options, name) for name in _READING_OPTIONS},
+            reading=reading,
             fps=train.fps,
             feature_width=feature_width,
             time_first=2 * sum(stored) > len(stored),
             trained_on={recording.id: recording.n_frames for recording in train},
             fold=train._fold_number,
+            extraction=dataclasses.asdict(made.pinned()) if made else None,
+            feature_names=next((features.columns for features in files if features.columns), None),
         )
 
     @classmethod
@@ -84,6 +103,17 @@ class Card:
         """In frames. It stands in for a recording's length wherever that is unknown."""
         return fmean(self.trained_on[name] for name in self.work_ends or self.trained_on)
 
+    @property
+    def made_with(self) -> Extraction | None:
+        if self.extraction is None:
+            return None
+        return Extraction.stored(self.extraction, "The model's config.json")
+
+    @property
+    def label_fps(self) -> float | None:
+        """The rate of annotation files that count frames, as in training."""
+        return self.reading.get("fps", self.fps)
+
     def has_seen(self, recording: Recording) -> bool:
         """Another dataset may use the same ids, so the length must agree as well."""
         n_frames = self.trained_on.get(recording.id)
@@ -101,32 +131,66 @@ class Card:
         return fps or self.fps
 
     def recording_of(self, source: Source, fps: float | None, *, check: bool = True) -> Recording:
-        """A recording, feature file or array, as a recording whose features the model can read."""
+        """A recording, video, feature file or array, as a recording that the model can read.
+
+        A video's features are yet to be extracted.
+        """
         assert self.feature_width is not None
         if isinstance(source, Recording):
             features, name, fps = source._features, source.id, source.fps or fps
             if features is None:
                 raise InputError(f"{name} has no features, and this model reads features.")
+        elif isinstance(source, str | os.PathLike):
+            features, name = self._file(Path(source)), feature_id(Path(source))
         else:
-            if isinstance(source, str | os.PathLike):
-                features, name = _feature_file(Path(source)), Path(source).stem
-            else:
-                features, name = Features(source), "features"
             # An array is (T, D) by convention; a file lies as the training files did.
-            features.turn_to(
-                self.feature_width, time_first_if_square=self.time_first or features.path is None
+            features = Features(source).turn_to(self.feature_width, time_first_if_square=True)
+            name = "features"
+
+        made = self.made_with
+        if made and features.extraction and not made.gives_same_as(features.extraction):
+            raise InputError(
+                f"{features.name} is read with {features.extraction}, but the model was trained "
+                f"with {made}, or other weights of it. Give the video itself, or use {made.flags}."
             )
+        if isinstance(features, VideoFeatures):
+            made = self._made_with_for(features.name)
+            features, fps = VideoFeatures(features.video, made), made.sample_fps
+        else:
+            self._check_shape(features)
+            if check:
+                features.check()
+        recording = Recording(name, features, fps=self.rate_for(fps, features.name))
+        if isinstance(source, Recording):
+            recording.n_frames = source.n_frames
+        return recording
+
+    def _file(self, path: Path) -> Features:
+        assert self.feature_width is not None
+        if is_video(path):
+            made = self._made_with_for(str(path))
+            return VideoFeatures(probe(path), made)
+        features = open_features(path)
+        features.turn_to(self.feature_width, time_first_if_square=self.time_first)
+        features.extraction = recorded_extraction(path.parent)
+        report_missing([features])
+        return features
+
+    def _made_with_for(self, video: str) -> Extraction:
+        if (made := self.made_with) is None:
+            raise InputError(
+                f"{video} is a video, but the model was trained on feature files, and can't know "
+                "how they were made. Give features made the same way, or train on videos."
+            )
+        return made
+
+    def _check_shape(self, features: Features) -> None:
         if features.width != self.feature_width:
             raise InputError(
                 f"{features.name} has the shape {features.stored_shape}, but the model takes "
                 f"features {self.feature_width} wide. Use the extractor that it was trained with."
             )
-        if check:
-            features.check()
-        recording = Recording(name, features, fps=self.rate_for(fps, features.name))
-        if isinstance(source, Recording):
-            recording.n_frames = source.n_frames
-        return recording
+        check_columns(features, self.feature_names, "the model was trained with")
 
 
 def frames_of(recording: Recording) -> NDArray[Any]:
@@ -134,9 +198,3 @@ def frames_of(recording: Recording) -> NDArray[Any]:
     features = recording.features
     assert features is not None
     return features
-
-
-def _feature_file(path: Path) -> Features:
-    if path.suffix.lower() != ".npy" and path.is_file():
-        raise InputError(f"{path} is not a feature file. This model reads features, saved as .npy.")
-    return Features(path)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import sys
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,6 +14,7 @@ from actline.files import StrPath
 from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.devices import pick_device
+from actline.training.extraction import with_features
 from actline.training.loop import Trainer
 from actline.training.model_folder import write_model
 
@@ -48,6 +50,12 @@ class Model(abc.ABC):
                 f"fit takes a Dataset, not a {type(train).__name__}. "
                 "Use Dataset.open(folder), or Dataset(recordings)."
             )
+
+        def say(line: str) -> None:
+            if progress:
+                print(line, file=sys.stderr, flush=True)
+
+        train = with_features(train, self._learns_from(train), str(self._device), say)
         self._fit(train, self._trainer(progress))
         return self
 
@@ -61,6 +69,10 @@ class Model(abc.ABC):
         if self._fitted_card is None:
             raise InputError(f"This {self._kind} isn't trained. Call fit, or use actline.load.")
         return self._fitted_card
+
+    def _learns_from(self, train: Dataset) -> Dataset:
+        """The recordings whose features training may read."""
+        return train[:0] if self.settings.get("inputs") == "labels" else train
 
     def _trainer(self, progress: bool) -> Trainer:
         return Trainer(seed=self._settings.seed, device=self._device, progress=progress)

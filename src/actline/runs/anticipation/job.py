@@ -30,6 +30,7 @@ class AnticipationJob:
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
         own = {name.replace("-", "_"): value for name, value in settings.items()}
+        self.device = device
         self._device, self._observe = device, checked_fractions(own.pop("observe", OBSERVE))
         folder = checked_value(own.pop("observed_from", None), str | None, "observed_from")
         self._recognised = None if folder is None else Recognised(Path(folder), self._observe)

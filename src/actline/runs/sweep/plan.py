@@ -1,6 +1,5 @@
 """Turns a sweep's rows into trainings, each shared by all rows that differ only in scoring."""
 
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -72,7 +71,8 @@ def plan(spec: Spec, rows: Sequence[Row], output: Path, where: str, device: str)
                 request = Request(spec.task, row.data, settings, where="settings")
             except InputError as error:
                 raise InputError(f"{where}, row {row.name!r}: {error}") from None
-            opened = repr((row.data, request.data_options, request.job.reads_features))
+            given = request.job.settings.get("segmenter")  # which decides how videos are read
+            opened = repr((row.data, request.data_options, request.job.reads_features, given))
             if opened not in datasets:
                 dataset = request.open()
                 datasets[opened] = (
@@ -84,7 +84,7 @@ def plan(spec: Spec, rows: Sequence[Row], output: Path, where: str, device: str)
             job = request.job
             shared = {k: v for k, v in job.settings.items() if k not in job.scoring_settings}
             trainer = JOBS[spec.task](shared, settings["device"], where)
-            key = _digest([shared, fingerprint, dataclasses.asdict(dataset._options)])
+            key = _digest([shared, fingerprint, dataset._options.as_dict()])
             run = RunFolder(output / "runs" / f"{_slug(shared)}-{key}")
             own = {name: job.settings[name] for name in job.scoring_settings}
             is_runs_own = all(trainer.settings[name] == value for name, value in own.items())

@@ -10,7 +10,7 @@ from actline.runs.segmentation import SegmentationJob, score_together
 from actline.runs.sweep import table
 from actline.runs.sweep.plan import Scoring, Training, plan
 from actline.runs.sweep.spec import FORMAT_VERSION, Spec
-from actline.runs.train import train_run
+from actline.runs.train import readable, train_run
 from actline.training.model_folder import CONFIG
 
 
@@ -121,16 +121,17 @@ class Sweep:
 
 
 def _finish(training: Training, shared: Path) -> None:
+    dataset = readable(training.dataset, training.job)
     if not training.is_trained:
         train_run(
             training.job,
-            training.dataset,
+            dataset,
             training.run.path,
             str(training.fold),
             final=False,
             shared=shared,
         )
-    test = training.dataset.fold(training.fold)[1]._labelled()
+    test = dataset.fold(training.fold)[1]._labelled()
     folder = training.run.part(training.fold)
     left = {scoring.path: scoring.job for scoring in training.scorings if not scoring.path.exists()}
     results: Iterable[dict[str, Any]]

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from actline.errors import InputError
 from actline.settings import Whole, checked, read_toml
+from actline.video.extractors import extractor_named
 
 FORMAT_VERSION = 1
 MAX_RUNS = 100_000
@@ -105,6 +106,8 @@ class Spec:
         for key in _PATHS:
             if key in settings:
                 settings[key] = str(path.parent / str(settings[key]))
+        if "extractor" in settings:
+            settings["extractor"] = extractor_named(str(settings["extractor"]), path.parent)
         folder = settings.pop("data", None) or (self.data and path.parent / self.data)
         if data and ("data",) not in own | point:
             folder = data

@@ -1,0 +1,163 @@
+"""Opens a feature file of any kind, and fills in the values that it lacks."""
+
+import copy
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.data.feature_tables import numeric_columns, read_table
+from actline.data.features import Features
+from actline.data.label_files import file_id, files_by_id
+from actline.errors import InputError, counted, listed, notice
+from actline.files import unreadable
+from actline.formats import read_file
+from actline.video.probe import is_video
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+
+_ARRAY_NAMES = ("features", "feats")
+_DEEPLABCUT_NAME = re.compile(r"(.+?)(DLC|DeepCut)_.*shuffle\d.*")  # the video's, then the model's
+
+
+class LoadedFeatures(Features):
+    """A file that is held in memory. A missing value is the last one known in its column.
+
+    Before the first known value it is that one, and in a column with none it is 0.
+    """
+
+    def __init__(self, path: Path, values: NDArray[Any], *, rows_are_frames: bool) -> None:
+        self.name, self._rows_are_frames = str(path), rows_are_frames
+        self.path, self.time_first = path, True
+        self._filled: dict[bool, NDArray[Any]] = {}  # by which way it lies
+        self._shape = self._checked(values).shape
+        self._values = values.reshape(self._shape)
+        self.n_missing = int(np.isnan(self._values).sum())
+
+    def turn_to(self, width: int, *, time_first_if_square: bool) -> Self:
+        if self._rows_are_frames:
+            return self
+        return super().turn_to(width, time_first_if_square=time_first_if_square)
+
+    def first(self, n_frames: int) -> Features:
+        """Cut before it is filled, so that no later value shows."""
+        cut = copy.copy(self)
+        cut._values = self._values[:n_frames] if self.time_first else self._values[:, :n_frames]
+        cut._shape, cut._filled = cut._values.shape, {}
+        vars(cut).pop("_checksum", None)
+        return cut
+
+    def _stored(self) -> NDArray[Any]:
+        if not self.n_missing:
+            return self._values
+        if self.time_first not in self._filled:
+            filled = _filled(self._values) if self.time_first else _filled(self._values.T).T
+            self._filled[self.time_first] = filled
+        return self._filled[self.time_first]
+
+
+def open_features(path: Path) -> Features:
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return LoadedFeatures(path, _archived(path), rows_are_frames=False)
+    if suffix in TEXT_SUFFIXES:
+        table = read_table(path)
+        features = LoadedFeatures(path, table.values, rows_are_frames=table.rows_are_frames)
+        features.columns = table.columns
+        return features
+    if suffix != ".npy" and path.is_file():
+        raise InputError(
+            f"{path} is not a feature file. Those end in {listed(ARRAY_SUFFIXES + TEXT_SUFFIXES)}."
+        )
+    return Features(path)
+
+
+def feature_files(paths: Iterable[Path]) -> dict[str, Path]:
+    """By id. Beside arrays, a text file is somebody's list or note."""
+    paths = list(paths)
+    for suffixes in (ARRAY_SUFFIXES, TEXT_SUFFIXES):
+        if found := files_by_id((p for p in paths if p.suffix.lower() in suffixes), feature_id):
+            return found
+    return {}
+
+
+def feature_id(path: Path) -> str:
+    name = file_id(path)
+    by_deeplabcut = path.suffix.lower() == ".csv" and _DEEPLABCUT_NAME.fullmatch(name)
+    return by_deeplabcut[1] if by_deeplabcut else name
+
+
+def holds_features(path: Path, *, if_unsure: bool) -> bool:
+    """Whether a file is a video or features, and not annotations, which may be numbers too."""
+    if is_video(path) or path.suffix.lower() in ARRAY_SUFFIXES:
+        return True
+    n_columns = numeric_columns(path) if path.suffix.lower() in TEXT_SUFFIXES else 0
+    if not n_columns:
+        return False
+    try:
+        format = read_file(path, None).format
+    except InputError:
+        return True
+    # Any lines pass for a label a frame, and Audacity's are three cells with no header.
+    if format == "frames":
+        return n_columns > 1
+    return format == "audacity" and (n_columns > 3 or if_unsure)
+
+
+def check_columns(features: Features, expected: tuple[str, ...] | None, whose: str) -> None:
+    """Columns in another order would be misread, and nothing else would show it."""
+    for n, (own, wanted) in enumerate(zip(features.columns or (), expected or (), strict=False)):
+        if own != wanted:
+            raise InputError(
+                f"{features.name} has {own!r} as feature {n + 1}, where {whose} {wanted!r}. "
+                "Give every file the same columns, in the same order."
+            )
+
+
+def report_missing(files: Iterable[Features]) -> None:
+    shares = {
+        Path(f.name).name: f.n_missing / (f.n_frames * f.width)
+        for f in files
+        if isinstance(f, LoadedFeatures) and f.n_missing
+    }
+    if shares:
+        worst = (f"{n} ({shares[n]:.1%})" for n in sorted(shares, key=lambda n: -shares[n]))
+        notice(
+            f"Values are missing or unreliable in {counted(len(shares), 'feature file')}, and the "
+            f"last known value stands in for each: {listed(worst, 3)}."
+        )
+
+
+def _filled(values: NDArray[Any]) -> NDArray[Any]:
+    known = ~np.isnan(values)
+    latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0), axis=0)
+    filled = np.take_along_axis(values, np.maximum(latest, known.argmax(axis=0)), axis=0)
+    return np.where(np.isnan(filled), 0, filled)
+
+
+def _archived(path: Path) -> NDArray[Any]:
+    """The array called `features`, or else the only one, or the only matrix."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            names = [name for name in _ARRAY_NAMES if name in archive][:1] or list(archive)
+            arrays = {name: np.asarray(archive[name]) for name in names}
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is not a whole .npz file of numbers: it is cut short, or of another kind. "
+            "Save the features again with numpy.savez."
+        ) from None
+    found = [array for array in arrays.values() if array.ndim == 2 or len(arrays) == 1]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} holds {counted(len(arrays), 'array')} ({listed(arrays)}), and which has the "
+            "features isn't plain. Save that one under the name 'features'."
+        )
+    return found[0]

@@ -1,0 +1,198 @@
+"""Reads features from text: plain tables of numbers, and DeepLabCut's poses."""
+
+import contextlib
+import csv
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actline.errors import InputError, notice
+from actline.files import read_text
+
+Line = tuple[int, str]  # with its number in the file
+
+_MISSING = {"", "na", "n/a", "null", "none"}
+_COUNTER = re.compile(r"(frame|index|idx|unnamed)[\s_:]*(n|no|num|number|id|idx|index|0)?|frames|")
+_CLOCK = re.compile(r"(time|timestamp|seconds)([\s_]*\(?(s|ms|sec|seconds)\)?)?")
+_LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
+
+
+class Table(NamedTuple):
+    values: NDArray[np.float32]  # NaN where one is missing
+    columns: tuple[str, ...] | None
+    rows_are_frames: bool  # False where nothing shows which way it lies
+
+
+def read_table(path: Path) -> Table:
+    lines = _lines(read_text(path))
+    if not lines:
+        raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
+    separator = _separator(lines[0][1])
+    if lines[0][1].lstrip('"').startswith("scorer"):
+        return _poses(path, lines, separator)
+    first = _cells(lines[0][1], separator)
+    # pandas names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index.
+    numbered = [str(n) for n in range(len(first))]
+    by_pandas = len(first) > 2 and first in (numbered, ["", *numbered[:-1]])
+    has_header = by_pandas or any(_number(cell) is None for cell in first)
+    values = _values(path, lines[has_header:], separator, len(first))
+    if not has_header:
+        if _counts_frames(values):
+            return Table(_on_frames(path, lines, values), None, True)
+        return Table(_single(values), None, bool(np.isnan(values).any()))
+
+    names, lines = first, lines[1:]
+    clocks = [n for n, name in enumerate(names) if _CLOCK.fullmatch(name.casefold())]
+    counter = next((n for n, name in enumerate(names) if _COUNTER.fullmatch(name.casefold())), None)
+    if counter is None and by_pandas and _counts_frames(values):
+        counter = 0
+    kept = [n for n in range(len(names)) if n not in clocks and n != counter]
+    if not kept:
+        raise InputError(f"{path} has only frame numbers or times. Add the features' columns.")
+    columns = None if by_pandas else tuple(names[n] for n in kept)
+    if counter is not None:
+        return Table(_on_frames(path, lines, values[:, [counter, *kept]]), columns, True)
+    for clock in clocks[:1]:
+        _check_even(path, lines, values[:, clock])
+    return Table(_single(values[:, kept]), columns, True)
+
+
+def numeric_columns(path: Path) -> int:
+    """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
+    with contextlib.suppress(InputError):
+        lines = [line for _, line in _lines(read_text(path))[:10]]
+        rows = [_cells(line, _separator(lines[0])) for line in lines[4:] or lines[-1:]]
+        if rows and all(_number(cell) is not None for row in rows for cell in row):
+            return len(rows[0])
+    return 0
+
+
+def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
+    """x, y and likelihood of each body part. An unlikely point counts as missing."""
+    head = [_cells(line, separator) for _, line in lines[:4]]
+    n_head = next((n for n, row in enumerate(head, 1) if row[0] == "coords"), 0)
+    if not n_head or len({len(row) for row in head[:n_head]}) > 1:
+        raise InputError(
+            f"{path} begins like DeepLabCut's poses, but lacks whole rows of bodyparts and coords. "
+            "Export it again."
+        )
+    names = tuple(" ".join(parts) for parts in zip(*head[1:n_head], strict=True))[1:]
+    lines = lines[n_head:]
+    values = _on_frames(path, lines, _values(path, lines, separator, len(names) + 1))
+    for n, name in enumerate(names):
+        if name.endswith(" likelihood"):
+            point = name.removesuffix("likelihood")
+            place = [m for m, other in enumerate(names) if other[:-1] == point]
+            values[:, n] = np.nan_to_num(values[:, n])
+            values[:, place] = np.where(
+                values[:, [n]] < _LEAST_LIKELIHOOD, np.nan, values[:, place]
+            )
+    return Table(values, names, True)
+
+
+def _lines(text: str) -> list[Line]:
+    lines = enumerate(text.split("\n"), 1)
+    return [(n, line) for n, line in lines if line.strip(" ") and not line.startswith("#")]
+
+
+def _separator(line: str) -> str | None:
+    return next((mark for mark in "\t;," if mark in line), None)
+
+
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return line.split()
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))  # a comma within a cell is a decimal one
+    except ValueError:
+        return math.nan if cell.casefold() in _MISSING else None
+
+
+def _values(
+    path: Path, lines: list[Line], separator: str | None, width: int
+) -> NDArray[np.float64]:
+    if not lines:
+        raise InputError(f"{path} is not a feature file: it has no row of numbers. Check the file.")
+    with contextlib.suppress(ValueError):  # many times faster, where every cell is a plain number
+        values = np.loadtxt([line for _, line in lines], delimiter=separator, ndmin=2)
+        if values.shape == (len(lines), width):
+            return values
+    values = np.empty((len(lines), width))
+    for row, (number, line) in zip(values, lines, strict=True):
+        cells = _cells(line, separator)
+        numbers = [_number(cell) for cell in cells]
+        if None in numbers:
+            raise InputError(
+                f"{path}, line {number}: {cells[numbers.index(None)][:40]!r} is not a number, so "
+                "this is not a feature file. Give a row of numbers for each frame."
+            )
+        if len(cells) != width:
+            raise InputError(
+                f"{path}, line {number}: the row has {len(cells)} cells, and the first has {width}."
+                " Give every row as many, with nan or an empty cell for a missing value."
+            )
+        row[:] = numbers
+    return values
+
+
+def _counts_frames(values: NDArray[np.float64]) -> bool:
+    """Whether the first column rises by a whole number, nearly always the same one."""
+    first = values[:, 0]
+    if min(values.shape) < 2 or len(first) < 3 or not np.all(np.isfinite(first)):
+        return False
+    steps = np.diff(first)
+    least = steps.min()
+    is_whole = least > 0 and not np.any(first % 1) and not np.any(steps % least)
+    return bool(is_whole and np.mean(steps == least) >= 0.5)
+
+
+def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Without the first column, which numbers the frames. One that it skips is missing."""
+    numbers = values[:, 0]
+    steps = np.diff(numbers)
+    step = float(np.median(steps)) if len(steps) else 1.0
+    step = min([step, *steps[steps > 0].tolist()])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
+    if len(wrong) or not np.isfinite(numbers[0]):
+        raise InputError(
+            f"{path}, line {lines[wrong[0] + 1 if len(wrong) else 0][0]}: the frame numbers don't "
+            "rise evenly. Give each frame one row, in order."
+        )
+    if numbers[0] > step:
+        notice(
+            f"{path.parent}: some frame numbers start above 1. The first row is taken as the "
+            "recording's start all the same."
+        )
+    rows = ((numbers - numbers[0]) / step).astype(np.int64)
+    if rows[-1] > 10 * len(rows):
+        raise InputError(
+            f"{path} has {len(rows):,} rows, but its frame numbers run to {numbers[-1]:,.0f}. "
+            "Correct them, or delete that column."
+        )
+    placed = np.full((rows[-1] + 1, values.shape[1] - 1), np.nan, dtype=np.float32)
+    placed[rows] = _single(values[:, 1:])
+    return placed
+
+
+def _check_even(path: Path, lines: list[Line], times: NDArray[np.float64]) -> None:
+    even = np.linspace(times[0], times[-1], len(times))
+    off = np.nan_to_num(np.abs(times - even), nan=np.inf)
+    if len(times) > 2 and not off.max() <= even[1] - even[0]:
+        raise InputError(
+            f"{path}, line {lines[int(off.argmax())][0]}: the times are not evenly spaced, but "
+            "each row is taken as one frame. Resample the table to one rate."
+        )
+
+
+def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):  # what is too large is refused later, as infinite
+        return values.astype(np.float32)

@@ -1,0 +1,189 @@
+"""Lines a dataset's annotations up with its videos, at one rate."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from actline.data.faults import Faults
+from actline.data.lengths import TOLERATED_FRAMES
+from actline.data.options import DataOptions
+from actline.data.recording import LabelFrames
+from actline.data.video_features import VideoFeatures
+from actline.errors import InputError, counted, listed, notice
+from actline.formats.annotation import UNSTATED_FPS, Annotation
+from actline.timeline import (
+    Segment,
+    Tag,
+    Timeline,
+    frame_at,
+    frame_count,
+    rate_needed,
+    with_gaps_labelled,
+)
+from actline.video.extra import require
+from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
+from actline.video.probe import BrokenVideo, Video, picture_edges, probe
+from actline.video.rate import default_rate
+
+_OVERRUN_S = 0.5  # annotation tools show a file to the end of its sound, which may be later
+
+
+@dataclass(frozen=True)
+class Footage:
+    extraction: Extraction
+    features: dict[str, VideoFeatures]
+    annotations: dict[str, Annotation]  # all in seconds
+    label_frames: dict[str, LabelFrames] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)  # what is wrong with each such video
+
+
+def read_footage(
+    paths: Mapping[str, Path],
+    annotations: Mapping[str, Annotation],
+    options: DataOptions,
+    faults: Faults,
+    *,
+    recorded: Extraction | None = None,
+    extracted: Collection[str] = (),
+) -> Footage:
+    """The `extracted` recordings have feature files, made as `recorded` says, as the rest are."""
+    by_own_frames = {n for n, a in annotations.items() if not a.in_seconds and not options.fps}
+    needed = {n: path for n, path in paths.items() if n not in extracted or n in by_own_frames}
+    videos, broken = _probed(needed, faults)
+
+    timed: dict[str, Annotation] = {}
+    label_frames: dict[str, LabelFrames] = {}
+    for name, annotation in annotations.items():
+        if name in broken:
+            continue
+        with faults.checking():
+            timed[name], frames = _in_seconds(annotation, videos.get(name), options)
+            label_frames |= {name: frames} if frames else {}
+
+    steps = (s for a in timed.values() for s in a.timeline if s.label not in options.background)
+    extraction = recorded or Extraction(
+        extractor=options.extractor or DEFAULT_EXTRACTOR,
+        sample_fps=options.sample_fps or default_rate(steps, [v.fps for v in videos.values()]),
+    )
+    _report_rate(extraction.sample_fps, timed, videos.values())
+    _report_early_ends(annotations, timed, videos)
+    features = {n: VideoFeatures(v, extraction) for n, v in videos.items() if n not in extracted}
+    return Footage(extraction, features, timed, label_frames, broken)
+
+
+def report_broken(faults: Collection[str]) -> None:
+    for fault in faults:
+        notice(f"{fault} It is left out.")
+
+
+def _probed(paths: Mapping[str, Path], faults: Faults) -> tuple[dict[str, Video], dict[str, str]]:
+    videos, broken = {}, {}
+    with faults.checking():
+        for name, path in paths.items():
+            require("av", f"Reading the videos in {path.parent}")
+            try:
+                videos[name] = probe(path)
+            except BrokenVideo as error:
+                broken[name] = str(error)
+    report_broken(broken.values())
+    return videos, broken
+
+
+def _in_seconds(
+    annotation: Annotation, video: Video | None, options: DataOptions
+) -> tuple[Annotation, LabelFrames | None]:
+    """A file that counts frames counts them at --fps, or else counts its video's own."""
+    rate = options.fps or UNSTATED_FPS
+    timeline, tags = annotation.timeline, annotation.tags
+    n_labels = 0 if annotation.in_seconds else frame_count(timeline.duration, rate)
+    edges = np.arange(n_labels + 1) / rate
+    if not annotation.in_seconds and options.fps is None:
+        if video is None:
+            raise rate_needed(f"{annotation.path} counts frames and has no video, so reading it")
+        edges = picture_edges(video)
+        _check_count(annotation, n_labels, video, len(edges) - 1)
+
+        def at(frame: float) -> float:
+            return float(np.interp(frame, np.arange(len(edges)), edges))
+
+        moved = ((at(s.start), at(s.end), s.label) for s in timeline)
+        timeline = Timeline((Segment(*s) for s in moved if s[0] < s[1]), at(timeline.duration))
+        tags = tuple(Tag(at(tag.time), tag.label) for tag in tags)
+    elif video is not None:
+        _check_length(annotation, video, options.fps)
+        timeline = timeline.until(min(timeline.duration, video.duration))
+
+    label_frames = None
+    if annotation.per_frame:
+        whole = annotation.timeline
+        if options.gap_label is not None and not annotation.partial:
+            whole = with_gaps_labelled(whole, options.gap_label, rate)
+        middles = np.interp(np.arange(n_labels) + 0.5, np.arange(len(edges)), edges)
+        label_frames = LabelFrames(whole, rate, middles)
+        if video is not None and timeline:  # its last label holds for the few frames that it lacks
+            *earlier, last = timeline
+            if last.end == timeline.duration:
+                timeline = Timeline([*earlier, dataclasses.replace(last, end=video.duration)])
+    timed = dataclasses.replace(
+        annotation, timeline=timeline, tags=tags, per_frame=False, counts_frames=False
+    )
+    return timed, label_frames
+
+
+def _check_count(annotation: Annotation, n_labels: int, video: Video, n_pictures: int) -> None:
+    excess = n_labels - n_pictures
+    if (abs(excess) if annotation.per_frame else excess) > TOLERATED_FRAMES:
+        raise InputError(
+            f"{annotation.path} counts {n_labels} frames, but {video.path} has {n_pictures}. If "
+            f"the labels are at another rate ({n_labels / video.duration:.3g} fps would fit), "
+            "state it with --fps."
+        )
+
+
+def _check_length(annotation: Annotation, video: Video, fps: float | None) -> None:
+    end, slack = annotation.timeline.duration, _OVERRUN_S
+    if annotation.per_frame and fps:
+        slack = max(slack, TOLERATED_FRAMES / fps)
+    elif annotation.timeline:
+        end = annotation.timeline[-1].end  # a file may state a length of its own
+    if end > video.duration + slack or (annotation.per_frame and end < video.duration - slack):
+        unit = "that the times are in seconds" if annotation.in_seconds else "--fps"
+        raise InputError(
+            f"{annotation.path} runs to {end:g} s, but {video.path} ends at {video.duration:g} s. "
+            f"Check that they belong together, and check {unit}."
+        )
+
+
+def _report_early_ends(
+    written: Mapping[str, Annotation], timed: Mapping[str, Annotation], videos: Mapping[str, Video]
+) -> None:
+    """One file that counts frames may stop early. When all do, they count at another rate."""
+    shares = [
+        timed[name].timeline.duration / videos[name].duration
+        for name, annotation in written.items()
+        if not annotation.in_seconds and name in videos and name in timed and annotation.timeline
+    ]
+    if shares and max(shares) < 0.75:
+        notice(
+            f"The labels count frames, and none reach past {max(shares):.0%} of their video. "
+            "If they should reach the end, state their rate with --fps."
+        )
+
+
+def _report_rate(
+    fps: float, annotations: Mapping[str, Annotation], videos: Collection[Video]
+) -> None:
+    steps = (step for annotation in annotations.values() for step in annotation.timeline)
+    if lost := [s.label for s in steps if frame_at(s.start, fps) == frame_at(s.end, fps)]:
+        notice(
+            f"At {fps:g} fps, no frame falls within {counted(len(lost), 'short step')} "
+            f"({listed(dict.fromkeys(lost), 3)}). If they matter, raise --sample-fps."
+        )
+    if videos and fps > 1.1 * (fastest := max(video.fps for video in videos)):
+        notice(
+            f"The videos have at most {fastest:g} pictures a second, so reading them at {fps:g} "
+            "fps repeats pictures. Lower --sample-fps."
+        )

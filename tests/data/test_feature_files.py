@@ -1,0 +1,132 @@
+"""Features that other programs wrote."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from actline import Dataset, InputError, Recording
+from helpers import kitchen, write_dataset, write_lines
+
+MADE = kitchen()
+
+
+def table(features, row, header=()):
+    return [*header, *(row(n, [repr(float(v)) for v in x]) for n, x in enumerate(features))]
+
+
+NAMES = list("abcdef")
+WRITERS = {
+    "plain.txt": lambda x: table(x, lambda n, v: "  ".join(v), ["# by numpy"]),
+    "turned.txt": lambda x: table(x.T, lambda n, v: " ".join(v)),
+    "fisher.txt": lambda x: table(x, lambda n, v: "\t".join([f"{n + 1:.6f}", *v])),
+    "every-fifth.txt": lambda x: table(x, lambda n, v: " ".join([str(5 * n), *v])),
+    "pandas.csv": lambda x: table(x, lambda n, v: ",".join([str(n), *v]), [",0,1,2,3,4,5"]),
+    "no-index.csv": lambda x: table(x, lambda n, v: ",".join(v), ["0,1,2,3,4,5"]),
+    "timed.tsv": lambda x: table(
+        x, lambda n, v: "\t".join([str(n / 2), *v]), ["\t".join(["Time (s)", *NAMES])]
+    ),
+    "german.csv": lambda x: table(
+        x, lambda n, v: ";".join([str(n), *v]).replace(".", ","), [";".join(["Frame", *NAMES])]
+    ),
+}
+
+
+def rewritten(root, kind):
+    write_dataset(root, MADE)
+    shutil.rmtree(root / "features")
+    (root / "features").mkdir()
+    for name, (features, _) in MADE.items():
+        path = root / "features" / f"{name}.{kind.partition('.')[2]}"
+        if kind == "archive.npz":
+            np.savez(path, embeddings=features.T, times=np.arange(len(features)))
+        else:
+            write_lines(path, WRITERS[kind](features))
+    return root
+
+
+@pytest.mark.parametrize("kind", [*WRITERS, "archive.npz"])
+def test_each_layout_gives_the_same_features(tmp_path, kind):
+    dataset = Dataset.open(rewritten(tmp_path, kind))
+    assert len(dataset) == len(MADE)
+    for recording in dataset:
+        np.testing.assert_array_equal(recording.features, MADE[recording.id][0])
+
+
+def test_a_missing_value_or_frame_takes_the_last_known_one(tmp_path, caplog):
+    lines = ["frame,a,b,c", "0,,1,", "1,5,NA,", "3,nan,3,", "4,7,4,"]
+    features = Recording("a", write_lines(tmp_path / "a.csv", lines)).features
+    assert features.T.tolist() == [[5, 5, 5, 5, 7], [1, 1, 1, 3, 4], [0] * 5]
+    assert "a.csv (66.7%)" in caplog.text
+    np.savez(tmp_path / "b.npz", features=[[1, np.nan, 3, np.nan], [2, 2, np.nan, 4]], x=[[0]])
+    turned = Recording("b", tmp_path / "b.npz", labels=list("aabb")).features
+    assert turned.T.tolist() == [[1, 1, 3, 3], [2, 2, 2, 4]]
+
+
+def test_deeplabcuts_own_files(shared, tmp_path):
+    folder = shared / "formats" / "deeplabcut"
+    assert Recording("many", folder / "multi-animal.csv").features.shape == (100, 42)
+    (tmp_path / "features").mkdir()
+    name = "mouse 1DLC_resnet50_openfieldOct30shuffle1_6000.csv"
+    shutil.copy(folder / "single-animal-missing.csv", tmp_path / "features" / name)
+    write_lines(tmp_path / "annotations/mouse 1.csv", ["start,end,label", "1,6,sniff"])
+    poses = Dataset.open(tmp_path, fps=30)["mouse 1"].features
+    assert poses.shape == (200, 12) and np.isfinite(poses).all()
+    assert poses[0, 2] == 0 and poses[0, 3] == pytest.approx(72.504768)
+
+
+def test_an_unlikely_point_stays_where_it_was_last_seen(tmp_path):
+    head = ["scorer,s,s,s", "bodyparts,nose,nose,nose", "coords,x,y,likelihood"]
+    path = write_lines(tmp_path / "a.csv", [*head, "0,1,2,1", "1,500,600,0.25", "2,3,4,1"])
+    assert Recording("a", path).features.tolist() == [[1, 2, 1], [1, 2, 0.25], [3, 4, 1]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ([], "is empty"),
+        (["a,b", "1,2", "3,cut"], "line 3: 'cut' is not a number"),
+        (["1.5 2", "", "3"], "line 3: the row has 1 cells"),
+        (["frame,a", "0,1", "1,1", "1,2"], "line 4: the frame numbers"),
+        (["time,a", "0,1", "1,1", "2,1", "3,1", "30,2"], "not evenly spaced"),
+        (["scorer,a", "0,1"], "DeepLabCut"),
+    ],
+)
+def test_a_bad_table_is_refused_at_its_line(tmp_path, lines, message):
+    with pytest.raises(InputError, match=message):
+        Recording("a", write_lines(tmp_path / "a.csv", lines))
+
+
+def test_a_bad_archive_is_refused(tmp_path):
+    np.savez(tmp_path / "two.npz", rgb=np.ones((5, 2)), flow=np.ones((5, 2)))
+    np.savez(tmp_path / "pickle.npz", features=np.array([{}]))
+    (tmp_path / "text.npz").write_text("1 2")
+    for name, message in (("two", "rgb, flow"), ("pickle", "not a whole"), ("text", "not a whole")):
+        with pytest.raises(InputError, match=message):
+            Recording("a", tmp_path / f"{name}.npz")
+
+
+def test_tables_train_and_predict_and_their_columns_must_agree(actline, tiny, tmp_path):
+    data, run = rewritten(tmp_path / "data", "german.csv"), tmp_path / "run"
+    assert actline("train", "segment", data, *tiny["segment"], "--fps", 2, "-o", run).status == 0
+    assert len(actline("segment", run, data / "features", "--json").json["recordings"]) == 8
+    flags = ["--segmenter", run, "--model", "persist", "-o", tmp_path / "next", "--fps", 2]
+    assert actline("train", "forecast", data, *flags).status == 0
+
+    def forecast(path):
+        return actline("forecast", tmp_path / "next", path, "--at", 5, "--horizon", 2, "--json")
+
+    path = data / "features/rec7.csv"
+    assert forecast(path).json["so_far"]
+    numbers = write_lines(tmp_path / "steps.csv", ["start,end,label", "0,9,7"])
+    assert forecast(numbers).json["segments"][0]["label"] == "7"
+
+    path.write_text(path.read_text().replace("a;b", "b;a"))
+    forecast(path).assert_refused("rec7.csv has 'b' as feature 1")
+    with pytest.raises(InputError, match="same columns"):
+        Dataset.open(data)
+
+
+def test_filling_in_never_reaches_past_a_forecasts_cut(tmp_path):
+    path = write_lines(tmp_path / "a.csv", ["a,b", "1,", "2,", "3,9"])
+    assert Recording("a", path)._features.first(2).frames().tolist() == [[1, 0], [2, 0]]

@@ -1,0 +1,132 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from actline import InputError, load
+from actline.video import builtin
+from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
+from actline.video.pipeline import Pipeline, pipeline_for
+from actline.video.probe import probe
+from clips import wandering, write_clip, write_steps, write_video_dataset
+from helpers import write_lines
+
+VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+PATCHES = {"image_size": 32, "patch_size": 8}
+
+
+def save_model(folder, kind="vit", seed=0):
+    import transformers as t
+
+    torch.manual_seed(seed)
+    make = {
+        "vit": lambda: t.ViTForImageClassification(t.ViTConfig(**VIT, **PATCHES)),
+        "resnet": lambda: t.ResNetModel(
+            t.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+        ),
+        "clip": lambda: t.CLIPModel(t.CLIPConfig(text_config=VIT, vision_config=VIT | PATCHES)),
+        "text": lambda: t.BertModel(t.BertConfig(**VIT, vocab_size=8)),
+    }
+    make[kind]().save_pretrained(folder)
+    return folder
+
+
+def pipeline(extractor, fps=5):
+    return Pipeline(Extraction(extractor=str(extractor), sample_fps=fps), "cpu")
+
+
+def features(of, path, start=0):
+    video = probe(path)
+    return np.concatenate(list(of.rows(video, start, video.n_frames(5))))
+
+
+@pytest.mark.parametrize("kind", ["builtin", "vit", "resnet", "clip"])
+def test_a_frame_owes_nothing_to_later_pictures_or_to_where_extraction_began(tmp_path, kind):
+    extractor = pipeline(kind if kind == "builtin" else save_model(tmp_path / kind, kind))
+    pictures = wandering(40)
+    other = np.concatenate([pictures[:20], wandering(30, seed=1)])
+    paths = [
+        write_clip(tmp_path / f"{n}.mkv", p, codec="ffv1") for n, p in enumerate((pictures, other))
+    ]
+    whole, changed = (features(extractor, path) for path in paths)
+    assert whole.shape == (20, builtin.WIDTH + (0 if kind == "builtin" else 16))
+    np.testing.assert_allclose(changed[:10], whole[:10], atol=1e-4)
+    assert not np.allclose(changed[10], whole[10], atol=1e-2)
+    np.testing.assert_allclose(features(extractor, paths[0], start=13), whole[13:], atol=1e-4)
+
+
+def test_one_picture_gets_other_features_when_it_is_reached_from_another_side(tmp_path):
+    pictures = np.zeros((11, 48, 48, 3), dtype=np.uint8)
+    for step, picture in enumerate(pictures):
+        picture[16:32, 10 + step : 26 + step] = 200
+    clips = {"right": pictures[:10], "left": pictures[::-1][:10], "still": pictures[[5] * 10]}
+    extractor = pipeline("builtin")
+    rows = {
+        name: features(extractor, write_clip(tmp_path / f"{name}.mkv", clip, codec="ffv1"))[2]
+        for name, clip in clips.items()
+    }
+    _, right, _, left = np.stack([rows["right"], rows["left"], rows["still"]])[:, -14:-10].T
+    assert right[0] > 3 * left[0] and left[1] > 3 * right[1] and right[2] == left[2] == 0
+
+
+def test_the_default_extractor_tells_pictures_apart(actline, tmp_path):
+    write_steps(tmp_path / "data/videos/a.mp4", (1, 2, 1))
+    flags = ["--sample-fps", 1, "--device", "cpu", "--json"]
+    done = actline("extract", tmp_path / "data", "-o", tmp_path / "out", *flags).json
+    assert done["extractor"] == DEFAULT_EXTRACTOR
+    assert len(json.loads((tmp_path / "out/extraction.json").read_text())["revision"]) == 40
+    rows = np.load(tmp_path / "out/a.npy")
+    assert rows.shape == (4, 2 * 384 + builtin.WIDTH)
+    distances = np.linalg.norm(rows[:, :384] - rows[1, :384], axis=1)
+    assert 5 * distances[2] < min(distances[0], distances[3])
+
+
+def test_a_model_remembers_a_folder_and_notices_when_it_changes(actline, tiny, tmp_path):
+    data = write_video_dataset(tmp_path / "data", 2)
+    save_model(data / "eye")
+    write_lines(data / "actline.toml", ['extractor = "eye"'])
+    trained = actline("train", "segment", data, *tiny["segment"], "-o", tmp_path / "run")
+    assert trained.status == 0, trained.err
+    new = tmp_path / "new.mp4"
+    write_steps(new, (1, 1, 1))
+    assert load(tmp_path / "run").predict(new).duration == pytest.approx(3)
+
+    write_steps(new, (1, 2, 1))
+    save_model(data / "eye", seed=1)
+    pipeline_for.cache_clear()  # as in a new process
+    actline("segment", tmp_path / "run", new).assert_refused("eye", "has changed")
+    shutil.rmtree(data / "eye")
+    actline("segment", tmp_path / "run", new).assert_refused("eye", "does not exist")
+
+
+def test_pickles_remote_code_and_text_models_are_refused(tmp_path):
+    with pytest.raises(InputError, match="reads text"):
+        pipeline(save_model(tmp_path / "text", "text"))
+
+    folder = save_model(tmp_path / "own")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    with pytest.raises(InputError, match="weights lack"):
+        pipeline(folder)
+    own = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.C", "AutoModel": "mine.M"}}
+    (folder / "config.json").write_text(json.dumps(config | own))
+    (folder / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="custom code"):
+        pipeline(folder)
+    assert not (tmp_path / "ran").exists()
+
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="safetensors"):
+        pipeline(folder)
+
+
+def test_a_failed_download_names_the_extractor_that_needs_none(actline, tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
+    data = write_video_dataset(tmp_path, 1)
+    actline("extract", data, "--extractor", "a/b").assert_refused("a/b", "--extractor builtin")
+    actline("extract", data, "--extractor", "bultin").assert_refused("did you mean 'builtin'")
