@@ -10,7 +10,7 @@ from typer import Option
 
 from actline.cli import options as o
 from actline.cli.show import show_forecast, show_json, show_results, show_timeline
-from actline.errors import InputError
+from actline.errors import InputError, log
 
 # Small networks, since the data are small and the demo should be quick.
 _SETTINGS: dict[str, dict[str, Any]] = {
@@ -22,7 +22,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "forecast": {"epochs": 8, "model_options": {"width": 32}},
 }
-_AT, _HORIZON = 20.0, 30.0
+_UNSEEN, _AT, _HORIZON = "tea-40", 20.0, 30.0
 
 
 def demo(
@@ -32,32 +32,50 @@ def demo(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Do the whole job on a small synthetic dataset, offline."""
+    """Do the whole job on a small synthetic dataset, offline.
+
+    It starts from videos if the extra `video` is installed, and otherwise from features.
+    """
     with contextlib.ExitStack() as stack:
         folder = output or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        _demo(folder, as_json)
+        source = _demo(folder, as_json)
     if not as_json:
         print("\nThe data are synthetic: these scores say nothing about real recordings.")
         if output is None:
             print("`actline demo -o DIR` keeps the dataset and both models, to try commands on.")
         else:
-            run, features = output / "segment", output / "data" / "features" / "tea-40.npy"
-            print(f"Try: {shlex.join(['actline', 'segment', str(run), str(features)])}")
+            run = output / "segment"
+            print(f"Try: {shlex.join(['actline', 'segment', str(run), str(source)])}")
 
 
-def _demo(folder: Path, as_json: bool) -> None:
-    from actline.data.dataset import Dataset
+def _write_data(folder: Path) -> None:
     from actline.data.synthetic import write_synthetic_dataset
+    from actline.data.synthetic_videos import write_synthetic_videos
+    from actline.runs.extract import extract_dataset
+    from actline.video.extra import has
+
+    if has("av"):
+        log.info("Rendering videos")
+        write_synthetic_videos(folder)
+        extract_dataset(folder, {}, folder / "features", "auto")
+    else:
+        log.info('Starting from features. For videos, install the extra: pip install ".[video]"')
+        write_synthetic_dataset(folder)
+
+
+def _demo(folder: Path, as_json: bool) -> Path:
+    """Gives the file that the models were tried on."""
     from actline.files import is_vacant, replacing_folder
     from actline.runs.load import load
     from actline.runs.request import Request
+    from actline.video.extra import has
 
     data = folder / "data"
     if not (folder / "segment" / "run.json").exists():
         if not is_vacant(folder):
             raise InputError(f"{folder} exists and is not an empty folder. Choose a new one.")
         with replacing_folder(data) as partial:
-            write_synthetic_dataset(partial)
+            _write_data(partial)
     held = {"forecast": {"segmenter": str((folder / "segment").resolve())}}
     results = {
         kind: Request(kind, data, settings | held.get(kind, {}), "demo").run(folder / kind)
@@ -65,15 +83,17 @@ def _demo(folder: Path, as_json: bool) -> None:
     }
     segmenter: Any = load(folder / "segment")
     forecaster: Any = load(folder / "forecast")
-    recording = Dataset.open(data).fold(1)[1][-1]
-    timeline = segmenter.predict(recording)
-    forecast = forecaster.predict(recording, at=_AT, horizon=_HORIZON)
+    source = data / "videos" / f"{_UNSEEN}.mp4"
+    if not (source.exists() and has("av")):
+        source = data / "features" / f"{_UNSEEN}.npy"
+    timeline = segmenter.predict(source)
+    forecast = forecaster.predict(source, at=_AT, horizon=_HORIZON)
     if as_json:
         steps = [vars(segment) for segment in timeline]
         show_json({"timeline": steps, "forecast": forecast.to_dict(), "results": results})
-        return
+        return source
 
-    print(f"\nTimeline of {recording.id}, a recording that the models never saw")
+    print(f"\nTimeline of {source.name}, a recording that the models never saw")
     show_timeline(timeline)
     print(f"\nForecast of the next {_HORIZON:g} s, from its first {_AT:g} s")
     show_forecast(forecast)
@@ -81,3 +101,4 @@ def _demo(folder: Path, as_json: bool) -> None:
     show_results(results["segment"])
     print("\nForecast scores (MoC) on the test recordings")
     show_results(results["forecast"])
+    return source
