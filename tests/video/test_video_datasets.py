@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, Forecaster, InputError, Segmenter, load, read_timeline
+from actline.cli.demo import _SETTINGS
 from actline.video import builtin, pipeline
 from clips import COLOURS, damage, wandering, write_clip, write_steps, write_video_dataset
 from helpers import TINY_PLANNER, TINY_TCN, frames, write_dataset, write_lines
@@ -55,6 +56,8 @@ def test_a_new_video_at_another_rate_becomes_an_elan_file(actline, run, tmp_path
         assert [step.label for step in timeline] == list(COLOURS)
         assert [step.start for step in timeline] == pytest.approx([0, 2, 5], abs=0.21)
         assert timeline.duration == pytest.approx(7.08)
+    assert actline("segment", run, tmp_path / "new.mp4", "-o", tmp_path / "new.txt").status == 0
+    assert (tmp_path / "new.txt").read_text().count("\n") == 177  # the video's own frames
     model = actline("inspect", run / "model", "--json").json
     assert (model["extractor"], model["fps"]) == ("builtin", 5)
 
@@ -286,5 +289,7 @@ def test_without_the_extra_videos_are_refused_and_the_demo_runs(actline, run, da
     actline("extract", data).assert_refused('pip install ".[video]"')
     actline("segment", run, data / "videos/v0.mp4").assert_refused('pip install ".[video]"')
     assert 'pip install ".[video]"' in actline("inspect", data).out
+    for settings in _SETTINGS.values():
+        monkeypatch.setitem(settings, "epochs", 1)
     demo = actline("demo")
     assert demo.status == 0 and "Timeline of tea-40.npy" in demo.out

@@ -42,6 +42,7 @@ def segment(
 ) -> None:
     """Turn recordings into timelines."""
     from actline.data.footage import report_broken
+    from actline.data.video_features import VideoFeatures
     from actline.formats import write_annotation
     from actline.formats.annotation import Annotation
     from actline.runs.load import load
@@ -83,7 +84,10 @@ def segment(
             media=_media_of(file, recording.id),
             classes=segmenter._card.classes,
         )
-        write_annotation(annotation, paths[recording.id], recording.fps, to)
+        rate = recording.fps
+        if isinstance(recording._features, VideoFeatures):  # frames count as they do when read
+            rate = fps or segmenter._card.label_fps or round(recording._features.video.fps, 6)
+        write_annotation(annotation, paths[recording.id], rate, to)
     if output is not None:
         log.info("Wrote %s to %s", counted(len(timelines), "timeline"), output)
     if as_json:
