@@ -1,0 +1,31 @@
+"""Makes versions of GolfDB whose folds train on fewer clips, for a learning curve.
+
+    python experiments/golfdb_subsets.py GOLFDB runs/golfdb-subsets
+
+Each links to the same videos, so all share the cached features. The test lists stay whole, and a
+larger training list holds every smaller one.
+"""
+
+import sys
+from pathlib import Path
+
+from actline.data.folds import shuffled
+from actline.files import write_text
+
+SIZES = (2, 4, 8, 16, 32)
+
+
+def main(source: Path, output: Path) -> None:
+    for size in SIZES:
+        folder = output / str(size)
+        for split in sorted((source / "splits").glob("*.bundle")):
+            names = split.read_text().split()
+            kept = sorted(shuffled(names, 0)[:size]) if split.name.startswith("train") else names
+            write_text(folder / "splits" / split.name, "".join(f"{name}\n" for name in kept))
+        for name in ("videos", "annotations", "mapping.txt"):
+            (folder / name).unlink(missing_ok=True)
+            (folder / name).symlink_to((source / name).resolve())
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
