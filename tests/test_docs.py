@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import actline as library
+from clips import write_steps, write_video_dataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,7 +37,9 @@ def test_the_readmes_commands_run(after_readme):
 
 def test_the_demo_shows_both_models_above_their_baselines(actline, after_readme):
     folder, (demo, *_) = after_readme
-    assert all(word in demo.out for word in ("Timeline", "Forecast of", "MoC", "synthetic"))
+    assert all(
+        word in demo.out for word in ("Timeline of tea-40.mp4", "Forecast of", "MoC", "synthetic")
+    )
     again = actline("demo", "-o", folder / "demo", "--json").json
     for task, figure in (("segment", "accuracy"), ("forecast", "moc_mean")):
         results = again["results"][task]
@@ -62,6 +65,18 @@ def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     flags = ["--config", tmp_path / "config.toml", "--epochs", 1, "-o", tmp_path / "run"]
     assert actline("train", "segment", data, *flags).status == 0
     assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
+
+
+def test_the_video_guides_commands_run(actline, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_video_dataset(Path("kitchen"), 3)
+    write_steps(Path("new.mp4"), (2, 3, 2))
+    small = {"train segment": tiny["segment"], "train forecast": ["--epochs", 1]}
+    for line in "".join(blocks("docs/videos.md", "sh")[1:]).splitlines():
+        words = shlex.split(line)[1:]
+        result = actline(*words, *small.get(" ".join(words[:2]), ()))
+        assert result.status == 0, result.err
+    assert library.read_timeline("new.eaf").duration == 7
 
 
 def test_the_format_examples_run(actline, tmp_path, monkeypatch):
