@@ -1,7 +1,5 @@
 """Forecaster = method × supervision × inputs, and perhaps a segmenter."""
 
-import dataclasses
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -18,12 +16,12 @@ from actline.forecast.observation import Observation, features_before, holds_lab
 from actline.forecast.outlook import Outlook
 from actline.forecast.paper import Paper
 from actline.forecast.planner.method import Planner
-from actline.forecast.result import Forecast, Interval, Step
+from actline.forecast.preparation import needs_segmenter, prepared
+from actline.forecast.result import Forecast
 from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.forecast.supervision import SUPERVISIONS
-from actline.forecast.visible import Visible, visible_recordings
-from actline.metrics.planning import work_end
-from actline.segment.segmenter import CUSTOM, Segmenter
+from actline.forecast.visible import Visible
+from actline.segment.segmenter import Segmenter
 from actline.settings import NonNegative, Positive, checked, checked_value, choose
 from actline.timeline import Timeline, frame_count
 from actline.training.card import Card, Source
@@ -94,7 +92,7 @@ class Forecaster(Model):
         choose("supervision", settings.supervision or "full", SUPERVISIONS)
         self._method = choose("model", settings.model, METHODS)
         self._given = self._settings = self._method.completed(settings)
-        self._given_segmenter = self._held = _usable(segmenter)
+        self._given_segmenter = self._held = recognition.holdable(segmenter)
 
     def __repr__(self) -> str:
         s = self._settings
@@ -137,25 +135,8 @@ class Forecaster(Model):
             )
 
         outlook = self._outlook(seen, None, max(frame_count(horizon, rate), 1))
-        edges = [*(at + span.start / rate for span in outlook.spans), at + horizon]
-        segments = tuple(
-            Step(span.label, *times, probability)
-            for span, times, probability in zip(
-                outlook.spans, itertools.pairwise(edges), outlook.probabilities, strict=True
-            )
-        )
-        step_remaining, remaining = (
-            None if frames is None else Interval(*(n / rate for n in frames))
-            for frames in (outlook.step_remaining, outlook.remaining)
-        )
-        return Forecast(
-            at=at,
-            horizon=horizon,
-            segments=segments,
-            next=outlook.next,
-            step_remaining=step_remaining,
-            remaining=remaining,
-            so_far=seen.timeline() if seen.is_recognised else None,
+        return outlook.in_seconds(
+            at, horizon, rate, seen.timeline() if seen.is_recognised else None
         )
 
     def _observe(
@@ -196,39 +177,10 @@ class Forecaster(Model):
         return self._method.outlook(self.network.eval(), self._card, seen, length, n_frames)
 
     def _prepare(self, train: Dataset) -> tuple[list[Visible], Card]:
-        """All that can refuse the data or the settings."""
         given = self._given_segmenter
         settings = self._settings = self._given.for_data(train, has_segmenter=given is not None)
         self._fitted_card, self._held = None, given
-        if not train._labelled():
-            raise InputError(
-                f"{train._name}: no training recording has a timeline. "
-                "Label at least a few in full, in groundTruth/ or annotations/."
-            )
-        _check_inputs(settings, has_segmenter=given is not None)
-        recordings, class_frames = visible_recordings(train, settings)
-        if settings.uses_weak and all(one.is_full for one in recordings):
-            raise InputError(
-                f"--supervision {settings.supervision} learns from weakly labelled recordings, and "
-                "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
-            )
-        used = {one.id for one in recordings}
-        known = train._subset(r for r in train if r.id in used or r._timeline)
-        width = known._checked_width() if settings.inputs == "features" else None
-        if given is not None and width is not None:
-            given._card.recording_of(known[0], None)  # refuses another width or rate
-        # A segmenter that is given is there to be read, unless its job is to give pseudo-labels.
-        if not self._method.reads_features() or (given and not settings.uses_unlabelled):
-            width = None
-        card = Card.of(known, class_frames, width)
-        ends = {
-            one.id: work_end(one.labels, card.background_classes)
-            for one in recordings
-            if one.is_full and one.labels is not None
-        }
-        card = dataclasses.replace(card, work_ends=ends)
-        self._method.check(recordings, card, settings)
-        return recordings, card
+        return prepared(train, settings, self._method, given)
 
     def _check(self, train: Dataset) -> Card:
         _, card = self._prepare(train)
@@ -239,7 +191,7 @@ class Forecaster(Model):
     def _segmenter_to_train(self, train: Dataset, card: Card) -> tuple[Segmenter, Dataset] | None:
         """An untrained one with the labels that it may see, if one is needed and none is given."""
         settings = self._settings
-        if self._held is not None or not _needs_segmenter(settings, card):
+        if self._held is not None or not needs_segmenter(settings, card):
             return None
         segmenter = Segmenter(seed=settings.seed, epochs=settings.epochs, device=str(self._device))
         return segmenter, train._subset(r for r in train if r.id in card.work_ends)
@@ -249,7 +201,7 @@ class Forecaster(Model):
         settings, self.history = self._settings, []
         if (needed := self._segmenter_to_train(train, card)) is not None:
             self._held = recognition.trained(*needed, trainer)
-        if _needs_segmenter(settings, card):
+        if needs_segmenter(settings, card):
             recordings = self._pseudo_labelled(recordings, card)
         network = self._method.build(card, settings, self._device)
         self.history = self._method.train(network, recordings, card, settings, trainer)
@@ -269,44 +221,10 @@ class Forecaster(Model):
     def _restore(cls, stored: Stored, device: str) -> Self:
         settings = checked(ForecasterSettings, stored.settings, str(stored.folder))
         forecaster, folder = cls(**settings, device=device), stored.folder / HELD
-        if folder.exists() or _needs_segmenter(forecaster._settings, stored.card):
+        if folder.exists() or needs_segmenter(forecaster._settings, stored.card):
             forecaster._held = Segmenter._restore(read_model(folder), device, None)
         network = forecaster._method.build(stored.card, forecaster._settings, forecaster._device)
         forecaster._state = nn.ModuleDict({"network": network})
         stored.fill(forecaster._state)
         forecaster._fitted_card = stored.card
         return forecaster
-
-
-def _needs_segmenter(settings: ForecasterSettings, card: Card) -> bool:
-    reads_recognised = settings.inputs == "features" and card.feature_width is None
-    return reads_recognised or settings.uses_unlabelled
-
-
-def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:
-    if settings.model == PERSIST and settings.inputs == "features" and not has_segmenter:
-        raise InputError(
-            "persist repeats the last observed label. Use --inputs labels, or give a --segmenter."
-        )
-    if settings.uses_unlabelled and settings.inputs == "labels":
-        raise InputError(
-            "--supervision segmenter labels the weak recordings from their features. "
-            "Use --inputs features, or another supervision."
-        )
-
-
-def _usable(segmenter: object) -> Segmenter | None:
-    if segmenter is None:
-        return None
-    if not isinstance(segmenter, Segmenter):
-        raise InputError(
-            f"segmenter= takes a trained Segmenter, not a {type(segmenter).__name__}. "
-            "Pass actline.load(path)."
-        )
-    if segmenter.settings["model"] == CUSTOM:
-        raise InputError(
-            "A forecaster can't hold a segmenter built on your own module, since a saved model "
-            "holds no code. Forecast from the timelines that it predicts instead."
-        )
-    _ = segmenter._card  # refuses one that isn't trained
-    return segmenter

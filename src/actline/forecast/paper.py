@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,11 +14,13 @@ from actline.forecast.examples import Example, cut_examples, one_hot
 from actline.forecast.lessons import Lessons
 from actline.forecast.method import Method
 from actline.forecast.observation import Observation
-from actline.forecast.outlook import Outlook
+from actline.forecast.outlook import N_CANDIDATES, Outlook
+from actline.forecast.result import Candidate
 from actline.forecast.settings import ForecasterSettings
-from actline.forecast.steps import TRAINED_HORIZON
+from actline.forecast.steps import TRAINED_HORIZON, Steps
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.visible import Visible
+from actline.formats.frame_spans import Span
 from actline.settings import completed
 from actline.timeline import rate_needed
 from actline.training.card import Card
@@ -108,7 +111,7 @@ class Paper(Method):
         inputs = one_hot(seen.frames, len(card.classes)) if seen.frames.ndim == 1 else seen.frames
         summary = torch.from_numpy(network.summarise(inputs, seen.fps))
         steps = network(summary[None].to(next(network.parameters()).device))
-        return Outlook.of(steps, network, card.classes, length or card.mean_length, n_frames)
+        return _read(steps, network, card.classes, length or card.mean_length, n_frames)
 
 
 def _examples(
@@ -116,3 +119,33 @@ def _examples(
 ) -> list[Example]:
     unit = card.mean_length if settings.length_unknown else None
     return cut_examples(recordings, settings.observe, unit, from_labels=card.feature_width is None)
+
+
+def _read(
+    steps: Steps, network: Backbone, classes: Sequence[str], unit: float, n_frames: int
+) -> Outlook:
+    """The steps of a batch of one, as frames."""
+    probs = steps.log_probs[0].cpu().double().softmax(dim=1).numpy()  # (M + 1, C)
+    best = probs.argmax(axis=1)
+    ends = network.ends(steps.durations[0].cpu().numpy(), unit, n_frames).tolist()
+
+    spans: list[Span] = []
+    probabilities = []
+    for step, start, end in zip(range(len(ends)), [0, *ends], ends, strict=False):
+        label = classes[best[step]]
+        if end > start and spans and spans[-1].label == label:
+            spans[-1] = spans[-1]._replace(end=end)
+        elif end > start:
+            spans.append(Span(start, end, label))
+            probabilities.append(float(probs[step, best[step]]))
+
+    # The next step is by definition another than the current one.
+    changes = np.flatnonzero(best != best[0])
+    after = probs[changes[0] if len(changes) else 1 if network.is_recursive else -1]
+    others = [index for index in np.argsort(-after, kind="stable") if index != best[0]]
+    shares = after[others] / max(after[others].sum(), 1e-300)
+    candidates = [Candidate(classes[i], float(p)) for i, p in zip(others, shares, strict=True)]
+
+    actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
+    attention = steps.attention[0, : ends.index(n_frames)] if steps.attention.numel() else None
+    return Outlook(spans, probabilities, actions, tuple(candidates[:N_CANDIDATES]), attention)

@@ -11,12 +11,30 @@ from numpy.typing import NDArray
 from actline.data.dataset import Dataset
 from actline.data.features import Features
 from actline.data.recording import Recording
+from actline.errors import InputError
 from actline.forecast.visible import FrameTag, Visible, renumbering
-from actline.segment.segmenter import Segmenter
+from actline.segment.segmenter import CUSTOM, Segmenter
 from actline.timeline import Indices, runs
 from actline.training.card import frames_of
 from actline.training.loop import Trainer
 from actline.training.model_folder import read_model
+
+
+def holdable(segmenter: object) -> Segmenter | None:
+    if segmenter is None:
+        return None
+    if not isinstance(segmenter, Segmenter):
+        raise InputError(
+            f"segmenter= takes a trained Segmenter, not a {type(segmenter).__name__}. "
+            "Pass actline.load(path)."
+        )
+    if segmenter.settings["model"] == CUSTOM:
+        raise InputError(
+            "A forecaster can't hold a segmenter built on your own module, since a saved model "
+            "holds no code. Forecast from the timelines that it predicts instead."
+        )
+    _ = segmenter._card  # refuses one that isn't trained
+    return segmenter
 
 
 def trained(segmenter: Segmenter, labelled: Dataset, trainer: Trainer) -> Segmenter:

@@ -40,8 +40,9 @@ class AnticipationJob:
         if folder is not None:
             self._own.setdefault("inputs", "labels")
 
-        self._used = given = Forecaster(**self._own, device=device)._given
-        self.settings = Forecaster(**self._own, device=device).settings | {
+        untrained = Forecaster(**self._own, device=device)
+        self._used = given = untrained._given
+        self.settings = untrained.settings | {
             "observe": self._observe,
             "observed_from": folder,
             "observed_fingerprint": self._recognised and self._recognised.fingerprint,

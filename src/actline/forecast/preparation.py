@@ -1,0 +1,64 @@
+"""Before a forecaster trains: what it will learn from, and all that can refuse the data."""
+
+import dataclasses
+
+from actline.data.dataset import Dataset
+from actline.errors import InputError
+from actline.forecast.method import Method
+from actline.forecast.settings import PERSIST, ForecasterSettings
+from actline.forecast.visible import Visible, visible_recordings
+from actline.metrics.planning import work_end
+from actline.segment.segmenter import Segmenter
+from actline.training.card import Card
+
+
+def prepared(
+    train: Dataset, settings: ForecasterSettings, method: Method, given: Segmenter | None
+) -> tuple[list[Visible], Card]:
+    """`settings` have no choice left open, and `given` is the user's segmenter."""
+    if not train._labelled():
+        raise InputError(
+            f"{train._name}: no training recording has a timeline. "
+            "Label at least a few in full, in groundTruth/ or annotations/."
+        )
+    _check_inputs(settings, has_segmenter=given is not None)
+    recordings, class_frames = visible_recordings(train, settings)
+    if settings.uses_weak and all(one.is_full for one in recordings):
+        raise InputError(
+            f"--supervision {settings.supervision} learns from weakly labelled recordings, and "
+            "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
+        )
+    used = {one.id for one in recordings}
+    known = train._subset(r for r in train if r.id in used or r._timeline)
+    width = known._checked_width() if settings.inputs == "features" else None
+    if given is not None and width is not None:
+        given._card.recording_of(known[0], None)  # refuses another width or rate
+    # A segmenter that is given is there to be read, unless its job is to give pseudo-labels.
+    if not method.reads_features() or (given and not settings.uses_unlabelled):
+        width = None
+    card = Card.of(known, class_frames, width)
+    ends = {
+        one.id: work_end(one.labels, card.background_classes)
+        for one in recordings
+        if one.is_full and one.labels is not None
+    }
+    card = dataclasses.replace(card, work_ends=ends)
+    method.check(recordings, card, settings)
+    return recordings, card
+
+
+def needs_segmenter(settings: ForecasterSettings, card: Card) -> bool:
+    reads_recognised = settings.inputs == "features" and card.feature_width is None
+    return reads_recognised or settings.uses_unlabelled
+
+
+def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:
+    if settings.model == PERSIST and settings.inputs == "features" and not has_segmenter:
+        raise InputError(
+            "persist repeats the last observed label. Use --inputs labels, or give a --segmenter."
+        )
+    if settings.uses_unlabelled and settings.inputs == "labels":
+        raise InputError(
+            "--supervision segmenter labels the weak recordings from their features. "
+            "Use --inputs features, or another supervision."
+        )
