@@ -57,3 +57,10 @@ def test_a_sweep_scores_one_planner_under_both_protocols(actline, data, tmp_path
     sections = (tmp_path / "out" / "s.md").read_text().split("\n## ")[1:4]
     rows = [("=false" in section, "=true" in section) for section in sections]
     assert rows == [(True, False), (False, True), (False, True)]
+
+
+def test_labels_at_another_rate_are_not_scored_as_if_at_the_models(actline, data, tmp_path):
+    run = tmp_path / "run"
+    actline("train", "forecast", data, "--model", "persist", "--fps", 1, "-o", run)
+    evaluate = ["evaluate", run, data, "--length-unknown", "--fps", 2]
+    actline(*evaluate).assert_refused("at 2 fps", "trained at 1 fps")

@@ -159,3 +159,18 @@ def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actlin
 def test_pseudo_labels_obey_the_tags(tags, expected):
     labels = np.array([0, 0, 0, 1, 1, 1, 1, 2, 2])
     assert "".join(map(str, obeying(labels, [FrameTag(*tag) for tag in tags]))) == expected
+
+
+def test_a_segmenter_at_another_rate_is_refused_even_beside_labels(segmenter):
+    with pytest.raises(library.InputError, match=r"--segmenter.* 8 fps.* 2 fps"):
+        Forecaster("persist", inputs="labels", segmenter=segmenter).fit(dataset_of(kitchen(), 8))
+
+
+def test_a_segmenter_with_no_rate_takes_the_forecasters():
+    rateless = Segmenter("mstcn", epochs=1, model_options=TINY_TCN)
+    rateless.fit(dataset_of(kitchen(), fps=None), progress=False)
+    fitted = Forecaster("persist", segmenter=rateless).fit(dataset_of(kitchen()))
+    features = kitchen(seed=1)["rec0"][0][:20]
+    assert fitted.predict(features, horizon=5).at == 10
+    with pytest.raises(library.InputError, match="trained at 2 fps"):
+        fitted.predict(features, horizon=5, fps=30)

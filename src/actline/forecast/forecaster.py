@@ -1,5 +1,6 @@
 """Forecaster = method × supervision × inputs, and perhaps a segmenter."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -162,7 +163,10 @@ class Forecaster(Model):
         """That of the part which reads features: the network, or else the segmenter."""
         if self._card.feature_width is not None:
             return self._card
-        return None if self.segmenter is None else self.segmenter._card
+        if self.segmenter is None:
+            return None
+        card = self.segmenter._card
+        return dataclasses.replace(card, fps=card.fps or self._card.fps)
 
     def _seen_in(self, frames: NDArray[Any], fps: float | None) -> Observation:
         """What the network is shown of the features (n, D) before a cut."""

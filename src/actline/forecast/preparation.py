@@ -31,8 +31,11 @@ def prepared(
     used = {one.id for one in recordings}
     known = train._subset(r for r in train if r.id in used or r._timeline)
     width = known._checked_width() if settings.inputs == "features" else None
-    if given is not None and width is not None:
-        given._card.recording_of(known[0], None)  # refuses another width or rate
+    if given is not None:
+        # Even beside --inputs labels: its frames become the network's when it reads features.
+        given._card.rate_for(train.fps, f"{train._name}, for --segmenter,")
+        if width is not None:
+            given._card.recording_of(known[0], None)  # refuses another width
     # A segmenter that is given is there to be read, unless its job is to give pseudo-labels.
     if not method.reads_features() or (given and not settings.uses_unlabelled):
         width = None

@@ -17,6 +17,7 @@ def shown(
     forecaster: Forecaster, recording: Recording, cut: int, recognised: Timeline | None = None
 ) -> tuple[Observation, Observation]:
     """Of the frames before `cut`. Persist gets the model's labels, or else the true ones."""
+    forecaster._card.rate_for(recording.fps, recording.id)  # it counts time in its own frames
     if forecaster._settings.inputs == "labels":
         seen = _labels(recording, cut, forecaster.classes, recognised)
         return seen, seen
