@@ -174,3 +174,23 @@ def test_a_segmenter_with_no_rate_takes_the_forecasters():
     assert fitted.predict(features, horizon=5).at == 10
     with pytest.raises(library.InputError, match="trained at 2 fps"):
         fitted.predict(features, horizon=5, fps=30)
+
+
+def test_a_segmenter_of_other_steps_is_refused_and_one_of_more_is_reported(segmenter, caplog):
+    def renamed(*labels):
+        made = kitchen().items()
+        return dataset_of(
+            {k: (x, [n.upper() if n in labels else n for n in y]) for k, (x, y) in made}
+        )
+
+    with pytest.raises(library.InputError, match="none of the steps"):
+        Forecaster("persist", segmenter=segmenter).fit(renamed("cut", "mix", "serve"))
+    Forecaster("persist", segmenter=segmenter).fit(renamed("mix"))
+    assert "can't learn: mix." in caplog.text
+
+
+@pytest.mark.parametrize("fraction", [None, 0.25])
+def test_a_segmenter_that_saw_hidden_labels_is_reported(segmenter, caplog, fraction):
+    settings = {"full_fraction": fraction, "epochs": 1, "model_options": TINY_PLANNER}
+    Forecaster(segmenter=segmenter, **settings).fit(dataset_of(kitchen(seed=5)), progress=False)
+    assert ("6 recordings whose labels this supervision hides" in caplog.text) == bool(fraction)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError
+from actline.errors import InputError, counted, listed, notice
 from actline.forecast.method import Method
 from actline.forecast.settings import PERSIST, ForecasterSettings
 from actline.forecast.visible import Visible, visible_recordings
@@ -46,6 +46,8 @@ def prepared(
         if one.is_full and one.labels is not None
     }
     card = dataclasses.replace(card, work_ends=ends)
+    if given is not None:
+        _check_segmenter(given._card, train, card)
     method.check(recordings, card, settings)
     return recordings, card
 
@@ -64,4 +66,22 @@ def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:
         raise InputError(
             "--supervision segmenter labels the weak recordings from their features. "
             "Use --inputs features, or another supervision."
+        )
+
+
+def _check_segmenter(theirs: Card, train: Dataset, card: Card) -> None:
+    steps = set(card.classes) - set(card.background)
+    if steps and steps.isdisjoint(theirs.classes):
+        raise InputError(
+            f"The segmenter's classes ({listed(theirs.classes, 3)}) hold none of the steps of "
+            f"{train._name} ({listed(sorted(steps), 3)}). Give one trained on these labels."
+        )
+    if unknown := [name for name in theirs.classes if name not in card.classes]:
+        notice(f"The segmenter has labels that the forecaster can't learn: {listed(unknown)}.")
+    hidden = [r.id for r in train._labelled() if r.id not in card.work_ends and theirs.has_seen(r)]
+    if hidden:
+        notice(
+            f"The segmenter was trained on {counted(len(hidden), 'recording')} whose labels this "
+            f"supervision hides ({listed(hidden, 3)}), so the score is not that of so few labels. "
+            "Leave out --segmenter to have one trained on the fully labelled share."
         )
