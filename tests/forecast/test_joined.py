@@ -194,3 +194,8 @@ def test_a_segmenter_that_saw_hidden_labels_is_reported(segmenter, caplog, fract
     settings = {"full_fraction": fraction, "epochs": 1, "model_options": TINY_PLANNER}
     Forecaster(segmenter=segmenter, **settings).fit(dataset_of(kitchen(seed=5)), progress=False)
     assert ("6 recordings whose labels this supervision hides" in caplog.text) == bool(fraction)
+
+
+def test_tags_that_a_model_of_labels_cannot_use_are_reported(actline, own, tiny, tmp_path):
+    flags = [*tiny["forecast"], "--fps", 2, "--inputs", "labels", "-o", tmp_path / "run"]
+    assert actline("train", "forecast", own[0], *flags).err.count("tags alone are left out") == 1

@@ -28,6 +28,12 @@ def prepared(
             f"--supervision {settings.supervision} learns from weakly labelled recordings, and "
             "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
         )
+    has_tagged = any(r.tags and not r._timeline for r in train)
+    if has_tagged and settings.inputs == "labels" and settings.model != PERSIST:
+        notice(
+            "Recordings with tags alone are left out, since a tag is of use only beside features "
+            "and this model reads labels."
+        )
     used = {one.id for one in recordings}
     known = train._subset(r for r in train if r.id in used or r._timeline)
     width = known._checked_width() if settings.inputs == "features" else None
