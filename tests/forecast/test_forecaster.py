@@ -156,3 +156,17 @@ def test_combinations_that_make_no_sense_are_refused(data, settings, message):
 def test_aggregates_needs_a_rate():
     with pytest.raises(InputError, match="--fps"):
         Forecaster("aggregates").fit(dataset_of(kitchen(), fps=None))
+
+
+def test_a_backbone_trained_on_a_clock_takes_no_notice_of_fractions_or_lengths(data, tmp_path):
+    digests = set()
+    for observe in (0.3, 0.95):
+        model = fitted(data, "one-shot", supervision="pseudo", length_unknown=True, observe=observe)
+        model.save(tmp_path / "m")
+        digests.add(weights_digest(tmp_path / "m"))
+    assert len(digests) == 1
+
+    model = fitted(data, "one-shot", inputs="labels", length_unknown=True, learning_rate=0.03)
+    seen, _ = model._observe(data[0], 6.0, None)
+    unknown = model._outlook(seen, None, 20)
+    assert len(unknown.spans) > 1 and model._outlook(seen, 400, 20) == unknown

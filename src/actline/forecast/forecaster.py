@@ -178,6 +178,7 @@ class Forecaster(Model):
 
     @torch.no_grad()
     def _outlook(self, seen: Observation, length: int | None, n_frames: int) -> Outlook:
+        length = length if self._method.takes_length(self._settings) else None
         return self._method.outlook(self.network.eval(), self._card, seen, length, n_frames)
 
     def _prepare(self, train: Dataset) -> tuple[list[Visible], Card]:

@@ -101,7 +101,8 @@ class Lessons:
             )
         ]
         steps = Steps(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
-        counted = inside_horizon(steps.durations, min(TRAINED_HORIZON, 1 - self.settings.observe))
+        left = 1.0 if self.settings.length_unknown else 1 - self.settings.observe
+        counted = inside_horizon(steps.durations, min(TRAINED_HORIZON, left))
         return Teacher(steps, refinement.to(self.trainer.device), counted, counted.sum(1).tolist())
 
     def teach(

@@ -44,6 +44,10 @@ class Method:
     ) -> History:
         return []
 
+    def takes_length(self, settings: ForecasterSettings) -> bool:
+        """Whether it was trained to be told a recording's length."""
+        return True
+
     def reach(self, card: Card) -> float | None:
         """How many frames ahead it was trained to look, if there is a limit."""
         return None

@@ -54,8 +54,11 @@ class Paper(Method):
             raise rate_needed(f"{settings.model} pools the last seconds of a recording, so it")
         examples = _examples(recordings, card, settings)
         if all(example.future is None for example in examples):
+            full = counted(len(card.work_ends), "fully labelled recording")
+            if settings.length_unknown:
+                raise InputError(f"None of {full} has a label where the clock cuts it. Label more.")
             raise InputError(
-                f"None of {counted(len(card.work_ends), 'fully labelled recording')} has a "
+                f"None of {full} has a "
                 f"label at {settings.observe:.0%} of its length with a frame before it. "
                 "Try another --observe, or label more."
             )
@@ -100,6 +103,9 @@ class Paper(Method):
         network.start_for(lessons.summaries)
         SUPERVISIONS[settings.supervision](lessons, network, conditional)
         return lessons.history
+
+    def takes_length(self, settings: ForecasterSettings) -> bool:
+        return not settings.length_unknown  # or its durations are in units of the mean length
 
     def reach(self, card: Card) -> float:
         return TRAINED_HORIZON * card.mean_length
