@@ -64,3 +64,12 @@ def test_labels_at_another_rate_are_not_scored_as_if_at_the_models(actline, data
     actline("train", "forecast", data, "--model", "persist", "--fps", 1, "-o", run)
     evaluate = ["evaluate", run, data, "--length-unknown", "--fps", 2]
     actline(*evaluate).assert_refused("at 2 fps", "trained at 1 fps")
+
+
+def test_a_recording_too_short_to_observe_needs_no_recognised_rows(actline, data, tmp_path):
+    write_lines(data / "groundTruth" / "blip.txt", frames("cut", 3))
+    write_lines(data / "splits" / "test.split1.bundle", ["test", "blip"])
+    rows = ["video,start_frame,end_frame,label", "test,0,12,cut"]
+    folder = write_lines(tmp_path / "recognised" / "observed-0.2.csv", rows).parent
+    flags = ["--model", "persist", "--observe", 0.2, "--observed-from", folder]
+    assert actline("train", "forecast", data, *flags, "-o", tmp_path / "run").status == 0

@@ -30,6 +30,8 @@ class Recognised:
 
     def timeline(self, recording: Recording, observe: float) -> Timeline:
         n_observed, _ = window(recording._n_label_frames, observe, 0)
+        if n_observed == 0:  # too short for a recogniser to have said anything
+            return Timeline(())
         path, rate = self._paths[observe], recording._rate
         spans = self._spans[observe].get(recording.id)
         if spans is None:
