@@ -191,3 +191,44 @@ def test_odd_training_sets_give_a_sound_forecast(timelines):
 def test_what_makes_no_sense_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         quick(dataset_of(kitchen()), **settings)
+
+
+def stopping_early(n, seed):
+    """As `breakfasts`, with no label after the first 25 s."""
+    made = []
+    for r in breakfasts(n, seed):
+        labels = r.timeline.until(25)
+        made.append(Recording(r.id, labels=Timeline(labels, r.duration), fps=1))
+    return made
+
+
+def test_labels_that_stop_early_are_no_end_of_the_work_and_a_short_gap_is_a_pause():
+    def targets(*runs):
+        labels = np.array(frames(*runs))
+        cutter = Cutter([Labelled(labels, 100, "a", True)], 100, 3, background=())
+        cuts = cutter.draw(np.zeros(50, int), np.random.default_rng(0), jitter=0, shortest=0.01)
+        timed = (cuts.remaining >= 0).tolist()
+        return {(step, *known) for step, known in zip(cuts.next.tolist(), timed, strict=True)}
+
+    assert targets(0, 20, 1, 20, -1, 60) == {(1, True, False), (-1, False, False)}
+    assert targets(0, 30, -1, 40, 2, 30) == {(-1, False, True), (3, True, True)}
+    assert targets(0, 40, -1, 10, 1, 40, -1, 10) == {(1, True, True), (3, True, True)}
+
+
+def test_how_the_work_ends_is_learnt_only_from_recordings_that_show_it(caplog):
+    mixed = quick(Dataset([*stopping_early(8, 1), *breakfasts(4, 2)]))
+    assert "The labels of 8 recordings" in caplog.text
+    assert mixed.classes[mixed.network.closing] == "background"
+    assert np.isfinite(mixed.predict(so_far("fetch", 5), horizon=5).remaining.p50)
+    unfinished = quick(Dataset(stopping_early(8, 1)))
+    assert unfinished.predict(so_far("fetch", 5), horizon=5).remaining is None
+    assert "remaining" not in score_on_a_clock(unfinished, breakfasts(2, 3))["baseline"]
+
+
+def test_a_test_recording_is_not_scored_on_what_its_labels_leave_open(planner):
+    whole = breakfasts(4, 1)
+    alone = score_on_a_clock(planner, whole)
+    beside = score_on_a_clock(planner, Dataset([*whole, *stopping_early(4, 2)]))
+    assert beside["scores"]["remaining"] == alone["scores"]["remaining"]
+    assert beside["baseline"]["remaining"] == alone["baseline"]["remaining"]
+    assert beside["scores"]["next"]["accuracy"] >= alone["scores"]["next"]["accuracy"]

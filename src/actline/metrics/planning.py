@@ -3,17 +3,34 @@
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from actline.timeline import Indices
+from actline.timeline import Indices, runs
+
+UNKNOWN_END = -1  # the labels stop early, and the work may have gone on
 
 _BINS = 10
+_LONGEST_PAUSE = 0.2  # of a recording
+
+
+def may_hide_steps(labels: Indices) -> NDArray[np.bool_]:
+    """For each run of `labels`: whether it is unlabelled, and too long to be taken for a pause.
+
+    >>> may_hide_steps(np.array([0, 0, -1, 1, 1, -1, -1])).tolist()
+    [False, False, False, True]
+    """
+    classes, starts, ends = runs(labels)
+    return (classes < 0) & (ends - starts > _LONGEST_PAUSE * len(labels))
 
 
 def work_end(labels: Indices, background: Collection[int]) -> int:
-    """The frame at which the last step that isn't background ends."""
-    steps = np.flatnonzero((labels >= 0) & ~np.isin(labels, list(background)))
-    return int(steps[-1]) + 1 if len(steps) else 0
+    """The frame at which the last step that isn't background ends, or `UNKNOWN_END`."""
+    classes, _, ends = runs(labels)
+    hides = may_hide_steps(labels)
+    steps = np.flatnonzero(hides | ((classes >= 0) & ~np.isin(classes, list(background))))
+    if not len(steps):
+        return 0
+    return UNKNOWN_END if hides[steps[-1]] else int(ends[steps[-1]])
 
 
 def calibration_error(probabilities: ArrayLike, right: ArrayLike) -> float:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from actline.metrics.planning import may_hide_steps
 from actline.timeline import UNLABELLED, Indices, runs
 
 _TIMES_PER_CUT = 8
@@ -54,15 +55,18 @@ class Cutter:
         found = [runs(r.labels) for r in recordings]
         shape = (len(found), max(len(classes) for classes, _, _ in found) + 1)
         self.labels, self.durations = np.full(shape, UNLABELLED), np.zeros(shape)
+        self._hides = np.zeros(shape, dtype=bool)
         self._n_visible = np.array([len(classes) for classes, _, _ in found])
         for row, (classes, starts, ends) in enumerate(found):
             rest = (recordings[row].length or ends[-1]) - ends[-1]
             self.labels[row, : len(classes)] = classes
+            self._hides[row, : len(classes)] = may_hide_steps(recordings[row].labels)
             self.durations[row, : len(classes) + 1] = np.append(ends - starts, rest)
         self.durations /= mean_length
 
         columns = np.arange(shape[1])
-        is_step = (self.labels >= 0) & ~np.isin(self.labels, list(background))
+        # A stretch that may hide steps counts as a step of unknown class.
+        is_step = self._hides | ((self.labels >= 0) & ~np.isin(self.labels, list(background)))
         self._last_step = np.where(is_step, columns, -1).max(axis=1)
         later = np.pad(np.where(is_step, columns, shape[1])[:, 1:], ((0, 0), (0, 1)), "edge")
         later = np.minimum.accumulate(later[:, ::-1], axis=1)[:, ::-1]
@@ -107,6 +111,9 @@ class Cutter:
 
         work_end = _at(ends, self._last_step[rows, None]) * (self._last_step[rows, None] >= 0)
         remaining = np.maximum(np.hstack([_at(ends, current), work_end]) - cut, 0) / unit
+        step_is_cut_off = _at(self._hides[rows], np.minimum(current + 1, n_segments - 1))
+        work_is_cut_off = _at(self._hides[rows], self._last_step[rows, None])
+        is_timed = whole & ~np.hstack([step_is_cut_off, work_is_cut_off])
         following = _at(self._next[rows], current)[:, 0]
 
         drawn = rng.random((n, 1)) < _RECOGNISED_SHARE if recognised is None else recognised
@@ -122,7 +129,7 @@ class Cutter:
             torch.from_numpy(times).float(),
             torch.from_numpy(future),
             torch.from_numpy(following),
-            torch.from_numpy(np.where(whole, remaining, -1)).float(),
+            torch.from_numpy(np.where(is_timed, remaining, -1)).float(),
         )
 
 

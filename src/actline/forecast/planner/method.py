@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from actline.errors import InputError
+from actline.errors import InputError, counted, listed, notice
 from actline.forecast.method import Method
 from actline.forecast.observation import Observation
 from actline.forecast.outlook import Outlook
@@ -16,6 +16,7 @@ from actline.forecast.planner.cuts import Cutter, Labelled
 from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.forecast.visible import Visible
+from actline.metrics.planning import UNKNOWN_END
 from actline.settings import completed
 from actline.timeline import Indices, runs
 from actline.training.card import Card
@@ -37,6 +38,16 @@ class Planner(Method):
             raise InputError("The planner has no duration attention. Leave out --attention.")
         options = completed(PlannerNetwork, settings.model_options, "model_options")
         return dataclasses.replace(settings, model_options=options)
+
+    def check(
+        self, recordings: Sequence[Visible], card: Card, settings: ForecasterSettings
+    ) -> None:
+        if unfinished := [name for name, end in card.work_ends.items() if end == UNKNOWN_END]:
+            notice(
+                f"The labels of {counted(len(unfinished), 'recording')} ({listed(unfinished, 3)}) "
+                "stop well before the end, so they don't teach when the work ends. If it did end "
+                "there, label the rest as background."
+            )
 
     def build(self, card: Card, settings: ForecasterSettings, device: torch.device) -> nn.Module:
         with seeded(device, settings.seed, "weights"):

@@ -13,6 +13,7 @@ from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.result import Candidate
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.formats.frame_spans import Span
+from actline.metrics.planning import UNKNOWN_END, may_hide_steps
 from actline.timeline import UNLABELLED, Indices, runs
 from actline.training.card import Card
 
@@ -27,7 +28,8 @@ def fit_priors(network: PlannerNetwork, recordings: Sequence[Indices]) -> None:
         cells = np.arange(len(labels)) * n_parts // len(labels) * n_classes + labels
         frames += np.bincount(cells[labels >= 0], minlength=len(frames))
     network.frames_by_part.copy_(torch.from_numpy(frames).view(n_parts, n_classes))
-    network.closing.fill_(int(np.bincount([y[y >= 0][-1] for y in recordings]).argmax()))
+    finished = [y for y in recordings if not may_hide_steps(y)[-1]] or recordings
+    network.closing.fill_(int(np.bincount([y[y >= 0][-1] for y in finished]).argmax()))
 
 
 def outlook(
@@ -69,7 +71,7 @@ def outlook(
         [names[label] for label, _, _ in steps],
         tuple(Candidate(names[index], float(following[index])) for index in candidates),
         step_remaining=step_remaining,
-        remaining=remaining,
+        remaining=None if set(card.work_ends.values()) == {UNKNOWN_END} else remaining,
     )
 
 

@@ -147,16 +147,20 @@ def _calibrate(
 ) -> None:
     for head, pair in enumerate(((answer.future, cuts.future), (answer.next, cuts.next))):
         network.temperatures[recognised, head] = _temperature(*pair)
-    errors = (network.squashed(cuts.remaining)[..., None] - answer.remaining).flatten(0, 1)
+    truth = network.squashed(cuts.remaining).where(cuts.remaining >= 0, torch.nan)
+    errors = (truth[..., None] - answer.remaining).flatten(0, 1)
     for index, quantile in enumerate(QUANTILES):
         # A few people don't show how far a new one may lie from them, as in conformal prediction.
         level = float(np.clip(0.5 + (quantile - 0.5) * (1 + 2 / n_groups), 0.02, 0.98))
-        network.shifts[recognised, :, index] = errors[..., index].quantile(level, dim=0)
+        shifts = errors[..., index].nanquantile(level, dim=0)
+        network.shifts[recognised, :, index] = shifts.nan_to_num(0)
 
 
 def _temperature(logits: Tensor, classes: Tensor) -> float:
     """The one under which the likeliest class is right as often as it says."""
     logits, classes = logits[classes >= 0], classes[classes >= 0]
+    if not len(classes):
+        return 1.0
     accuracy = (logits.argmax(dim=1) == classes).double().mean().item()
 
     def gap(temperature: float) -> float:

@@ -16,7 +16,13 @@ from actline.forecast.forecaster import Forecaster
 from actline.forecast.outlook import Outlook
 from actline.formats.table import format_table
 from actline.metrics.anticipation import class_recalls, group_means, mean_recall
-from actline.metrics.planning import calibration_error, interval_scores, work_end
+from actline.metrics.planning import (
+    UNKNOWN_END,
+    calibration_error,
+    interval_scores,
+    may_hide_steps,
+    work_end,
+)
 from actline.runs.anticipation.shown import baseline_name, shown
 from actline.runs.score_forecasts import frames_of_spans
 from actline.timeline import Indices, frame_at, rate_needed, runs
@@ -30,8 +36,9 @@ class _Cut(NamedTuple):
     frame: int
     future: Indices  # the true labels from there to the furthest horizon
     next: str | None  # the first step after the current one, pauses aside
-    step_remaining: int | None  # None where no step is known to be going on
-    remaining: int
+    is_next_known: bool  # not if it may lie in an unlabelled stretch
+    step_remaining: int | None  # None where the labels don't show it
+    remaining: int | None
 
 
 def check_clock(card: Card, test: Dataset) -> None:
@@ -47,13 +54,11 @@ def score_on_a_clock(
     check_clock(card, test)
     tick = _tick(card, test)
     cuts, outlooks, persisting = list(_cuts(test, tick)), [], []
-    lengths, ends = np.array([(card.trained_on[n], end) for n, end in card.work_ends.items()]).T
     for cut in cuts:
         n_frames = max(frame_at(_HORIZONS[-1] * tick, cut.recording._rate), 1)
         seen, for_persist = shown(forecaster, cut.recording, cut.frame)
         outlooks.append(forecaster._outlook(seen, None, n_frames))
-        left = np.maximum(ends[lengths > cut.frame] - cut.frame, 0)
-        usual = np.percentile(left if len(left) else [0], [10, 50, 90]).tolist()
+        usual = _usually_remaining(card, cut.frame)
         persisting.append(Outlook.certain(for_persist.persisting(n_frames), remaining=usual))
     if output is not None:
         write_text(output / "forecasts-on-a-clock.csv", _table(cuts, outlooks))
@@ -63,6 +68,13 @@ def score_on_a_clock(
         "baseline": _scored(cuts, persisting, test, tick),
         "parameters": sum(p.numel() for p in forecaster.network.parameters()),
     }
+
+
+def _usually_remaining(card: Card, frame: int) -> list[float] | None:
+    """Percentiles over the training recordings that ran as long, if any shows its work's end."""
+    ends = {name: end for name, end in card.work_ends.items() if end != UNKNOWN_END}
+    left = [max(end - frame, 0) for name, end in ends.items() if card.trained_on[name] > frame]
+    return np.percentile(left or [0], [10, 50, 90]).tolist() if ends else None
 
 
 def _tick(card: Card, test: Dataset) -> float:
@@ -80,18 +92,25 @@ def _cuts(test: Dataset, tick: float) -> Iterator[_Cut]:
     for recording in test:
         labels, rate = recording._truth(classes), recording._rate
         steps, _, ends = runs(labels)
+        hides = may_hide_steps(labels)
+        possible_steps = [
+            i for i, s in enumerate(steps) if hides[i] or (s >= 0 and s not in background)
+        ]
         end, reach = work_end(labels, background), frame_at(_HORIZONS[-1] * tick, rate)
         ticks = range(1, math.ceil(len(labels) / rate / tick))
         for frame in sorted({frame_at(k * tick, rate) for k in ticks} - {0, len(labels)}):
             current = int(np.searchsorted(ends, frame - 1, side="right"))
-            later = (s for s in steps[current + 1 :].tolist() if s >= 0 and s not in background)
+            later = [i for i in possible_steps if i > current][:1]
+            is_timed = steps[current] >= 0 and not hides[current + 1 : current + 2].any()
+            is_next_known = not hides[[current, *later]].any()
             yield _Cut(
                 recording,
                 frame,
                 labels[frame : frame + reach],
-                next((classes[step] for step in later), None),
-                int(ends[current]) - frame if steps[current] >= 0 else None,
-                max(end - frame, 0),
+                classes[steps[later[0]]] if later and is_next_known else None,
+                is_next_known,
+                int(ends[current]) - frame if is_timed else None,
+                None if end == UNKNOWN_END else max(end - frame, 0),
             )
 
 
@@ -115,7 +134,11 @@ def _scored(
     scores |= group_means(list(recalls.values()), classes, test._options.tail)
 
     judged = [step for cut, o in pairs for step in _judged_steps(cut, o, position)]
-    likeliest = [(o.next[0].probability, o.next[0].label == c.next) for c, o in pairs if o.next]
+    likeliest = [
+        (o.next[0].probability, o.next[0].label == c.next)
+        for c, o in pairs
+        if o.next and c.is_next_known
+    ]
     for name, found in (("segments", judged), ("next", likeliest)):
         if found:
             stated, right = zip(*found, strict=True)
