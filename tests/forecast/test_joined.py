@@ -138,6 +138,7 @@ def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actlin
     assert actline("train", "segment", data, *tiny["segment"], "-o", steps).status == 0
     command = ["train", "forecast", data, "--segmenter", steps, "--model", "persist", "--fold"]
     actline(*command, 2, "-o", tmp_path / "a").assert_refused("trained on test recordings", "rec0")
+    assert actline(*command, 1, "-o", tmp_path / "a").status == 0
     assert actline("train", "segment", data, *tiny["segment"], "--fold", 2, "-o", steps).status == 0
     assert actline(*command, "all", "-o", tmp_path / "a").status == 0
     for fold in ("fold-1", "fold-2"):

@@ -306,9 +306,9 @@ def _report_unlisted(
     recordings: Iterable[Recording], splits: Mapping[int, tuple[list[str], list[str]]]
 ) -> None:
     in_a_fold = {name for sides in splits.values() for side in sides for name in side}
-    unlisted = [r.id for r in recordings if r.is_labelled and r.id not in in_a_fold]
+    unlisted = [r.id for r in recordings if (r.is_labelled or r.tags) and r.id not in in_a_fold]
     if splits and unlisted:
         notice(
             f"No split file lists {counted(len(unlisted), 'labelled recording')} "
-            f"({listed(unlisted, 3)}), so no fold uses them."
+            f"({listed(unlisted, 3)}), so no fold uses them. Add them to a train list."
         )

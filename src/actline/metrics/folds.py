@@ -11,7 +11,8 @@ def mean_of(scores: Sequence[Any]) -> Any:
     if not known:
         return None
     if isinstance(known[0], dict):
-        return {key: mean_of([value.get(key) for value in known]) for key in known[0]}
+        keys = dict.fromkeys(key for value in known for key in value)
+        return {key: mean_of([value.get(key) for value in known]) for key in keys}
     if isinstance(known[0], str):
         return " and ".join(dict.fromkeys(known))
     return fmean(known)

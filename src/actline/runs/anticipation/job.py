@@ -51,6 +51,10 @@ class AnticipationJob:
         }
         self.reads_features = given.inputs != "labels" and (given.model != PERSIST or bool(run))
         check_protocol(self._recognised, given, length_unknown=given.length_unknown)
+        if given.length_unknown and self._observe != OBSERVE:
+            raise InputError(
+                "--length-unknown cuts on a clock, not at --observe. Give one of them."
+            )
         self.scoring_settings: tuple[str, ...] = ("observed_from", "observed_fingerprint")
         if given.model == PLANNER and not given.hides_labels and given.supervision is None:
             self.scoring_settings += ("length_unknown",)  # one planner serves both protocols
@@ -135,7 +139,9 @@ def check_protocol(
 
 def _fingerprint(path: Path) -> str:
     model_folders(path, None)  # refuses what is no model
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob(WEIGHTS)):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:32]
+    if RunFolder(path).exists:  # it may gain folds, and stay the same run
+        record = RunFolder(path).record()
+        contents = [repr((record["settings"], record["data"]["fingerprint"])).encode()]
+    else:
+        contents = [file.read_bytes() for file in sorted(path.rglob(WEIGHTS))]
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]
