@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, Forecaster, Timeline, write_timeline
-from helpers import kitchen, write_lines
+from helpers import kitchen, write_dataset, write_lines
 
 GROUPS = ["--groups", r"user\d"]
 
@@ -104,3 +104,11 @@ def test_changed_recognised_labels_are_not_the_same_run(actline, data, tmp_path)
     assert "labels that the model lacks: CUT" in actline(*command).err
     recognise("cut")
     actline(*command).assert_refused("another run")
+
+
+def test_a_tagged_recording_in_no_split_file_is_named(actline, tmp_path):
+    data = write_dataset(tmp_path / "data")
+    np.save(data / "features" / "extra.npy", np.zeros((6, 30)))
+    write_lines(data / "tags.csv", ["recording,time,label", "extra,3,cut"])
+    flags = ["--fps", 2, "--model", "persist", "-o", tmp_path / "run"]
+    assert "(extra), so no fold uses them" in actline("train", "forecast", data, *flags).err

@@ -63,6 +63,7 @@ def test_one_model_segments_and_forecasts_from_features_or_labels(actline, own):
     assert forecast["remaining"].keys() == {"p10", "p50", "p90"}
     labels = data / "groundTruth" / "rec0.txt"
     assert "so_far" not in actline("forecast", run, labels, "--horizon", 5, "--json").json
+    assert "no features" not in actline("inspect", run / "model").out
     assert "So far: " in actline("forecast", run, features, "--at", 9, "--horizon", 5).out
 
 

@@ -128,7 +128,7 @@ def _gaps(label: str | None, more: str = "") -> None:
 
 def _rate_and_width(facts: Document) -> str:
     rate = f"{facts['fps']:g} fps" if facts["fps"] else "no stated rate"
-    width = facts["feature_width"]
+    width = facts["feature_width"] or (facts.get("segmenter") or {}).get("feature_width")
     return f"{rate}, {f'features {width} wide' if width else 'no features'}"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
@@ -52,9 +52,7 @@ class AnticipationJob:
         self.reads_features = given.inputs != "labels" and (given.model != PERSIST or bool(run))
         check_protocol(self._recognised, given, length_unknown=given.length_unknown)
         if given.length_unknown and self._observe != OBSERVE:
-            raise InputError(
-                "--length-unknown cuts on a clock, not at --observe. Give one of them."
-            )
+            notice("--length-unknown cuts on a clock, so --observe has no effect.")
         self.scoring_settings: tuple[str, ...] = ("observed_from", "observed_fingerprint")
         if given.model == PLANNER and not given.hides_labels and given.supervision is None:
             self.scoring_settings += ("length_unknown",)  # one planner serves both protocols
