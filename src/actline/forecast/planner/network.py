@@ -78,13 +78,15 @@ class PlannerNetwork(nn.Module):
         are a recogniser's, and the log of unit ÷ mean training length. times (B, K) follow the cut.
         """
         each = self.of_members(labels[None], durations[None], context[None], times[None])
-        future, following, remaining = (part.mean(dim=0) for part in each)
         recognised = context[:, 1].long()
         temperatures = self.temperatures[recognised]
+        # Temperatures are fitted to single members. A mean of probabilities is softer already.
+        following = (each.next / temperatures[:, 1:].sqrt()).softmax(dim=2).mean(dim=0)
+        remaining = each.remaining.mean(dim=0) + self.shifts[recognised]
         return Answer(
-            future / temperatures[:, :1, None],
-            following / temperatures[:, 1:],
-            (remaining + self.shifts[recognised]).clamp(min=0).sort(dim=-1).values,
+            each.future.mean(dim=0) / temperatures[:, :1, None],
+            following.clamp(min=1e-30).log(),
+            remaining.clamp(min=0).sort(dim=-1).values,
         )
 
     def of_members(
