@@ -63,6 +63,7 @@ def test_one_model_segments_and_forecasts_from_features_or_labels(actline, own):
     assert forecast["remaining"].keys() == {"p10", "p50", "p90"}
     labels = data / "groundTruth" / "rec0.txt"
     assert "so_far" not in actline("forecast", run, labels, "--horizon", 5, "--json").json
+    assert "no features" not in actline("inspect", run / "model").out
     assert "So far: " in actline("forecast", run, features, "--at", 9, "--horizon", 5).out
 
 
@@ -138,6 +139,7 @@ def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actlin
     assert actline("train", "segment", data, *tiny["segment"], "-o", steps).status == 0
     command = ["train", "forecast", data, "--segmenter", steps, "--model", "persist", "--fold"]
     actline(*command, 2, "-o", tmp_path / "a").assert_refused("trained on test recordings", "rec0")
+    assert actline(*command, 1, "-o", tmp_path / "a").status == 0
     assert actline("train", "segment", data, *tiny["segment"], "--fold", 2, "-o", steps).status == 0
     assert actline(*command, "all", "-o", tmp_path / "a").status == 0
     for fold in ("fold-1", "fold-2"):
@@ -159,3 +161,43 @@ def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actlin
 def test_pseudo_labels_obey_the_tags(tags, expected):
     labels = np.array([0, 0, 0, 1, 1, 1, 1, 2, 2])
     assert "".join(map(str, obeying(labels, [FrameTag(*tag) for tag in tags]))) == expected
+
+
+def test_a_segmenter_at_another_rate_is_refused_even_beside_labels(segmenter):
+    with pytest.raises(library.InputError, match=r"--segmenter.* 8 fps.* 2 fps"):
+        Forecaster("persist", inputs="labels", segmenter=segmenter).fit(dataset_of(kitchen(), 8))
+
+
+def test_a_segmenter_with_no_rate_takes_the_forecasters():
+    rateless = Segmenter("mstcn", epochs=1, model_options=TINY_TCN)
+    rateless.fit(dataset_of(kitchen(), fps=None), progress=False)
+    fitted = Forecaster("persist", segmenter=rateless).fit(dataset_of(kitchen()))
+    features = kitchen(seed=1)["rec0"][0][:20]
+    assert fitted.predict(features, horizon=5).at == 10
+    with pytest.raises(library.InputError, match="trained at 2 fps"):
+        fitted.predict(features, horizon=5, fps=30)
+
+
+def test_a_segmenter_of_other_steps_is_refused_and_one_of_more_is_reported(segmenter, caplog):
+    def renamed(*labels):
+        made = kitchen().items()
+        return dataset_of(
+            {k: (x, [n.upper() if n in labels else n for n in y]) for k, (x, y) in made}
+        )
+
+    with pytest.raises(library.InputError, match="none of the steps"):
+        Forecaster("persist", segmenter=segmenter).fit(renamed("cut", "mix", "serve"))
+    Forecaster("persist", segmenter=segmenter).fit(renamed("mix"))
+    assert "can't learn: mix." in caplog.text
+
+
+@pytest.mark.parametrize("fraction", [None, 0.25])
+def test_a_segmenter_that_saw_hidden_labels_is_reported(segmenter, caplog, fraction):
+    settings = {"full_fraction": fraction, "epochs": 1, "model_options": TINY_PLANNER}
+    Forecaster(segmenter=segmenter, **settings).fit(dataset_of(kitchen(seed=5)), progress=False)
+    assert ("6 recordings whose labels this supervision hides" in caplog.text) == bool(fraction)
+
+
+def test_tags_that_a_model_of_labels_cannot_use_are_reported(actline, own, tiny, tmp_path):
+    flags = [*tiny["forecast"], "--fps", 2, "--inputs", "labels", "-o", tmp_path / "run"]
+    assert actline("train", "forecast", own[0], *flags).err.count("tags alone are left out") == 1

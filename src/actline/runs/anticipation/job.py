@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
@@ -41,8 +41,9 @@ class AnticipationJob:
         if folder is not None:
             self._own.setdefault("inputs", "labels")
 
-        self._used = given = Forecaster(**self._own, device=device)._given
-        self.settings = Forecaster(**self._own, device=device).settings | {
+        untrained = Forecaster(**self._own, device=device)
+        self._used = given = untrained._given
+        self.settings = untrained.settings | {
             "observe": self._observe,
             "observed_from": folder,
             "observed_fingerprint": self._recognised and self._recognised.fingerprint,
@@ -51,6 +52,8 @@ class AnticipationJob:
         }
         self.reads_features = given.inputs != "labels" and (given.model != PERSIST or bool(run))
         check_protocol(self._recognised, given, length_unknown=given.length_unknown)
+        if given.length_unknown and self._observe != OBSERVE:
+            notice("--length-unknown cuts on a clock, so --observe has no effect.")
         self.scoring_settings: tuple[str, ...] = ("observed_from", "observed_fingerprint")
         if given.model == PLANNER and not given.hides_labels and given.supervision is None:
             self.scoring_settings += ("length_unknown",)  # one planner serves both protocols
@@ -135,7 +138,9 @@ def check_protocol(
 
 def _fingerprint(path: Path) -> str:
     model_folders(path, None)  # refuses what is no model
-    digest = hashlib.sha256()
-    for file in sorted(path.rglob(WEIGHTS)):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()[:32]
+    if RunFolder(path).exists:  # it may gain folds, and stay the same run
+        record = RunFolder(path).record()
+        contents = [repr((record["settings"], record["data"]["fingerprint"])).encode()]
+    else:
+        contents = [file.read_bytes() for file in sorted(path.rglob(WEIGHTS))]
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]
