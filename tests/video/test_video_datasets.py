@@ -102,6 +102,8 @@ def test_a_forecaster_reads_a_video_only_up_to_the_cut(actline, run, tmp_path, c
     # Its 5 fps are not the rate of anybody's labels.
     labels = write_lines(tmp_path / "labels.txt", frames("cut", 30))
     actline("forecast", model, labels, "--horizon", 2).assert_refused("--fps")
+    with pytest.raises(InputError, match="--fps"):
+        load(model).predict(labels, horizon=2)
 
 
 def test_python_trains_both_kinds_from_videos(data):

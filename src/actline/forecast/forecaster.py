@@ -148,7 +148,7 @@ class Forecaster(Model):
         if feature_card is not None and not (
             card.feature_width is None and holds_labels(source, prefers_labels)
         ):
-            frames, rate, at = features_before(source, feature_card, at, fps)
+            frames, rate, at = features_before(source, feature_card, at, fps, str(self._device))
             return self._seen_in(frames, rate), at
         seen, at = labels_before(source, card, at, fps)
         for label in seen.names[len(card.classes) :] if self._settings.model != PERSIST else ():

@@ -14,7 +14,7 @@ from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.forecast.visible import renumbering
-from actline.formats import read_annotation
+from actline.formats import read_timeline
 from actline.formats.annotation import UNSTATED_FPS
 from actline.formats.frame_spans import Span
 from actline.timeline import (
@@ -28,6 +28,7 @@ from actline.timeline import (
 )
 from actline.training.card import Card, Source
 from actline.training.extraction import extract_one
+from actline.video.probe import is_video
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def features_before(
     card: Card,
     at: float | None,
     fps: float | None,
-    device: str = "auto",
+    device: str,
 ) -> tuple[NDArray[Any], float, float]:
     """The frames of a user's input before `at` seconds (by default all), their rate, and `at`."""
     if isinstance(source, Timeline):
@@ -118,9 +119,15 @@ def _labels_of(
         return source, fps, "The timeline"
     if isinstance(source, Recording) and source.timeline is not None:
         return source.timeline, source.fps, source.id
+    if isinstance(source, str | os.PathLike) and is_video(Path(source)):
+        raise InputError(
+            f"{source} is a video, and this forecaster reads labels. Give it an annotation file, "
+            "such as the one that `actline segment` writes."
+        )
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".npy":
-        rate = _stated(fps or card.fps)
-        return read_annotation(Path(source), rate).timeline, rate, str(source)
+        # Annotations that count frames don't count them at the rate that videos are read at.
+        rate = fps or card.label_fps
+        return read_timeline(source, fps=rate), rate, str(source)
     raise InputError(
         "This forecaster reads labels, and the input has none. Give it an annotation file or a "
         "timeline, such as the one that `actline segment` writes."
