@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actline.metrics import Protocol, mean_over_classes, score_segmentation
-from actline.metrics.anticipation import window, window_counts
+from actline.metrics.anticipation import window, window_recalls
 from actline.metrics.counts import OVERLAPS, count, total
 
 PROTOCOLS = {
@@ -76,9 +76,9 @@ def test_mean_over_classes(golden_json, index):
     assert [list(window(len(labels), **cell)) for labels in truth] == case["windows"]
 
     arrays = [[np.array(a, dtype=int) for a in side] for side in (truth, forecasts)]
-    correct, frames = window_counts(*arrays, 5, **cell, covered_only=True)
-    assert correct.tolist() == case["correct_by_class"]
-    assert (frames - correct).tolist() == case["wrong_by_class"]
+    counts = zip(case["correct_by_class"], case["wrong_by_class"], strict=True)
+    expected = [right / (right + wrong) if right + wrong else np.nan for right, wrong in counts]
+    np.testing.assert_array_equal(window_recalls(*arrays, 5, **cell, covered_only=True), expected)
 
     covered = mean_over_classes(truth, forecasts, **cell, covered_only=True)
     assert covered == pytest.approx(100 * case["moc"], abs=1e-9)
