@@ -58,9 +58,13 @@ def prepared(
     return recordings, card
 
 
+def reads_segmenter(settings: ForecasterSettings, card: Card) -> bool:
+    """Whether features reach the network as a segmenter's labels."""
+    return settings.inputs == "features" and card.feature_width is None
+
+
 def needs_segmenter(settings: ForecasterSettings, card: Card) -> bool:
-    reads_recognised = settings.inputs == "features" and card.feature_width is None
-    return reads_recognised or settings.uses_unlabelled
+    return reads_segmenter(settings, card) or settings.uses_unlabelled
 
 
 def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:

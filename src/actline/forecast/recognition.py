@@ -54,9 +54,8 @@ def trained(segmenter: Segmenter, labelled: Dataset, trainer: Trainer) -> Segmen
 
 def recognised(segmenter: Segmenter, frames: NDArray[Any]) -> Indices:
     """Features (T, D) -> positions in the segmenter's classes."""
-    features = Features(frames)
-    features.turn_to(frames.shape[1], time_first_if_square=True)
-    [(labels, _)] = segmenter._decode(Recording("features", features), [segmenter._decoding(None)])
+    recording = Recording("features", Features(frames))
+    [(labels, _)] = segmenter._decode(recording, [segmenter._decoding(None)])
     return labels
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError
+from actline.metrics.groups import tail_mask
 from actline.metrics.labels import Frames, encoded
 from actline.metrics.segmentation import Scores
 from actline.settings import Fraction, checked_value
@@ -90,9 +91,9 @@ def group_means(
     cells: Sequence[Recalls], classes: Sequence[str], tail: Collection[str] | None
 ) -> Scores:
     """The mean MoC of the head and of the tail, where the tail classes are named."""
-    if tail is None:
+    is_tail = tail_mask(classes, None, tail)
+    if is_tail is None:
         return {}
-    is_tail = np.array([name in tail for name in classes])
     means = {}
     for name, members in (("head", ~is_tail), ("tail", is_tail)):
         found = [mean_recall(r[members]) for r in cells if not np.isnan(r[members]).all()]

@@ -30,8 +30,7 @@ class AnticipationJob:
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
         own = {name.replace("-", "_"): value for name, value in settings.items()}
-        self.device = device
-        self._device, self._observe = device, checked_fractions(own.pop("observe", OBSERVE))
+        self.device, self._observe = device, checked_fractions(own.pop("observe", OBSERVE))
         folder = checked_value(own.pop("observed_from", None), str | None, "observed_from")
         self._recognised = None if folder is None else Recognised(Path(folder), self._observe)
         run = checked_value(own.pop("segmenter", None), str | None, "segmenter")
@@ -92,7 +91,7 @@ class AnticipationJob:
         shutil.rmtree(folder / _SHARED, ignore_errors=True)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
-        models: list[Any] = [load_folder(p, self._device) for p in RunFolder(folder).models(None)]
+        models: list[Any] = [load_folder(p, self.device) for p in RunFolder(folder).models(None)]
         output = folder if keep_output else None
         if self.settings["length_unknown"]:
             return score_on_a_clock(models[-1], test, output=output)
@@ -102,7 +101,7 @@ class AnticipationJob:
         """Untrained: one for each observed fraction, or under None one that serves them all."""
         segmenter = self._segmenter_for(train._fold_number)
         made: dict[float | None, Forecaster] = {
-            o: Forecaster(**self._own, observe=o, segmenter=segmenter, device=self._device)
+            o: Forecaster(**self._own, observe=o, segmenter=segmenter, device=self.device)
             for o in self._observe
         }
         last = made[self._observe[-1]]
@@ -114,7 +113,7 @@ class AnticipationJob:
             return None
         run = RunFolder(self._segmenters)
         own_fold = fold if run.exists and fold in run.trained_folds() else None
-        model = load_folder(model_folders(run.path, own_fold)[-1], self._device)
+        model = load_folder(model_folders(run.path, own_fold)[-1], self.device)
         segmenter = model if isinstance(model, Segmenter) else model.segmenter
         if segmenter is None:
             raise InputError(f"{run.path} holds no segmenter. Give a run of `train segment`.")

@@ -8,6 +8,7 @@ from actline.data.recording import Recording
 from actline.errors import InputError, listed
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.observation import Observation
+from actline.forecast.preparation import reads_segmenter
 from actline.forecast.settings import PERSIST
 from actline.timeline import Timeline
 from actline.training.card import frames_of
@@ -39,9 +40,7 @@ def _labels(
 
 
 def baseline_name(forecaster: Forecaster) -> str:
-    from_segmenter = (
-        forecaster._settings.inputs == "features" and not forecaster._card.feature_width
-    )
+    from_segmenter = reads_segmenter(forecaster._settings, forecaster._card)
     return PERSIST + (", from the segmenter's labels" if from_segmenter else "")
 
 
