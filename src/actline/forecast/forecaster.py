@@ -43,7 +43,8 @@ class Forecaster(Model):
     With none of `model`, `supervision` and `attention` it is the project's best recipe, which on
     features trains and holds a segmenter, unless it is given one. Name any, and the rest is as in
     the paper. With `full_fraction`, only that share of the recordings (chosen by `draw`) keeps its
-    labels, and the rest keep one tag, at the fraction `observe`.
+    labels, and the rest keep one tag, at the fraction `observe`. A `causal` one holds a causal
+    segmenter, and so can be watched live.
     """
 
     _kind = "forecaster"
@@ -59,6 +60,7 @@ class Forecaster(Model):
         attention: bool | None = None,
         observe: float = ForecasterSettings.observe,
         length_unknown: bool = False,
+        causal: bool = False,
         full_fraction: float | None = None,
         draw: int = 0,
         seed: int = 0,
@@ -78,6 +80,7 @@ class Forecaster(Model):
             "attention": attention,
             "observe": observe,
             "length_unknown": length_unknown,
+            "causal": causal,
             "full_fraction": full_fraction,
             "draw": draw,
             "seed": seed,
@@ -198,7 +201,12 @@ class Forecaster(Model):
         settings = self._settings
         if self._held is not None or not needs_segmenter(settings, card):
             return None
-        segmenter = Segmenter(seed=settings.seed, epochs=settings.epochs, device=str(self._device))
+        segmenter = Segmenter(
+            causal=settings.causal,
+            seed=settings.seed,
+            epochs=settings.epochs,
+            device=str(self._device),
+        )
         return segmenter, train._subset(r for r in train if r.id in card.work_ends)
 
     def _fit(self, train: Dataset, trainer: Trainer) -> None:

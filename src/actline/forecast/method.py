@@ -1,6 +1,6 @@
 """What a Forecaster asks of a way to forecast, and the trivial one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
@@ -9,9 +9,13 @@ from actline.forecast.observation import Observation
 from actline.forecast.outlook import Outlook
 from actline.forecast.settings import ForecasterSettings
 from actline.forecast.visible import Visible
+from actline.timeline import Indices
 from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.loop import Trainer
+
+# Takes the labels of the frames that have come since it was last called.
+Follower = Callable[[Indices], Outlook]
 
 
 class Method:
@@ -57,3 +61,7 @@ class Method:
     ) -> Outlook:
         """The next `n_frames`. `length` is the recording's, where the protocol gives that away."""
         return Outlook.certain(seen.persisting(n_frames))
+
+    def follower(self, network: nn.Module, card: Card) -> Follower | None:
+        """For live use, if it can tell what is next at a cost that doesn't grow with time."""
+        return None

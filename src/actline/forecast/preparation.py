@@ -22,6 +22,8 @@ def prepared(
             "Label at least a few in full, in groundTruth/ or annotations/."
         )
     _check_inputs(settings, has_segmenter=given is not None)
+    if settings.causal:
+        _check_causal(settings, given)
     recordings, class_frames = visible_recordings(train, settings)
     if settings.uses_weak and all(one.is_full for one in recordings):
         raise InputError(
@@ -76,6 +78,19 @@ def _check_inputs(settings: ForecasterSettings, *, has_segmenter: bool) -> None:
         raise InputError(
             "--supervision segmenter labels the weak recordings from their features. "
             "Use --inputs features, or another supervision."
+        )
+
+
+def _check_causal(settings: ForecasterSettings, given: Segmenter | None) -> None:
+    if given is None and settings.inputs == "labels":
+        raise InputError(
+            "--causal is for following videos or features live, and this forecaster reads labels. "
+            "Leave it out, train on features, or give a causal --segmenter."
+        )
+    if given is not None and not given.settings["causal"]:
+        raise InputError(
+            "--causal needs a causal segmenter, and the one given reads ahead. "
+            "Train that with --causal too, or leave out --segmenter."
         )
 
 

@@ -23,6 +23,7 @@ class ForecasterSettings:
     attention: bool | None = None
     observe: Fraction = 0.3
     length_unknown: bool = False
+    causal: bool = False
     full_fraction: Share | None = None
     draw: Whole = 0
     seed: Whole = 0
@@ -35,6 +36,11 @@ class ForecasterSettings:
     model_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.causal and self.model not in (None, PLANNER):
+            raise InputError(
+                f"Only the planner forecasts live, so {self.model} takes no --causal. Leave out "
+                "that flag, or else --model, --supervision and --attention."
+            )
         if self.model == PERSIST:
             if self.supervision not in (None, "full") or self.attention or self.model_options:
                 raise InputError(

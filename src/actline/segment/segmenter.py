@@ -1,7 +1,6 @@
 """Segmenter = backbone × loss × decoder."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +15,9 @@ from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.files import StrPath
-from actline.segment.decoders import DECODERS, Evidence
-from actline.segment.decoders.ncm import SegmentNCM
-from actline.segment.decoders.viterbi import StepPriors
+from actline.segment.backbones.causal import Past
+from actline.segment.decoders import DECODERS
+from actline.segment.parts import Parts
 from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
@@ -46,10 +45,12 @@ class Segmenter(Model):
     With none of `model`, `loss` and `decoder` it is the project's best recipe; name any, and
     the rest is as in its paper. `model` may be your own `nn.Module`, which is trained in place.
     The three `*_options` are the keyword arguments of the chosen network, loss and decoder.
+    A `causal` one never reads ahead, and so can be watched live.
     """
 
     _kind = "segmenter"
     _settings: SegmenterSettings
+    _state: Parts
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Segmenter(Model):
         loss: str | None = None,
         decoder: str | None = None,
         *,
+        causal: bool = False,
         seed: int = 0,
         stride: int = 1,
         epochs: int | None = None,
@@ -74,6 +76,7 @@ class Segmenter(Model):
             "model": model if self._own_network is None else CUSTOM,
             "loss": loss,
             "decoder": decoder,
+            "causal": causal,
             "seed": seed,
             "stride": stride,
             "epochs": epochs,
@@ -91,6 +94,7 @@ class Segmenter(Model):
             self._procedure = choose("model", settings.model, MODELS)
         else:
             self._procedure = OwnModule(nn.Module, epochs=MODELS["mstcn"].epochs)
+        self._network_class = self._procedure.network_class(settings)
         parts: dict[str, Any] = {
             "model_options": self._procedure.network,
             "loss_options": choose("loss", settings.loss, LOSSES),
@@ -134,9 +138,9 @@ class Segmenter(Model):
                 "Give the dataset or mapping that it was trained on."
             )
         segmenter._build(card)
-        load_weights(segmenter._state.get_submodule("network"), checkpoint.tensors, Path(path))
+        load_weights(segmenter._state.network, checkpoint.tensors, Path(path))
         if data is not None:
-            segmenter._fit_decoders(data)
+            segmenter._state.fit_decoders(data, segmenter._settings.stride)
         segmenter._fitted_card = card
         return segmenter
 
@@ -148,7 +152,7 @@ class Segmenter(Model):
     def network(self) -> nn.Module:
         """The trained module: features (B, D, T) in, logits and embedding out."""
         _ = self._card
-        return self._state.get_submodule("network")
+        return self._state.network
 
     def predict(
         self, source: Source, *, fps: float | None = None, decoder: str | None = None
@@ -200,42 +204,18 @@ class Segmenter(Model):
         procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
-        smoothed = functools.partial(procedure.smoothed, network)
-        evidence = Evidence(logits, embedding, network, self._class_means, self._priors, smoothed)
         probs = logits.softmax(dim=0).cpu().numpy()
         output = procedure.output_of_frames(logits.shape[1], stride, recording.n_frames)
         decoded = []
         for decoder, options in decodings:
+            evidence = self._state.evidence(logits, embedding, Past())
             outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
             labels = procedure.tidied(network, outputs[output])
             decoded.append((labels, probs[labels, output]))
         return decoded
 
-    @property
-    def _class_means(self) -> SegmentNCM:
-        assert isinstance(self._state.class_means, SegmentNCM)
-        return self._state.class_means
-
-    @property
-    def _priors(self) -> StepPriors:
-        assert isinstance(self._state.priors, StepPriors)
-        return self._state.priors
-
     def _check_decoder(self, decoder: str) -> None:
-        choose("decoder", decoder, DECODERS)
-        network = self._state.network
-        if decoder in ("tau-norm", "ncm", "sncm") and self._class_means.means.shape[1] == 0:
-            raise InputError(
-                f"The decoder {decoder} reads frame embeddings, and {type(network).__name__} "
-                "returns none. Return (logits, embedding), or use decoder='argmax'."
-            )
-        last_layer = getattr(network, "classifier", None)
-        if decoder == "tau-norm" and not hasattr(last_layer, "weight"):
-            raise InputError(
-                f"The decoder tau-norm rescales the last layer, which {type(network).__name__} "
-                "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
-                "another decoder."
-            )
+        self._state.check_decoder(decoder)
 
     def _learns_from(self, train: Dataset) -> Dataset:
         return train._labelled()
@@ -267,7 +247,7 @@ class Segmenter(Model):
     def _fit(self, train: Dataset, trainer: Trainer) -> None:
         data = self._prepare(train)
         settings, procedure = self._settings, self._procedure
-        network, stride = self._state.get_submodule("network"), settings.stride
+        network, stride = self._state.network, settings.stride
         assert settings.loss is not None
         loss = LOSSES[settings.loss](
             [labels[::stride] for labels in data.labels],
@@ -275,21 +255,8 @@ class Segmenter(Model):
             **settings.loss_options,
         )
         self.history = procedure.train(network, loss.to(self._device), data, settings, trainer)
-        # All decoders are fitted, so that any can be chosen after training.
-        self._fit_decoders(data)
+        self._state.fit_decoders(data, stride)
         self._fitted_card = data.card
-
-    def _fit_decoders(self, data: TrainingSet) -> None:
-        procedure, stride = self._procedure, self._settings.stride
-        network = self._state.get_submodule("network").eval()
-        self._priors.fit([procedure.output_labels(labels, stride) for labels in data.labels])
-        self._class_means.fit(
-            (
-                procedure.read(network, data.frames(index), stride, self._device)[1],
-                torch.tensor(procedure.output_labels(labels, stride)),
-            )
-            for index, labels in enumerate(data.labels)
-        )
 
     def _build(self, card: Card) -> None:
         assert card.feature_width is not None
@@ -297,7 +264,7 @@ class Segmenter(Model):
         with seeded(self._device, self._settings.seed, "weights"), torch.no_grad():
             if network is None:
                 options = self._settings.model_options
-                network = self._procedure.network(card.feature_width, n_classes, **options)
+                network = self._network_class(card.feature_width, n_classes, **options)
             probe = torch.zeros(1, card.feature_width, 64, device=self._device)
             try:
                 logits, embedding = output_of(network.to(self._device).eval(), probe)
@@ -313,9 +280,8 @@ class Segmenter(Model):
                 f"{type(network).__name__} gives logits for {logits.shape[2]} classes, but the "
                 f"training data has {n_classes}. Build it with len(train.classes) outputs."
             )
-        class_means, priors = SegmentNCM(n_classes, embedding.shape[1]), StepPriors(n_classes)
-        parts = {"network": network, "class_means": class_means, "priors": priors}
-        self._state = nn.ModuleDict(parts).to(self._device)
+        parts = Parts(network, self._procedure, n_classes, embedding.shape[1])
+        self._state = parts.to(self._device)
 
     @classmethod
     def _restore(cls, stored: Stored, device: str, network: nn.Module | None) -> Self:

@@ -12,6 +12,7 @@ class SegmenterSettings:
     model: str | None = None
     loss: str | None = None
     decoder: str | None = None
+    causal: bool = False
     seed: Whole = 0
     stride: Count = 1
     # None is the model's own.
@@ -27,7 +28,8 @@ class SegmenterSettings:
     def named(self) -> Self:
         """With all three parts named. Those left out come from the paper of those given."""
         if self.model == "ensemble" or (self.model, self.loss, self.decoder) == (None, None, None):
-            loss, decoder = self.loss or "cost-sensitive", self.decoder or "viterbi"
+            loss = self.loss or "cost-sensitive"
+            decoder = self.decoder or ("filter" if self.causal else "viterbi")
             # The recipe was chosen and scored with the gain of the current multipliers.
             own = {"accumulate": False} if loss == "cost-sensitive" else {}
             return dataclasses.replace(
@@ -38,5 +40,6 @@ class SegmenterSettings:
                 loss_options=own | self.loss_options,
             )
         loss = self.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
-        decoder = self.decoder or ("sncm" if loss == "cost-sensitive" else "argmax")
+        by_segment = loss == "cost-sensitive" and not self.causal
+        decoder = self.decoder or ("sncm" if by_segment else "argmax")
         return dataclasses.replace(self, model=self.model or "mstcn", loss=loss, decoder=decoder)

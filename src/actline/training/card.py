@@ -1,6 +1,7 @@
 """What a model remembers of its training data, and the checks of new input against it."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Mapping, Sequence
@@ -94,11 +95,11 @@ class Card:
             fold=None,
         )
 
-    @property
+    @functools.cached_property
     def background_classes(self) -> set[int]:
         return {index for index, name in enumerate(self.classes) if name in self.background}
 
-    @property
+    @functools.cached_property
     def mean_length(self) -> float:
         """In frames. It stands in for a recording's length wherever that is unknown."""
         return fmean(self.trained_on[name] for name in self.work_ends or self.trained_on)
@@ -154,7 +155,7 @@ class Card:
                 f"with {made}, or other weights of it. Give the video itself, or use {made.flags}."
             )
         if isinstance(features, VideoFeatures):
-            made = self._made_with_for(features.name)
+            made = self.made_with_for(features.name)
             features, fps = VideoFeatures(features.video, made), made.sample_fps
         else:
             self._check_shape(features)
@@ -168,7 +169,7 @@ class Card:
     def _file(self, path: Path) -> Features:
         assert self.feature_width is not None
         if is_video(path):
-            made = self._made_with_for(str(path))
+            made = self.made_with_for(str(path))
             return VideoFeatures(probe(path), made)
         features = open_features(path)
         features.turn_to(self.feature_width, time_first_if_square=self.time_first)
@@ -176,7 +177,7 @@ class Card:
         report_missing([features])
         return features
 
-    def _made_with_for(self, video: str) -> Extraction:
+    def made_with_for(self, video: str) -> Extraction:
         if (made := self.made_with) is None:
             raise InputError(
                 f"{video} is a video, but the model was trained on feature files, and can't know "

@@ -8,11 +8,12 @@ import torch
 from torch import nn
 
 from actline.errors import InputError, counted, listed, notice
-from actline.forecast.method import Method
+from actline.forecast.method import Follower, Method
 from actline.forecast.observation import Observation
 from actline.forecast.outlook import Outlook
 from actline.forecast.planner import reading, training
 from actline.forecast.planner.cuts import Cutter, Labelled
+from actline.forecast.planner.history import Steps
 from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.forecast.visible import Visible
@@ -72,7 +73,20 @@ class Planner(Method):
         self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
     ) -> Outlook:
         assert isinstance(network, PlannerNetwork)
-        return reading.outlook(network, card, seen, length, n_frames)
+        steps = Steps.of(seen, len(card.classes))
+        return reading.outlook(network, card, steps, length, n_frames)
+
+    def follower(self, network: nn.Module, card: Card) -> Follower:
+        assert isinstance(network, PlannerNetwork)
+        steps = Steps([], [], is_recognised=True)
+
+        def follow(labels: Indices) -> Outlook:
+            for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
+                steps.add(label, end - start)
+            steps.condense(len(card.classes), card.mean_length, network.shortest.device)
+            return reading.outlook(network, card, steps, None, 1)
+
+        return follow
 
 
 def _group(labels: Indices, one: Visible) -> str | None:

@@ -16,8 +16,11 @@ from actline.settings import Count, NonNegative, Probability
 
 QUANTILES = (0.1, 0.5, 0.9)
 
+LATEST = 3  # steps that are read one by one; all others count only in sums
+
 _TRAITS = 8  # of each class, in the observed part
 _BUMPS = 12  # a time is read as this many soft bins
+_FADE_BY_STEP, _FADE_BY_TIME = 0.7, 10
 _PARTS = 20
 _LONGEST = 2.0  # units; later times all look alike
 
@@ -70,14 +73,22 @@ class PlannerNetwork(nn.Module):
         self.to_next = layer(width, n_classes + 1 + _TRAITS)
         self.to_remaining = layer(width, 2 * len(QUANTILES))
 
-    def forward(self, labels: Tensor, durations: Tensor, context: Tensor, times: Tensor) -> Answer:
+    def forward(
+        self,
+        labels: Tensor,
+        durations: Tensor,
+        context: Tensor,
+        times: Tensor,
+        earlier: Tensor | None = None,
+    ) -> Answer:
         """The members' calibrated mean.
 
         labels and durations (B, S) are the observed segments in order; a label of -1 is padding or
         an unlabelled stretch. context (B, 3) is: whether the length is known, whether the labels
         are a recogniser's, and the log of unit ÷ mean training length. times (B, K) follow the cut.
+        `earlier` is what `carried` made of the steps for which the first segment stands.
         """
-        each = self.of_members(labels[None], durations[None], context[None], times[None])
+        each = self.of_members(labels[None], durations[None], context[None], times[None], earlier)
         recognised = context[:, 1].long()
         temperatures = self.temperatures[recognised]
         # Temperatures are fitted to single members. A mean of probabilities is softer already.
@@ -90,11 +101,16 @@ class PlannerNetwork(nn.Module):
         )
 
     def of_members(
-        self, labels: Tensor, durations: Tensor, context: Tensor, times: Tensor
+        self,
+        labels: Tensor,
+        durations: Tensor,
+        context: Tensor,
+        times: Tensor,
+        earlier: Tensor | None = None,
     ) -> Answer:
         """Each member's own answer. The inputs have a first axis too, of M or of 1."""
         rate = self.dropout if self.training else 0
-        traits, in_step = _traits(labels, durations, self.n_classes)
+        traits, in_step = _traits(labels, durations, self.n_classes, earlier)
         elapsed = durations.sum(dim=2, keepdim=True)
         usual = (traits[:, :, 0] * self.typical[context[..., 0].long()]).sum(dim=2, keepdim=True)
 
@@ -155,26 +171,46 @@ class _Linears(nn.Module):
         return outputs.reshape(outputs.shape[0], *x.shape[1:-1], outputs.shape[2])
 
 
-def _traits(labels: Tensor, durations: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
-    """What each class has done so far (M, B, traits, C), and the current step's time (M, B, 1)."""
+def carried(labels: Tensor, durations: Tensor, n_classes: int, earlier: Tensor | None) -> Tensor:
+    """Segments (S,) -> all that later answers need of them, (4, C)."""
+    sums, _ = _sums(labels[None, None], durations[None, None], n_classes, earlier)
+    return sums[0, 0, LATEST:]
+
+
+def _sums(
+    labels: Tensor, durations: Tensor, n_classes: int, earlier: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Totals for each class (M, B, 7, C), and the current step's time (M, B, 1)."""
     seen = (labels >= 0) & (durations > 0)
     opens = (seen & (labels != F.pad(labels, (1, 0), value=-1)[..., :-1])).to(durations.dtype)
     age = opens.sum(dim=2, keepdim=True) - opens.cumsum(dim=2)  # in steps: 0 is the current one
     since = durations.sum(dim=2, keepdim=True) - durations.cumsum(dim=2)
     by_segment = [
-        *(opens * (age == steps) for steps in range(3)),
+        *(opens * (age == steps) for steps in range(LATEST)),
         opens,
-        opens * 0.7 ** (age + 1),
+        opens * _FADE_BY_STEP ** (age + 1),
         durations,
-        (-10 * since).exp(),
+        (-_FADE_BY_TIME * since).exp(),
     ]
     values = torch.stack(by_segment, dim=2) * seen[:, :, None]
     index = labels.clamp(min=0)[:, :, None].expand_as(values)
     sums = values.new_zeros(*values.shape[:3], n_classes).scatter_add(3, index, values)
+    if earlier is not None:
+        by_step, by_time = _FADE_BY_STEP ** age[..., :1], (-_FADE_BY_TIME * since[..., :1]).exp()
+        whole = torch.ones_like(by_step)
+        faded = earlier * torch.stack([whole, by_step, whole, by_time], dim=2)
+        sums = sums + F.pad(faded, (0, 0, LATEST, 0))
+    return sums, (durations * seen * (age == 0)).sum(dim=2, keepdim=True)
+
+
+def _traits(
+    labels: Tensor, durations: Tensor, n_classes: int, earlier: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """What each class has done so far (M, B, traits, C), and the current step's time (M, B, 1)."""
+    sums, in_step = _sums(labels, durations, n_classes, earlier)
     *latest, count, lately, time, recent = sums.unbind(dim=2)
     repeats = (count - 1).clamp(0, 2) / 2
     traits = [*latest, count.clamp(max=1), repeats, lately, (4 * time).sqrt().clamp(max=3)]
-    in_step = (durations * seen * (age == 0)).sum(dim=2, keepdim=True)
     return torch.stack([*traits, recent.clamp(max=1)], dim=2), in_step
 
 

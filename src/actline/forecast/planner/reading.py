@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from actline.forecast.observation import Observation
 from actline.forecast.outlook import N_CANDIDATES, Outlook
+from actline.forecast.planner.history import Steps
 from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.result import Candidate
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.formats.frame_spans import Span
 from actline.metrics.planning import UNKNOWN_END, may_hide_steps
-from actline.timeline import UNLABELLED, Indices, runs
+from actline.timeline import Indices, runs
 from actline.training.card import Card
 
 _GROWTH = 1.03  # each time asked about is this much later than the last: far times are vague
@@ -33,25 +33,25 @@ def fit_priors(network: PlannerNetwork, recordings: Sequence[Indices]) -> None:
 
 
 def outlook(
-    network: PlannerNetwork, card: Card, seen: Observation, length: int | None, n_frames: int
+    network: PlannerNetwork, card: Card, seen: Steps, length: int | None, n_frames: int
 ) -> Outlook:
     names, unit = card.classes, length or card.mean_length
-    labels, starts, ends = runs(seen.frames)
     edges = _edges(n_frames)
     inputs = (
-        (ends - starts) / unit,
+        np.array(seen.frames) / unit,
         [length is not None, seen.is_recognised, math.log(unit / card.mean_length)],
         (edges[:-1] + edges[1:]) / 2 / unit,
     )
     device = network.shortest.device
     answer = network(
-        torch.tensor(np.where(labels < len(names), labels, UNLABELLED), device=device)[None],
+        torch.tensor([seen.labels], device=device),
         *(torch.tensor(part, dtype=torch.float32, device=device)[None] for part in inputs),
+        earlier=seen.earlier,
     )
     future, following = (part[0].cpu().double().softmax(dim=-1).numpy() for part in answer[:2])
     probs, ended = future[:, :-1], future[:, -1]
 
-    chosen = (probs * _favour(network, len(seen.frames), length)).argmax(axis=1)
+    chosen = (probs * _favour(network, sum(seen.frames), length)).argmax(axis=1)
     if length is None:
         # A forecast fills its horizon. Past the likely end, that is with how recordings end.
         is_over, closing = np.maximum.accumulate(ended > 0.5), int(network.closing)
@@ -63,7 +63,7 @@ def outlook(
     likeliest = np.argsort(-following[:-1], kind="stable")
     candidates = [i for i in likeliest.tolist() if i not in card.background_classes][:N_CANDIDATES]
     step_remaining, remaining = (network.unsquashed(answer.remaining[0]) * unit).tolist()
-    if card.background_classes.isdisjoint(labels[-1:].tolist()):  # the work outlasts its step
+    if card.background_classes.isdisjoint(seen.labels[-1:]):  # the work outlasts its step
         remaining = np.maximum(remaining, step_remaining).tolist()
     return Outlook(
         [Span(int(edges[a]), int(edges[b]), names[label]) for label, a, b in steps],

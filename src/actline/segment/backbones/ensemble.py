@@ -4,12 +4,14 @@ A frame is a row of the features. A step is `pool · hop²` frames: the rate of 
 Activations are (B, T, channels), and masks (B, T, 1) floats.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from actline.segment.backbones.causal import Causal, Past
 from actline.segment.backbones.output import Output
 from actline.settings import Count, NonNegative, Whole
 
@@ -63,12 +65,7 @@ class Ensemble(nn.Module):
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
         """features (B, D, T), valid (B, T). The logits are the members' mean, as one stage."""
-        x = (features.transpose(1, 2) - self.mean) / self.scale
-        mask = torch.ones_like(x[..., :1]) if valid is None else valid[..., None].to(x.dtype)
-        x, mask = pooled(x, mask, self.pool)
-        outputs = [member(*member.stem(x, mask)) for member in self.each()]
-        logits = torch.stack([logits for logits, _ in outputs]).mean(dim=0)
-        embedding = torch.cat([hidden for _, hidden in outputs], dim=2)
+        logits, embedding, mask = self._steps(features, valid, None)
         _, mask = pooled(mask, mask, self.hop**2)
 
         def at_frames(steps: Tensor) -> Tensor:
@@ -78,6 +75,28 @@ class Ensemble(nn.Module):
 
         share = at_frames(mask).clamp(min=1e-6)  # keeps the padding out of the last real frames
         return Output((at_frames(logits * mask) / share)[None], at_frames(embedding * mask) / share)
+
+    def _steps(
+        self, features: Tensor, valid: Tensor | None, past: Past | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits (B, N, C), embedding (B, N, H), and the mask of the first pooling."""
+        x = (features.transpose(1, 2) - self.mean) / self.scale
+        mask = torch.ones_like(x[..., :1]) if valid is None else valid[..., None].to(x.dtype)
+        x, mask = pooled(x, mask, self.pool)
+        outputs = [member(*member.stem(x, mask, past), past) for member in self.each()]
+        logits = torch.stack([logits for logits, _ in outputs]).mean(dim=0)
+        return logits, torch.cat([hidden for _, hidden in outputs], dim=2), mask
+
+
+class CausalEnsemble(Ensemble, Causal):
+    """Each window ends at its step, where the other's is centred on it."""
+
+    def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
+        return Causal.forward(self, features, valid)
+
+    def advance(self, features: Tensor, past: Past) -> Output:
+        logits, embedding, _ = self._steps(features, None, past)
+        return Output(logits.transpose(1, 2)[None], embedding.transpose(1, 2))
 
 
 class Member(nn.Module):
@@ -99,29 +118,33 @@ class Member(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.out = nn.Linear(width, n_classes)
 
-    def stem(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def stem(self, x: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Tensor]:
         """Down to steps. Averaging would erase a raw signal, so filters' responses go beside it."""
         if self.filters is None:
             return x, mask
-        padded = F.pad(x.transpose(1, 2), (self.hop, 2 * self.hop - 1))
+        padded = F.pad(_around(x, self.hop, past, self.filters).transpose(1, 2), (0, self.hop - 1))
         responses = self.filters(padded).relu().transpose(1, 2)
         x, mask = pooled(x, mask, self.hop)
         return pooled(torch.cat([responses, x], dim=2), mask, self.hop)
 
-    def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Steps (B, N, D) -> logits (B, N, C) and embedding (B, N, H).
+    def forward(self, x: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Tensor]:
+        """Steps (B, N, D) -> logits (B, N, C) and embedding (B, N, H). With a `past`, causally.
 
         As far as it distrusts the features' level, it removes their local mean (this person, this
         scene) and reads how fast they change.
         """
         x = x * mask
-        change = 2 * self.distrust * (x - torch.cat([x[:, :1], x[:, :-1]], dim=1)).abs()
+        previous = (past or Past()).before(x, 1, (self, "previous"), repeat=True)[:, :-1]
+        change = 2 * self.distrust * (x - previous).abs()
         if self.distrust:
-            local_mean = _moving_sum(x, self.radius) / _moving_sum(mask, self.radius).clamp(min=1)
-            x = x - 0.7 * self.distrust * local_mean
+            total, count = (
+                _moving_sum(_around(z, self.radius, past, (self, name)), 2 * self.radius + 1)
+                for name, z in (("total", x), ("count", mask))
+            )
+            x = x - 0.7 * self.distrust * (total / count.clamp(min=1))
         h = self.project(torch.cat([x, change], dim=2))
         for layer in self.layers:
-            h = layer(h, mask)
+            h = layer(h, mask, past)
         h = self.norm(h)
         return self.out(h), h
 
@@ -134,9 +157,9 @@ class _Layer(nn.Module):
         self.dilated = nn.Linear(3 * width, width)  # a convolution of kernel 3, as one product
         self.mix = nn.Linear(width, width)
 
-    def forward(self, h: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, h: Tensor, mask: Tensor, past: Past | None) -> Tensor:
         d = self.dilation
-        z = F.pad(self.norm(h) * mask, (0, 0, d, d))
+        z = _around(self.norm(h) * mask, d, past, self)
         taps = torch.cat([z[:, : -2 * d], z[:, d:-d], z[:, 2 * d :]], dim=2)
         return h + self.mix(self.dilated(taps).relu())
 
@@ -152,6 +175,11 @@ def pooled(x: Tensor, mask: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return x / real.clamp(min=1e-6), (real > 0).to(x.dtype)
 
 
-def _moving_sum(x: Tensor, radius: int) -> Tensor:
-    running = F.pad(x, (0, 0, radius + 1, radius)).cumsum(dim=1)
-    return running[:, 2 * radius + 1 :] - running[:, : -2 * radius - 1]
+def _around(x: Tensor, n: int, past: Past | None, key: Hashable) -> Tensor:
+    """With `n` rows on each side, or with a past, all of them before it."""
+    return F.pad(x, (0, 0, n, n)) if past is None else past.before(x, 2 * n, key)
+
+
+def _moving_sum(x: Tensor, size: int) -> Tensor:
+    running = F.pad(x, (0, 0, 1, 0)).cumsum(dim=1)
+    return running[:, size:] - running[:, :-size]

@@ -1,11 +1,12 @@
 """Ways from one recording's network output to its labels. None needs retraining."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
 
+from actline.segment.backbones.causal import Past
 from actline.segment.decoders.ncm import SegmentNCM
 from actline.segment.decoders.viterbi import StepPriors
 from actline.settings import NonNegative, Positive
@@ -19,6 +20,8 @@ class Evidence:
     class_means: SegmentNCM
     priors: StepPriors
     smoothed: Callable[[Tensor], Tensor] = lambda logits: logits  # the model's own filter, if any
+    held: int = 1  # each output stands this many times in a row
+    past: Past = field(default_factory=Past)  # where a stream's earlier outputs left off
 
 
 def argmax(evidence: Evidence) -> Tensor:
@@ -51,10 +54,18 @@ def semi_markov(evidence: Evidence, *, weight: Positive = 0.08) -> Tensor:
     return evidence.priors.decode(evidence.logits, weight)
 
 
+def forward_filter(evidence: Evidence, *, weight: Positive = 0.04) -> Tensor:
+    logits, held = evidence.logits, evidence.held
+    labels = evidence.priors.follow(logits[:, ::held], weight / held, evidence.past)
+    return labels.repeat_interleave(held)[: logits.shape[1]]
+
+
 DECODERS: dict[str, Callable[..., Tensor]] = {
     "argmax": argmax,
     "tau-norm": tau_norm,
     "ncm": ncm,
     "sncm": sncm,
     "viterbi": semi_markov,
+    "filter": forward_filter,
 }
+CAUSAL_DECODERS = ("argmax", "tau-norm", "ncm", "filter")

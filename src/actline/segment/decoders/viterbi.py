@@ -1,4 +1,4 @@
-"""A semi-Markov decoder that weighs the network's evidence against order and duration priors."""
+"""Decoders that weigh the network's evidence against priors of order and duration."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actline.errors import InputError
+from actline.segment.backbones.causal import Past
 from actline.timeline import Indices, runs
 
 _LOOKBACK = 48  # pieces; a segment that spans more goes on as a second one of its class
@@ -53,21 +54,35 @@ class StepPriors(nn.Module):
         self.typical_duration.fill_(math.exp(np.median([found.mean() for found in logs.values()])))
 
     def decode(self, logits: Tensor, weight: float) -> Tensor:
-        """logits (C, T) -> labels (T,), cut only where the argmax changes.
+        """logits (C, T) -> labels (T,), cut only where the argmax changes."""
+        log_probs = logits.log_softmax(dim=0).T.cpu().numpy()
+        _, starts, ends = runs(log_probs.argmax(axis=1))
+        evidence = np.add.reduceat(log_probs, starts, dtype=np.float64)
+        scaled = evidence / self._prior_frames(weight)
+        labels = self._best_path(scaled, np.append(starts, len(log_probs)))
+        return torch.from_numpy(np.repeat(labels, ends - starts))
 
-        Frames are not independent evidence, so the priors count for `weight` typical segments.
-        """
+    def follow(self, logits: Tensor, weight: float, past: Past) -> Tensor:
+        """logits (C, T) -> labels (T,): where the best path so far ends, by order alone."""
+        evidence = logits.log_softmax(dim=0).T.cpu().double().numpy() / self._prior_frames(weight)
+        transitions = self.transitions.cpu().numpy()
+        scores = past.kept[self].numpy() if self in past.kept else np.zeros(len(transitions))
+        labels = np.empty(len(evidence), dtype=np.int64)
+        for index, row in enumerate(evidence):
+            scores = (scores[:, None] + transitions).max(axis=0) + row
+            labels[index] = scores.argmax()
+            scores -= scores[labels[index]]
+        past.kept[self] = torch.from_numpy(scores)
+        return torch.from_numpy(labels)
+
+    def _prior_frames(self, weight: float) -> float:
+        """Frames are not independent evidence, so the priors count for `weight` typical steps."""
         if not self.typical_duration:
             raise InputError(
                 "This decoder needs step priors, and there are none. Fit them on training "
                 "recordings (`actline import --data`), or use the decoder argmax."
             )
-        log_probs = logits.log_softmax(dim=0).T.cpu().numpy()
-        _, starts, ends = runs(log_probs.argmax(axis=1))
-        evidence = np.add.reduceat(log_probs, starts, dtype=np.float64)
-        scaled = evidence / (weight * float(self.typical_duration))
-        labels = self._best_path(scaled, np.append(starts, len(log_probs)))
-        return torch.from_numpy(np.repeat(labels, ends - starts))
+        return weight * float(self.typical_duration)
 
     def _best_path(self, evidence: NDArray[np.float64], cuts: Indices) -> Indices:
         """evidence (P, C) for the pieces between `cuts` (P + 1,) -> a label for each piece."""

@@ -33,6 +33,17 @@ class Staged:
     weight_decay: float = 0.0
     batch_size: int = 1
     halve_on_plateau: bool = False
+    causal_network: type[nn.Module] | None = None  # with the same options
+
+    def network_class(self, settings: SegmenterSettings) -> type[nn.Module]:
+        if not settings.causal:
+            return self.network
+        if self.causal_network is None:
+            raise InputError(
+                f"The model {settings.model} reads whole recordings, so it can't be causal. "
+                "Leave out --model, or choose mstcn."
+            )
+        return self.causal_network
 
     def check(self, options: Mapping[str, Any]) -> None:
         """Refuse `model_options` that are each in range, and yet make no network."""

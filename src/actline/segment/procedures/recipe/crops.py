@@ -19,8 +19,9 @@ _MOST_VALUES_IN_MEMORY = 100_000_000
 class Crops:
     """Holds the smoothed features of all recordings end to end: on disk, if they are large."""
 
-    def __init__(self, data: TrainingSet, stride: int, pool: int, hop: int) -> None:
+    def __init__(self, data: TrainingSet, stride: int, pool: int, hop: int, causal: bool) -> None:
         self._device, self._hop = data.device, hop
+        self._labelled_input = hop**2 - 1 if causal else hop**2 // 2  # within a step
         grain = max(1, pool // 4)  # smoothed frames nearer together than this say the same
         self._pace = pool / grain
         labels = [recording[::stride][::grain] for recording in data.labels]
@@ -39,7 +40,7 @@ class Crops:
             self._frames = np.empty(shape, np.float32)
         self.mean, self.scale = _moments(data, stride)
         for index, start in enumerate(self._bounds[:-1]):
-            frames = smoothed(data, index, stride, pool)[::grain]
+            frames = smoothed(data, index, stride, pool, causal=causal)[::grain]
             self._frames[start : start + len(frames)] = (frames - self.mean) / self.scale
 
     def draw(self, size: int, rng: np.random.Generator) -> list[Tensor]:
@@ -54,7 +55,7 @@ class Crops:
         taken = start + (speed * np.arange(self._length) + phase).astype(np.int64)
 
         real, taken, per_step = taken < end, np.minimum(taken, end - 1), self._hop**2
-        labels = np.where(real, self._labels[taken], -1)[:, per_step // 2 :: per_step]
+        labels = np.where(real, self._labels[taken], -1)[:, self._labelled_input :: per_step]
         mask = real[..., None].astype(np.float32)
         inputs = self._frames[taken]
         inputs *= mask

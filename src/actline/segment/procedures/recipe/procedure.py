@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from actline.segment.backbones.causal import Past
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.losses import CrossEntropyLoss
 from actline.segment.procedures.recipe.crops import Crops, corrupted
@@ -42,7 +43,7 @@ class Recipe(Staged):
         assert isinstance(network, Ensemble)
         assert settings.epochs and settings.batch_size and settings.learning_rate
         epochs, size, rate = settings.epochs, settings.batch_size, settings.learning_rate
-        crops = Crops(data, settings.stride, network.pool, network.hop)
+        crops = Crops(data, settings.stride, network.pool, network.hop, settings.causal)
         network.mean.copy_(torch.from_numpy(crops.mean))
         network.scale.copy_(torch.from_numpy(crops.scale))
         strength, width = max(network.distrust, _LEAST_CORRUPTION), len(crops.mean)
@@ -52,8 +53,9 @@ class Recipe(Staged):
             losses = []
             for member in network.each():
                 inputs, mask, labels = crops.draw(size, rng)
-                inputs, mask = member.stem(inputs, mask)
-                logits, _ = member(corrupted(inputs, mask, strength, typical, width), mask)
+                past = Past() if settings.causal else None
+                inputs, mask = member.stem(inputs, mask, past)
+                logits, _ = member(corrupted(inputs, mask, strength, typical, width), mask, past)
                 losses.append(loss(logits.transpose(1, 2), labels, smoothing=_LABEL_SMOOTHING))
             return torch.stack(losses).sum()
 

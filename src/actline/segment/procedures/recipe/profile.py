@@ -62,10 +62,16 @@ def typical_steps(data: TrainingSet, stride: int, frames_per_step: int) -> int:
     return round(float(np.clip(frames / frames_per_step, 2, CROP_STEPS / 4)))
 
 
-def smoothed(data: TrainingSet, index: int, stride: int, pool: int) -> NDArray[np.float32]:
+def smoothed(
+    data: TrainingSet, index: int, stride: int, pool: int, *, causal: bool = False
+) -> NDArray[np.float32]:
     """(T, D): a moving average, which at any phase stands for the network's first pooling."""
     frames = np.array(data.frames(index)[::stride], dtype=np.float32, order="C")
-    return uniform_filter1d(frames, pool, axis=0) if pool > 1 else frames
+    if pool == 1:
+        return frames
+    if causal:
+        return uniform_filter1d(frames, pool, axis=0, mode="nearest", origin=(pool - 1) // 2)
+    return uniform_filter1d(frames, pool, axis=0)
 
 
 def least_deviation(deviations: NDArray[Any]) -> float:
