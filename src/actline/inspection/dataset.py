@@ -8,7 +8,8 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
-from actline.data.folder import Contents, gap_share
+from actline.data.folder import Contents
+from actline.data.joining import gap_share
 from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.inspection.dataset_checks import (
