@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from actline.errors import InputError, listed, notice
+from actline.errors import InputError, listed, log, notice
 from actline.files import StrPath, write_text
 from actline.formats import (
     activitynet,
@@ -38,6 +38,7 @@ from actline.formats.annotation import Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.entry import Entry
 from actline.formats.source import Source, open_sources
+from actline.formats.table import find_table
 from actline.formats.writing import report_lost_tags
 from actline.settings import Positive, checked_value, choose
 from actline.timeline import Timeline, rate_needed
@@ -156,7 +157,7 @@ def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: 
             raise rate_needed(f"Writing a label for each frame to {path}")
         if name != "frames" and not annotation.in_seconds:
             raise rate_needed(f"Writing seconds to {path}")
-    if name in _DOCUMENTS:
+    if path.is_file():
         _check_replaceable(path)
     if name == "frames":
         report_lost_tags(annotation.tags, path, "it has only a label for each frame")
@@ -211,6 +212,15 @@ def _unknown(source: Source) -> InputError:
             f"{source.path} holds DeepLabCut poses, which are features, not annotations. "
             "Give the file that names the behaviours."
         )
+    table = find_table(source.path, source.text, lambda h: len(segments_csv.missing_columns(h)) < 3)
+    if table and source.xml is None and source.json is None:
+        missing = " or ".join(map(repr, segments_csv.missing_columns(table.header)))
+        return source.error(
+            table.line,
+            f"it is in no format that actline reads: of the columns {listed(table.titles, 8)}, "
+            f"none is known as {missing}. Name them start, end and label (in seconds), or "
+            "start_frame, end_frame and label.",
+        )
     return InputError(
         f"{source.path} is in no format that actline reads: it begins {first_line!r}. Give an "
         "annotation tool's own file, a table with the header start,end,label (in seconds) or "
@@ -221,8 +231,12 @@ def _unknown(source: Source) -> InputError:
 def _check_replaceable(path: Path) -> None:
     """actline writes one track of one recording, so a file with more is somebody's project."""
     entries: Sequence[Entry] = ()
-    with contextlib.suppress(InputError):
-        entries = read_file(path, 24).entries  # any rate will do
+    was_disabled, log.disabled = log.disabled, True  # its notices are about a file that will go
+    try:
+        with contextlib.suppress(InputError):
+            entries = read_file(path, 24).entries  # any rate will do
+    finally:
+        log.disabled = was_disabled
     if sum(bool(events) for entry in entries for events in entry.tracks.values()) > 1:
         raise InputError(
             f"{path} holds several recordings or tracks, which would be lost. Write a new file."

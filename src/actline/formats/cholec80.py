@@ -5,7 +5,15 @@ import re
 
 from actline.formats.entry import Entry
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, Row, as_rows, find_table, naming, tab_records
+from actline.formats.table import (
+    LABEL_HEADERS,
+    Row,
+    as_rows,
+    find_table,
+    from_zero,
+    naming,
+    tab_records,
+)
 
 _COLUMNS = {"frame": ["frame", "frame_index", "frame_number"], "label": [*LABEL_HEADERS, "phase"]}
 
@@ -35,6 +43,7 @@ def read(source: Source) -> list[Entry]:
                 f"frame {frame} follows {before}, where {before + step} is due. Give rows at even "
                 "steps, or a table of start_frame, end_frame and label."
             )
+    frames = from_zero(source.path, frames)
     # With a row for every 25th frame, the last may reach past the recording's end.
     entry = Entry.in_frames(source.rate, per_frame=step == 1 and frames[:1] == [0])
     entry.aliases = (source.path.stem.removesuffix("-phase"),)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from actline.errors import listed, notice
 from actline.formats.entry import Entry
 from actline.formats.source import Source
-from actline.formats.table import Row, Table, find_table
+from actline.formats.table import Row, Table, find_table, from_zero
 
 _FRAME_TITLES = ("", "unnamed_0", "frame", "frames", "index")
-_FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?")
+_FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?|(true)|false", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
@@ -31,16 +31,21 @@ def read(source: Source) -> list[Entry]:
         if frame <= before:
             raise row.error(f"frame {frame} follows {before}. Give each frame once, in order.")
 
+    frames = from_zero(source.path, frames)
+    steps = {after - before for before, after in itertools.pairwise(frames)}
+    step = min(steps) if len(steps) == 1 and len(frames) > 2 else 1  # a row for every nth frame
     entry = Entry.in_frames(source.rate, per_frame=len(frames) == frames[-1] + 1)
-    entry.duration, entry.partial = (frames[-1] + 1) / source.rate, not entry.per_frame
+    entry.duration = (frames[-1] + step) / source.rate
+    entry.partial = len(frames) * step != frames[-1] + step
+    entry.aliases = (source.path.stem.removesuffix("_labels"),)  # as DeepEthogram names them
     for label, flags in _behaviours(source, table, records).items():
         entry.partial |= -1 in flags
         marked = [index for index, flag in enumerate(flags) if flag == 1]
         # Along a run of frames, the frame number less the position in `marked` stays the same.
-        for _, run in itertools.groupby(enumerate(marked), lambda p: frames[p[1]] - p[0]):
+        for _, run in itertools.groupby(enumerate(marked), lambda p: frames[p[1]] - step * p[0]):
             indices = [index for _, index in run]
-            start, end = frames[indices[0]] / source.rate, (frames[indices[-1]] + 1) / source.rate
-            entry.add(start, end, label, rows[indices[0]].place)
+            start, end = frames[indices[0]], frames[indices[-1]] + step
+            entry.add(start / source.rate, end / source.rate, label, rows[indices[0]].place)
     return [entry]
 
 
@@ -76,7 +81,7 @@ def _behaviours(
             )
         if title in found:
             raise source.error(table.line, f"two columns are {title!r}. Rename one.")
-        found[title] = [int(flag[1]) for flag in flags if flag]
+        found[title] = [int(flag[1] or bool(flag[2])) for flag in flags if flag]
     if not found:
         raise source.error(table.line, "no column holds only 0 and 1. Give one for each behaviour.")
     return found

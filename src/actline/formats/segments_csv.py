@@ -1,12 +1,14 @@
 """Plain tables of start, end and label. A row that ends where it starts is a tag."""
 
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from actline.errors import notice
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.entry import Entry
+from actline.formats.media import is_media
 from actline.formats.source import Source
 from actline.formats.table import (
     LABEL_HEADERS,
@@ -18,11 +20,12 @@ from actline.formats.table import (
 )
 
 _WORDS = {
-    "start": ("start", "begin", "onset", "from"),
-    "end": ("end", "stop", "offset", "to", "finish"),
+    "start": ("start", "begin", "onset", "from", "in", "tmin"),
+    "end": ("end", "stop", "offset", "to", "finish", "out", "tmax"),
     "duration": ("duration", "length"),
 }
-_ONLY_BESIDE = {"offset": "onset", "to": "from"}  # alone, these mean something else
+# Alone, these mean something else.
+_ONLY_BESIDE = {"offset": "onset", "to": "from", "in": "out", "out": "in"}
 # For each time column, the unit that each of its names states; "" if it states none.
 _TIMES = {
     column: {
@@ -38,15 +41,27 @@ _TIMES = {
 }
 # These hold the label only where nothing is named more plainly.
 _VAGUER_LABELS = (
-    ("label", *(f"{n}_{part}" for n in (*LABEL_HEADERS, "step") for part in ("name", "label"))),
+    (
+        "label",
+        *(f"{n}_{part}" for n in (*LABEL_HEADERS, "step", "marker") for part in ("name", "label")),
+    ),
     ("label", "labels", "step", "phase", "gesture", "event", "state", "task", "annotation"),
-    ("label", "name", "category", "code", "text", "description"),
+    ("label", "name", "category", "code", "text", "description", "trial_type"),
 )
-_RECORDINGS = ("recording", "recording_id", "video", "video_id", "video_name", "file", "filename")
-KEYS = {
-    "recording": (*_RECORDINGS, "file_name", "observation_id"),
-    "track": ("track", "tier", "subject"),
-}
+_RECORDINGS = tuple(
+    f"{word}{ending}"
+    for word in ("recording", "video", "file", "media", "movie", "youtube", "observation")
+    for part in ("", "id", "name", "file", "file_name", "filename", "path", "url")
+    for ending in (f"_{part}" if part else "", part)
+    if (word, part) != ("observation", "")  # as often a remark
+)
+KEYS = {"recording": _RECORDINGS, "track": ("track", "tier", "subject")}
+# Each may name recordings, or tracks, or only parts of one recording.
+_VAGUER_KEYS = re.compile(
+    "(clip|session|trial|observation|participant|person|animal|individual|annotator|rater|coder)"
+    "(_?(id|name|no|number))?"
+)
+_WHOLE_MINUTES = re.compile(r"\d+:\d\d:00(\.0+)?")
 
 
 def recognises(source: Source) -> bool:
@@ -62,6 +77,7 @@ def read(source: Source) -> list[Entry]:
     rows = table.rows(times | key_columns(table) | {"label": label}, [*times])
     units = {c: _TIMES[c][table.header[table.position(c, names)]] for c, names in times.items()}
     units |= rows[0].units if rows else {}
+    is_stated = any(units.values())
     # In `start,end (ms)` the unit is meant for both. A duration's unit may be its own.
     shared = units["start"] or units.get("end") or "s"
     units = {column: unit or shared for column, unit in units.items()}
@@ -72,6 +88,9 @@ def read(source: Source) -> list[Entry]:
         raise source.error(table.line, "no column is plainly the label. Name it 'label'.")
 
     first, extra = _frame_convention(source.path, rows) if in_frames and last == "end" else (0, 0)
+    if not in_frames:
+        _report_doubtful_times(source.path, rows, [*times], is_stated=is_stated)
+    _report_vague_keys(table)
     names_recordings = any(row.cells.get("recording") for row in rows)
     entries: dict[str | None, Entry] = {}
     for row in rows:
@@ -97,13 +116,17 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     return format_table(["start", "end", "label"], sorted(rows))
 
 
-def _table(source: Source) -> Table | None:
-    def fits(header: Sequence[str]) -> bool:
-        has = {column: bool(_time_names(header, column)) for column in _TIMES}
-        labels = itertools.chain(LABEL_HEADERS, *_VAGUER_LABELS)
-        return has["start"] and (has["end"] or has["duration"]) and any(n in header for n in labels)
+def missing_columns(header: Sequence[str]) -> list[str]:
+    has = {
+        "start": _time_names(header, "start"),
+        "end": _time_names(header, "end") or _time_names(header, "duration"),
+        "label": set(header).intersection(itertools.chain(LABEL_HEADERS, *_VAGUER_LABELS)),
+    }
+    return [column for column, names in has.items() if not names]
 
-    return find_table(source.path, source.text, fits)
+
+def _table(source: Source) -> Table | None:
+    return find_table(source.path, source.text, lambda header: not missing_columns(header))
 
 
 def _time_names(header: Sequence[str], column: str) -> list[str]:
@@ -118,7 +141,52 @@ def _time_names(header: Sequence[str], column: str) -> list[str]:
 
 def key_columns(table: Table) -> dict[str, list[str]]:
     """The columns, if any, that name a row's recording and its track."""
-    return {key: [n for n in names if n in table.header][:1] for key, names in KEYS.items()}
+    found = {key: [n for n in names if n in table.header][:1] for key, names in KEYS.items()}
+    if not found["recording"]:  # a column of videos' names is one, whatever it is called
+        rows = [cells for _, cells in itertools.islice(table.records(), 3)]
+        named = (n for i, n in enumerate(table.header) if n and any(is_media(r[i]) for r in rows))
+        found["recording"] = [name for name in named if name not in LABEL_HEADERS][:1]
+    return found
+
+
+def _report_vague_keys(table: Table) -> None:
+    for index, name in enumerate(table.header):
+        if _VAGUER_KEYS.fullmatch(name) and not any(key_columns(table).values()):
+            values = {cells[index] for _, cells in table.records()} - {""}
+            if len(values) > 1:
+                notice(
+                    f"{table.path}: the rows of {len(values)} values of {table.titles[index]!r} "
+                    "are read as one timeline. If that column names videos, rename it "
+                    "'recording'; if it names people, 'track'."
+                )
+
+
+def _report_doubtful_times(
+    path: Path, rows: Sequence[Row], columns: Sequence[str], *, is_stated: bool
+) -> None:
+    cells = [row.cells[column] for row in rows for column in columns]
+    with_hours = [cell for cell in cells if cell.count(":") == 2]
+    if len(set(with_hours)) > 2 and all(map(_WHOLE_MINUTES.fullmatch, with_hours)):
+        notice(
+            f"{path}: times such as {with_hours[-1]} are read as hours, minutes and seconds, and "
+            "none has seconds. A spreadsheet makes that of a typed 1:30: if so, type 0:01:30."
+        )
+    if not is_stated and "end" in columns and all(cell.isdecimal() for cell in cells):
+        steps = _steps(rows, Row.number)
+        if steps.count(1) > len(steps) / 2:
+            notice(
+                f"{path}: its whole numbers are read as seconds, which leaves gaps of 1 s. If they "
+                "are frames, name the columns start_frame and end_frame."
+            )
+
+
+def _steps(rows: Sequence[Row], read: Callable[[Row, str], float]) -> list[float]:
+    """From each row's end to the start of the next in its track."""
+    spans = sorted(
+        (r.cells.get("recording"), r.cells.get("track"), read(r, "start"), read(r, "end"))
+        for r in rows
+    )
+    return [b[2] - a[3] for a, b in itertools.pairwise(spans) if a[:2] == b[:2]]
 
 
 def _only_numbers_rows(rows: Sequence[Row]) -> bool:
@@ -129,13 +197,9 @@ def _only_numbers_rows(rows: Sequence[Row]) -> bool:
 
 def _frame_convention(path: Path, rows: Sequence[Row]) -> tuple[int, int]:
     """The number of the first frame, and 1 if ends are inclusive, as neighbouring rows show."""
-    spans = sorted(
-        (r.cells.get("recording"), r.cells.get("track"), r.frame("start"), r.frame("end"))
-        for r in rows
-    )
-    steps = [b[2] - a[3] for a, b in itertools.pairwise(spans) if a[:2] == b[:2]]
+    steps = _steps(rows, Row.frame)
     if steps.count(1) > steps.count(0):
-        first = int(min(span[2] for span in spans) == 1)
+        first = int(min(row.frame("start") for row in rows) == 1)
         notice(
             f"{path}: rows start one frame after others end, so an end is read as the step's last "
             f"frame. Frames are counted from {first}."

@@ -15,15 +15,17 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.files import decoded_text, read_bytes
 from actline.formats.annotation import UNSTATED_FPS
+from actline.formats.media import is_media
 from actline.formats.workbook import sheets_as_csv
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _XML = re.compile(r"\s*<(\?xml|!|ANNOTATION_DOCUMENT|annotations\b)")
 # A row that begins with a spreadsheet's error, such as #REF! or #N/A, is no comment.
 _BLANK_OR_COMMENT = re.compile(r'[\s,;"]*|\s*#(?![A-Z/0]+[!?]|N/A).*')
+_OTHER_ALPHABET = re.compile(rb"[\xc0-\xff]{4,}")  # no Western word has so many accents in a row
 _MAX_UNPACKED_BYTES = 1 << 30
 
 
@@ -89,6 +91,7 @@ class Source:
 
 def open_sources(path: Path, fps: float | None) -> list[Source]:
     """One source, or one for each sheet of a workbook."""
+    _check_kind(path)
     raw = read_bytes(path)
     if raw.startswith(b"\x1f\x8b"):
         raw = _unpacked(path, raw)
@@ -98,9 +101,27 @@ def open_sources(path: Path, fps: float | None) -> list[Source]:
         sources = [Source(path, text, fps, sheet=name) for name, text in sheets_as_csv(path, raw)]
     else:
         sources = [Source(path, decoded_text(path, raw), fps, raw)]
+        if (word := _OTHER_ALPHABET.search(raw)) and not _XML.match(sources[0].text):
+            shown = word[0].decode("cp1252")
+            if shown in sources[0].text:
+                notice(
+                    f"{path} is not UTF-8, and is read as Western European text, which gives "
+                    f"{shown[:20]!r}. If that is wrong, save it as UTF-8."
+                )
     if filled := [source for source in sources if source.text.strip()]:
         return filled
     raise InputError(f"{path} is empty. Fill it in, or remove it.")
+
+
+def _check_kind(path: Path) -> None:
+    """Before a file of gigabytes is read whole."""
+    if is_media(path.name) or path.suffix.lower() in (".npy", ".npz"):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if b"\0" in file.read(4096):
+                raise InputError(
+                    f"{path} is a recording or its features, not an annotation file. Give the file "
+                    "that labels it, or the dataset's folder."
+                )
 
 
 def _unpacked(path: Path, raw: bytes) -> bytes:

@@ -158,6 +158,14 @@ def as_rows(
     return [Row(path, line, cells, mark) for line, cells in body]
 
 
+def from_zero(path: Path, frames: list[int]) -> list[int]:
+    """The numbers of a table with a row for each frame, which R and MATLAB count from 1."""
+    if frames[:2] != [1, 2]:
+        return frames
+    notice(f"{path}: the first row is frame 1, so frames are counted from 1.")
+    return [frame - 1 for frame in frames]
+
+
 def is_total(cells: Sequence[str]) -> bool:
     first, *rest = [cell for cell in cells if cell] or [""]
     return header_name(first) in _TOTALS and not any(re.search(r"[A-Za-z]{2}", c) for c in rest)

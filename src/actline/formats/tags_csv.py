@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from actline.errors import notice
 from actline.files import read_text
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry
@@ -12,6 +13,8 @@ from actline.formats.table import LABEL_HEADERS, Row, Table, find_table, naming,
 from actline.timeline import Tag
 
 _COLUMNS = {"time": ["time", "time_s", "seconds"], "label": LABEL_HEADERS}
+# A table that gives only the start of each step.
+_POINTS = _COLUMNS | {"time": [*_COLUMNS["time"], "timestamp", "start", "start_time", "onset"]}
 _RECORDING = {"recording": ["recording", "video", "id"]}
 
 
@@ -28,8 +31,13 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     table = _table(source)
     assert table is not None
+    if not table.has(_COLUMNS["time"]):
+        notice(
+            f"{source.path} has no column of ends, so its rows are point events. Add one, or pass "
+            "--points starts if each step lasts until the next."
+        )
     entries: dict[str | None, Entry] = {}
-    for row in table.rows(_COLUMNS | key_columns(table), ["time"]):
+    for row in table.rows(_POINTS | key_columns(table), ["time"]):
         name = row.text("recording") if "recording" in row.cells else None
         time, track = row.seconds("time", fps=source.fps), row.cells.get("track") or DEFAULT_TRACK
         entries.setdefault(name, Entry(name)).add(time, time, row.text("label"), row.place, track)
@@ -38,9 +46,9 @@ def read(source: Source) -> list[Entry]:
 
 def _table(source: Source) -> Table | None:
     """Any other column might be an end under a name that actline doesn't know."""
-    known = {name for names in (*_COLUMNS.values(), *KEYS.values()) for name in names}
+    known = {name for names in (*_POINTS.values(), *KEYS.values()) for name in names}
 
     def fits(header: Sequence[str]) -> bool:
-        return naming(_COLUMNS)(header) and set(header) <= {*known, "", "comment", "note", "notes"}
+        return naming(_POINTS)(header) and set(header) <= {*known, "", "comment", "note", "notes"}
 
     return find_table(source.path, source.text, fits)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 
 CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
-TIMECODE = re.compile(r"(\d+):([0-5]\d):([0-5]\d)([:;])(\d\d)")
+TIMECODE = re.compile(r"(\d+)[:;]([0-5]\d)[:;]([0-5]\d)([:;])(\d\d)")
 
 _THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _SPACED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([\s'\u2019]\d{3})+([.,]\d+)?")
@@ -54,11 +54,16 @@ def parse_number(text: str, mark: str | None = ".") -> float:
 
 def parse_seconds(text: str, mark: str | None = ".", fps: float | None = None) -> float:
     """Seconds, a clock time such as 1:02.5 or 01:01:02.5, or a time code that ends in a frame."""
-    if clock := CLOCK.fullmatch(text):
+    if clock := CLOCK.fullmatch(text.removeprefix("0 days ")):  # as pandas writes a duration
         hours, minutes, seconds = clock.groups("0")
         return round(int(hours) * 3600 + int(minutes) * 60 + float(seconds.replace(",", ".")), 9)
     if code := TIMECODE.fullmatch(text):
         return _timecode(code, fps)
+    if ":" in text:
+        raise ValueError(
+            f"{text!r} is not a time. Count from the recording's start, in seconds (62.5) or on a "
+            "clock (1:02.5 or 0:01:02.5), with no date, AM or PM."
+        )
     return parse_number(_SECONDS_SIGN.sub("", text), mark)
 
 
