@@ -230,6 +230,86 @@ def test_a_cvat_track_may_leave_and_return(events):
     assert found == {"default": [(0, 1, "cut"), (2, 3, "cut")]}
 
 
+def test_a_cvat_project_has_a_recording_for_each_task(events, tmp_path):
+    def project(*frames):
+        tasks = "".join(
+            f"<task><id>{n}</id><name>t{n}</name><size>10</size><source>v{n}.mp4</source></task>"
+            for n in (1, 2)
+        )
+        boxes = "".join(f'<box frame="{frame}" outside="0"/>' for frame in frames)
+        track = f'<track label="cut" task_id="2">{boxes}</track>'
+        meta = f"<meta><project><tasks>{tasks}</tasks></project></meta>"
+        return f"<annotations>{meta}{track}</annotations>"
+
+    assert events(project(12, 13), "--fps", 1, "--recording", "v2") == {"default": [(2, 4, "cut")]}
+    (tmp_path / "a.xml").write_text(project(2, 3))
+    with pytest.raises(InputError, match="Export each task"):
+        read_timeline(tmp_path / "a.xml", fps=1)
+
+
+def test_cvat_steps_in_an_attribute_of_a_skeleton(events, tmp_path, caplog):
+    shapes = "".join(
+        f'<skeleton frame="{n}"><points outside="{int(n == 3)}"/>'
+        f'<attribute name="action">{action}</attribute></skeleton>'
+        for n, action in enumerate(["cut", "cut", "mix", "mix"])
+    )
+    text = f'<annotations><track label="cook">{shapes}</track></annotations>'
+    assert events(text, "--fps", 1) == {"default": [(0, 3, "cook")]}
+    chosen = events(text, "--fps", 1, "--track", "action")
+    assert chosen == {"action": [(0, 2, "cut"), (2, 3, "mix")]}
+    assert read_timeline(tmp_path / "a", fps=1).labels == ("cook",)
+    assert "--track: 'action'" in caplog.text
+
+
+def test_label_studios_csv_and_its_storages_files(events):
+    value = ranged("cut", 11, 20)
+    cell = json.dumps([value]).replace('"', '""')
+    table = f'annotation_id,id,lead_time,video,T\n1,1,3.5,/data/upload/1/0a1b2c3d-a.mp4,"{cell}"\n'
+    result = {"type": "timelinelabels", "from_name": "T", "value": value}
+    stored = {"result": [result], "task": {"id": 1, "data": {"video": "s3://b/a.mp4"}}}
+    dated = {"video": "/data/local-files/?d=20240131-a.mp4", "T": [value]}
+    for content, name in ((table, "a"), (stored, "a"), ([dated], "20240131-a")):
+        assert events(content, "--fps", 10, "--recording", name) == {"T": [(1, 2, "cut")]}
+
+
+def test_elans_times_are_on_the_videos_clock_not_the_sounds(events):
+    media = '<MEDIA_DESCRIPTOR MEDIA_URL="a.wav" TIME_ORIGIN="500"/>'
+    media += '<MEDIA_DESCRIPTOR MEDIA_URL="a.MOV" TIME_ORIGIN="2000"/>'
+    assert events(eaf([0, 1000], {"T": [aligned("a", 0, 1, "x")]}, media)) == {"T": [(2, 3, "x")]}
+
+
+def observed(**observation):
+    return {"behaviors_conf": {}, "observations": {"o": {"events": [], **observation}}}
+
+
+def test_boris_knows_a_recording_by_any_camera_that_is_not_offset(actline, tmp_path):
+    players = {"1": ["a.mp4"], "2": ["b.mp4"], "3": ["c.mp4"], "4": []}
+    project = observed(file=players, media_info={"offset": {"2": 0.0, "3": 1.5}})
+    (tmp_path / "a").write_text(json.dumps(project))
+    assert actline("inspect", tmp_path / "a", "--json").json["media"] == ["a.mp4", "b.mp4"]
+
+
+CAMERAS = (
+    '<MEDIA_DESCRIPTOR MEDIA_URL="a.mp4"/><MEDIA_DESCRIPTOR MEDIA_URL="b.mp4" TIME_ORIGIN="9"/>'
+)
+BOX = {"type": "videorectangle", "from_name": "T", "value": {"sequence": [{"frame": 1}]}}
+DOUBTFUL = {
+    "don't fit b.mp4": eaf([], {}, CAMERAS),
+    "1 annotation with no text": eaf(
+        [0, 1, 2], {"T": [aligned("a", 0, 1, "x"), aligned("b", 1, 2, "")]}
+    ),
+    "coded only from 3 s to 7 s": json.dumps(observed(**{"observation time interval": [3, 7]})),
+    "boxes are left out": json.dumps({"data": {}, "annotations": [{"result": [BOX]}]}),
+}
+
+
+@pytest.mark.parametrize("words", DOUBTFUL)
+def test_what_a_file_may_mean_otherwise_is_pointed_out(tmp_path, caplog, words):
+    (tmp_path / "a").write_text(DOUBTFUL[words])
+    read_timeline(tmp_path / "a")
+    assert words in caplog.text
+
+
 SEGMENTS = [{"segment": [str(a), str(b)], "label": label, "score": 1} for a, b, label in CUT_MIX]
 SAME_STEPS = {
     "activitynet, strings": {"database": {"v": {"annotations": SEGMENTS}, "test": {"subset": "x"}}},

@@ -237,7 +237,7 @@ def _check_replaceable(path: Path) -> None:
             entries = read_file(path, 24).entries  # any rate will do
     finally:
         log.disabled = was_disabled
-    if sum(bool(events) for entry in entries for events in entry.tracks.values()) > 1:
+    if sum(bool(entry.tracks[name]) for entry in entries for name in entry.main_tracks) > 1:
         raise InputError(
             f"{path} holds several recordings or tracks, which would be lost. Write a new file."
         )

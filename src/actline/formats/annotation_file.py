@@ -83,7 +83,7 @@ class AnnotationFile:
                         f"Choose with --track: {listed(map(repr, known), 30)}."
                     )
             return list(dict.fromkeys(wanted))
-        used = [name for name, events in entry.tracks.items() if events]
+        used = [name for name in entry.main_tracks if entry.tracks[name]]
         if len(used) > 1:
             raise InputError(
                 f"{self.where(entry)} has {len(used)} tracks. Choose with --track, or repeat it to "
@@ -99,8 +99,11 @@ class AnnotationFile:
         self.check(entry)
         names = self.tracks(entry, reading.track)
         where = self.where(entry)
-        if len(entry.tracks) > 1:
+        if len(entry.main_tracks) > 1:
             where += f", track {listed(map(repr, names))}"
+        for track, doubt in entry.doubts:
+            if track is None or track in names:
+                notice(f"{self.where(entry)}: {doubt}")
         events = [event for name in names for event in entry.tracks.get(name, ())]
         if reading.points == "starts":
             events = _started_by_points(events, entry.duration or entry.media_s, where)

@@ -38,10 +38,21 @@ def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Ent
     if observation.get("type") == "IMAGES":
         entry.fault("", "it codes pictures, not a video. Choose another observation.")
         return entry
-    players = observation.get("file")
-    files = players.get("1") or [] if isinstance(players, dict) else []
-    lengths = (observation.get("media_info") or {}).get("length") or {}
+    players = observation["file"] if isinstance(observation.get("file"), dict) else {}
+    files = players.get("1") or []
+    info = observation.get("media_info") or {}
+    lengths = info.get("length") or {}
     set_media(entry, {file: json_seconds(lengths.get(file) or 0) or None for file in files})
+    if entry.media:  # other cameras show the same moments, unless they are offset
+        offsets = info.get("offset") or {}
+        others = (own for n, own in players.items() if n != "1" and not offsets.get(n))
+        entry.media += tuple(own[0] for own in others if len(own or ()) == 1)
+    first, last = map(json_seconds, observation.get("observation time interval") or (0, 0))
+    if first or last:
+        entry.doubt(
+            f"it was coded only from {first:g} s to {f'{last:g} s' if last else 'the end'}. "
+            "Unless the rest is all background, cut the video or pass --gaps unlabelled."
+        )
     marks = []
     for number, (time, subject, code, modifiers, *_) in enumerate(observation["events"], 1):
         place = f"event {number}"

@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from actline.errors import InputError, notice
+from actline.errors import InputError, listed
+from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry
 from actline.formats.source import Source
+
+_MARKS = ("track", "image")
 
 
 def recognises(source: Source) -> bool:
@@ -15,53 +18,104 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Entry]:
-    root, rate = source.xml, source.rate
+    root = source.xml
     assert root is not None
-    if len(root.findall("meta/project/tasks/task")) > 1:
-        raise InputError(f"{source.path} is a CVAT project of several tasks. Export each task.")
-    stepped = re.search(r"step\s*=\s*([1-9]\d*)", root.findtext("meta//frame_filter") or "")
-    step = int(stepped[1]) if stepped else 1
+    tasks = root.findall("meta/project/tasks/task")
+    if len(tasks) < 2:
+        return [_entry(source, root, list(root), 0)]
+    # A project numbers the frames of each subset's tasks one after another.
+    entries, offsets = [], defaultdict[str | None, int](int)
+    for task in tasks:
+        own = [element for element in root if element.get("task_id") == task.findtext("id")]
+        subset = task.findtext("subset")
+        entries.append(_entry(source, task, own, offsets[subset]))
+        first, size = (int(task.findtext(name) or 0) for name in ("start_frame", "size"))
+        n_frames = first + size * _step(task)
+        shapes = (shape for element in own for shape in element if "frame" in shape.attrib)
+        frames = [int(shape.attrib["frame"]) for shape in shapes]
+        frames += [int(element.attrib["id"]) for element in own if element.tag == "image"]
+        if not all(0 <= frame - offsets[subset] <= n_frames for frame in frames):
+            entries[-1].faults[:] = [("", "its frame numbers lie outside it. Export each task.")]
+        offsets[subset] += n_frames
+    if any("task_id" not in element.attrib for element in root if element.tag in _MARKS):
+        raise InputError(f"{source.path} doesn't say which task each mark is for. Export each.")
+    return entries
+
+
+def _step(task: Element) -> int:
+    stepped = re.search(r"step\s*=\s*([1-9]\d*)", task.findtext(".//frame_filter") or "")
+    return int(stepped[1]) if stepped else 1
+
+
+def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int) -> Entry:
+    """`offset` is the number that the file gives to the first frame of the task's video."""
+    rate, step = source.rate, _step(task)
     entry = Entry.in_frames(rate)
     entry.frame_s = step / rate
-    entry.id = root.findtext("meta//task/name")
-    entry.media = tuple(filter(None, [root.findtext("meta//source")]))
-    if last := root.findtext("meta//stop_frame"):
+    entry.id = task.findtext("name") or task.findtext("meta//task/name")
+    entry.media = tuple(filter(None, [task.findtext(".//source")]))
+    if last := task.findtext(".//stop_frame"):
         entry.media_s = (int(last) + 1) / rate
 
-    for track in root.iterfind("track"):
-        for start, end in _visible(track, step):
-            entry.add(start / rate, end / rate, track.attrib["label"], f"track {track.get('id')}")
+    def add(start: int, end: int, label: str, place: str, track: str = DEFAULT_TRACK) -> None:
+        entry.add((start - offset) / rate, (end - offset) / rate, label, place, track)
 
+    for track in (element for element in marks if element.tag == "track"):
+        place = f"track {track.get('id')}"
+        by_value = defaultdict(list)
+        for start, end, shape in _visible(track, step):
+            by_value[DEFAULT_TRACK, track.attrib["label"]].append((start, end))
+            for attribute in shape.iterfind("attribute"):
+                if value := (attribute.text or "").strip():
+                    by_value[attribute.attrib["name"].strip(), value].append((start, end))
+        for (name, label), spans in by_value.items():
+            for start, end in _joined(spans):
+                add(start, end, label, place, name)
+    entry.spare_tracks = entry.tracks.keys() - {DEFAULT_TRACK}
+    if entry.spare_tracks:
+        entry.doubt(
+            "the shapes' labels are read. If the steps are in an attribute, choose it with "
+            f"--track: {listed(map(repr, sorted(entry.spare_tracks)))}.",
+            DEFAULT_TRACK,
+        )
+
+    images = [element for element in marks if element.tag == "image"]
+    runs = _tagged(images, step)
+    lone = 2 * sum(end - start == step for start, end, _ in runs) > len(runs)
+    if lone:
+        entry.doubt(
+            "it tags single frames, which are read as point events. If each marks where a step "
+            "starts, pass --points starts."
+        )
+    for start, end, label in runs:
+        add(start, start if lone else end, label, f"frame {start}")
+    if not entry.tracks and any(len(image) for image in images):
+        entry.fault("", "it has shapes on images, not tracks. Export it 'for video'.")
+    return entry
+
+
+def _tagged(images: Iterable[Element], step: int) -> list[tuple[int, int, str]]:
     tagged = defaultdict(set)
-    for image in root.iterfind("image"):
+    for image in images:
         for tag in image.iterfind("tag"):
             tagged[tag.attrib["label"]].add(int(image.attrib["id"]))
-    runs = [
+    return [
         (start, end, label)
         for label, frames in tagged.items()
         for start, end in _joined((frame, frame + step) for frame in sorted(frames))
     ]
-    lone = 2 * sum(end - start == step for start, end, _ in runs) > len(runs)
-    if lone:
-        notice(
-            f"{source.path} tags single frames, which are read as point events. If each marks "
-            "where a step starts, pass --points starts."
-        )
-    for start, end, label in runs:
-        entry.add(start / rate, (start if lone else end) / rate, label, f"frame {start}")
-    if not entry.tracks and root.find("image/*") is not None:
-        raise InputError(f"{source.path} has shapes on images, not tracks. Export it 'for video'.")
-    return [entry]
 
 
-def _visible(track: Element, step: int) -> list[tuple[int, int]]:
+def _visible(track: Element, step: int) -> Iterator[tuple[int, int, Element]]:
     """A shape lasts until the next, whether or not the frames between them were exported."""
-    shapes = sorted(
-        (int(s.attrib["frame"]), s.get("outside")) for s in track if "frame" in s.attrib
-    )
-    ends = [frame for frame, _ in shapes[1:]] + [frame + step for frame, _ in shapes[-1:]]
-    pairs = zip(shapes, ends, strict=True)
-    return _joined((frame, end) for (frame, outside), end in pairs if outside != "1")
+    shapes = sorted((s for s in track if "frame" in s.attrib), key=lambda s: int(s.attrib["frame"]))
+    frames = [int(shape.attrib["frame"]) for shape in shapes]
+    ends = frames[1:] + [frame + step for frame in frames[-1:]]
+    for start, end, shape in zip(frames, ends, shapes, strict=True):
+        # A skeleton leaves when all its points do.
+        parts = [shape] if "outside" in shape.attrib else shape.findall("points") or [shape]
+        if start < end and any(part.get("outside") != "1" for part in parts):
+            yield start, end, shape
 
 
 def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from actline.errors import counted, listed
 from actline.formats.annotation import Annotation
 from actline.formats.entry import Entry
-from actline.formats.media import base_name, is_url
+from actline.formats.media import VIDEO_SUFFIXES, base_name, is_url
 from actline.formats.source import Source
 from actline.formats.writing import MILLISECONDS, check_labels, on_grid, report_lost_tags
 
@@ -34,8 +35,14 @@ def read(source: Source) -> list[Entry]:
         d.get("MEDIA_URL") or d.get("RELATIVE_MEDIA_URL", ""): float(d.get("TIME_ORIGIN", 0))
         for d in root.iter("MEDIA_DESCRIPTOR")
     }
-    origin = next(iter(origins.values()), 0.0)  # times are given on the first medium's clock
+    videos = [url for url in origins if base_name(url).lower().endswith(VIDEO_SUFFIXES)]
+    origin = next((origins[url] for url in (*videos, *origins)), 0.0)
     entry = Entry(media=tuple(url for url, own in origins.items() if url and own == origin))
+    if others := [base_name(url) for url in videos if origins[url] != origin]:
+        entry.doubt(
+            f"times are on the clock of {base_name(videos[0])}, and don't fit {listed(others)}, "
+            "whose offset differs. To use that, make it the master media in ELAN."
+        )
     spans = _with_references(root, _aligned_spans(root))
     for tier in root.iter("TIER"):
         name = tier.attrib["TIER_ID"].strip()
@@ -49,6 +56,15 @@ def read(source: Source) -> list[Entry]:
             start, end = ((time + origin) / MILLISECONDS for time in spans[key])
             label = (element.findtext("ANNOTATION_VALUE") or "").strip()
             entry.add(start, end, label or name, place, name)
+        texts = [
+            (a.findtext("ANNOTATION_VALUE") or "").strip() for a in tier.iterfind("ANNOTATION/*")
+        ]
+        if any(texts) and not all(texts):
+            entry.doubt(
+                f"the tier {name!r} has {counted(texts.count(''), 'annotation')} with no text, "
+                "labelled with the tier's name. Fill in or delete any that were forgotten.",
+                name,
+            )
     return [entry]
 
 

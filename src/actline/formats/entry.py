@@ -32,6 +32,10 @@ class Entry:
     partial: bool = False
     # Kept until the recording is asked for, so that one fault doesn't spoil a whole project.
     faults: list[tuple[str, str]] = field(default_factory=list)
+    # Notices for whoever reads that track; with None, any track.
+    doubts: list[tuple[str | None, str]] = field(default_factory=list)
+    # Other ways to label the same stretches, which are read only when they are asked for.
+    spare_tracks: set[str] = field(default_factory=set)
 
     @classmethod
     def in_frames(cls, fps: float, *, per_frame: bool = False) -> "Entry":
@@ -40,6 +44,10 @@ class Entry:
     @property
     def is_empty(self) -> bool:
         return not self.faults and not any(self.tracks.values())
+
+    @property
+    def main_tracks(self) -> list[str]:
+        return [name for name in self.tracks if name not in self.spare_tracks]
 
     def add(
         self, start: float, end: float, label: str, place: str = "", track: str = DEFAULT_TRACK
@@ -62,3 +70,7 @@ class Entry:
 
     def fault(self, place: str, problem: str) -> None:
         self.faults.append((place, problem))
+
+    def doubt(self, message: str, track: str | None = None) -> None:
+        if (track, message) not in self.doubts:
+            self.doubts.append((track, message))

@@ -1,4 +1,4 @@
-"""Label Studio's JSON and JSON-MIN exports. A task is a recording, and a `from_name` a track."""
+"""Label Studio's JSON, JSON-MIN and CSV. A task is a recording, and a `from_name` a track."""
 
 import json
 import re
@@ -13,22 +13,25 @@ from actline.formats.annotation import Annotation
 from actline.formats.entry import Entry
 from actline.formats.media import base_name, is_media
 from actline.formats.source import Source
+from actline.formats.table import Table, find_table
 from actline.formats.times import json_seconds
 from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
+_TYPES = ("timelinelabels", "labels", "videorectangle")
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
 
 
 def recognises(source: Source) -> bool:
-    return any(
+    return _table(source) is not None or any(
         isinstance(task.get("data"), dict) or "annotation_id" in task or any(_bare_regions(task))
         for task in _tasks(source)
     )
 
 
 def read(source: Source) -> list[Entry]:
-    tasks = _tasks(source)
+    table = _table(source)
+    tasks = _tasks(source) if table is None else _tasks_in(table)
     # Beside people's work, a model's uncorrected guesses must not pass for labels.
     kind = "annotations" if any(task.get("annotations") for task in tasks) else "predictions"
     if kind == "predictions" and any("annotations" in t and t.get(kind) for t in tasks):
@@ -43,7 +46,32 @@ def read(source: Source) -> list[Entry]:
 
 def _tasks(source: Source) -> list[dict[str, Any]]:
     tasks = source.json if isinstance(source.json, list) else [source.json]
-    return tasks if all(isinstance(task, dict) for task in tasks) else []
+    if not all(isinstance(task, dict) for task in tasks):
+        return []
+    # A target storage gets a file for each annotation, with its task inside.
+    return [
+        task["task"] | {"annotations": [task]}
+        if isinstance(task.get("task"), dict) and "result" in task
+        else task
+        for task in tasks
+    ]
+
+
+def _table(source: Source) -> Table | None:
+    if source.json is not None:
+        return None
+    return find_table(source.path, source.text, lambda h: {"annotation_id", "lead_time"} <= {*h})
+
+
+def _tasks_in(table: Table) -> list[dict[str, Any]]:
+    """The CSV export has the fields of JSON-MIN, with each list of regions in a cell."""
+    return [
+        {
+            title: json.loads(cell) if cell.startswith("[{") else cell
+            for title, cell in zip(table.titles, cells, strict=True)
+        }
+        for _, cells in table.records()
+    ]
 
 
 def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
@@ -54,10 +82,15 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
     entry = Entry(f"task {task.get('id', 1)}", tuple(paths[:1]))
     if paths:
         name = base_name(unquote(paths[0].rpartition("?d=")[2].partition("?")[0]))
-        entry.id, entry.aliases = re.sub(r"^[0-9a-f]{8}-", "", name), (name,)
+        bare = re.sub(r"^[0-9a-f]{8}-", "", name)  # an upload's prefix, or a local file's date
+        entry.id, alias = (name, bare) if "?d=" in paths[0] else (bare, name)
+        entry.aliases = (alias,)
 
     stated = json_seconds(data["fps"]) if data.get("fps") else None
     for track, value in _regions(source, task, kind) if "data" in task else _bare_regions(task):
+        if "sequence" in value:
+            notice(f"{source.path}: boxes are left out. Mark steps with TimelineLabels.")
+            continue
         spans = [(value["start"], value["end"])] if "ranges" not in value else []
         for frames in value.get("ranges", ()):
             fps = stated or _users_rate(source)
@@ -85,7 +118,7 @@ def _users_rate(source: Source) -> float:
 def _regions(source: Source, task: dict[str, Any], kind: str) -> Iterator[tuple[str, Any]]:
     done = [a for a in task.get(kind) or () if isinstance(a, dict) and not a.get("was_cancelled")]
     for result in _best(source, done)["result"] if done else ():
-        if result.get("type") in ("timelinelabels", "labels") and _is_timed(result.get("value")):
+        if result.get("type") in _TYPES and _is_timed(result.get("value")):
             yield result["from_name"], result["value"]
 
 
@@ -100,7 +133,8 @@ def _is_timed(value: Any) -> bool:
     """Regions of a text have a start and an end too, counted in letters."""
     if not isinstance(value, dict):
         return False
-    return bool(value.get("ranges")) or ({"start", "end"} <= value.keys() and "text" not in value)
+    in_seconds = {"start", "end"} <= value.keys() and "text" not in value
+    return in_seconds or bool(value.get("ranges") or value.get("sequence"))
 
 
 def _best(source: Source, versions: list[Any]) -> Any:

@@ -33,7 +33,7 @@ def describe_annotations(
     entry = file.entry(recording)
     file.check(entry)
     check_in_seconds(file, entry, options.fps)
-    names = file.tracks(entry, options.track) if options.track else [*entry.tracks]
+    names = file.tracks(entry, options.track) if options.track else entry.main_tracks
     return facts | {
         "recording": entry.id,
         "media": [*entry.media, *entry.playlist],
@@ -43,7 +43,7 @@ def describe_annotations(
 
 
 def _summary(entry: Entry) -> dict[str, Any]:
-    events = [event for track in entry.tracks.values() for event in track]
+    events = [event for name in entry.main_tracks for event in entry.tracks[name]]
     n_tags = sum(event.start == event.end for event in events)
     return {
         "id": entry.id,
