@@ -63,6 +63,29 @@ def test_a_missing_value_or_frame_takes_the_last_known_one(tmp_path, caplog):
     assert turned.T.tolist() == [[1, 1, 3, 3], [2, 2, 2, 4]]
 
 
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["x,y", "1,2", "#N/A,3", "5,#DIV/0!"], [[1, 2], [1, 3], [5, 3]]),
+        (["x", "1", "", '""', "3"], [[1], [1], [1], [3]]),
+        ([",frame,x", "0,0,7", "1,1,8", "2,3,9"], [[7], [8], [8], [9]]),
+        (["Frame #,t,Time [s],x", "0,0,0,7", "1,0.1,0.1,8"], [[7], [8]]),
+        (["sep=;", "x;seen", "1,5;True", "2;False"], [[1.5, 1], [2, 0]]),
+        (["1,5 2,5", "3,5 4"], [[1.5, 2.5], [3.5, 4]]),
+    ],
+)
+def test_no_frame_is_lost_and_no_counter_becomes_a_feature(tmp_path, lines, expected):
+    assert Recording("a", write_lines(tmp_path / "a.csv", lines)).features.tolist() == expected
+
+
+def test_of_deeplabcuts_outputs_the_filtered_poses_are_read(tmp_path):
+    model = "DLC_resnet50_cageOct30shuffle1_6000"
+    names = [f"a{model}{end}" for end in ("", "_filtered", "_filtered_skeleton", "_skeleton")]
+    for value, name in enumerate([*names, "b_superanimal_topviewmouse_hrnetw32"]):
+        write_lines(tmp_path / "features" / f"{name}.csv", ["x", value, value])
+    assert {r.id: r.features[0, 0] for r in Dataset.open(tmp_path)} == {"a": 1, "b": 4}
+
+
 def test_deeplabcuts_own_files(shared, tmp_path):
     folder = shared / "formats" / "deeplabcut"
     assert Recording("many", folder / "multi-animal.csv").features.shape == (100, 42)

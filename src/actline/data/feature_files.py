@@ -23,7 +23,8 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
 _ARRAY_NAMES = ("features", "feats")
-_DEEPLABCUT_NAME = re.compile(r"(.+?)(DLC|DeepCut)_.*shuffle\d.*")  # the video's, then the model's
+# The video's name, then the model's.
+_DEEPLABCUT_NAME = re.compile(r"(.+?)((DLC|DeepCut)_.*shuffle\d|_superanimal_).*")
 
 
 class LoadedFeatures(Features):
@@ -80,11 +81,21 @@ def open_features(path: Path) -> Features:
 
 def feature_files(paths: Iterable[Path]) -> dict[str, Path]:
     """By id. Beside arrays, a text file is somebody's list or note."""
-    paths = list(paths)
+    paths = _without_by_products(list(paths))
     for suffixes in (ARRAY_SUFFIXES, TEXT_SUFFIXES):
         if found := files_by_id((p for p in paths if p.suffix.lower() in suffixes), feature_id):
             return found
     return {}
+
+
+def _without_by_products(paths: list[Path]) -> list[Path]:
+    """DeepLabCut writes smoothed poses and skeletons beside the poses."""
+    stems = {path.stem for path in paths if feature_id(path) != file_id(path)}
+    raw = {stem for stem in stems if f"{stem}_filtered" in stems}
+    if raw:
+        notice("Where DeepLabCut's poses are there both raw and filtered, the filtered are read.")
+    skeletons = {f"{stem}_skeleton" for stem in stems}
+    return [path for path in paths if path.stem not in raw and path.stem not in skeletons]
 
 
 def feature_id(path: Path) -> str:

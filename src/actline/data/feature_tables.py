@@ -15,9 +15,14 @@ from actline.files import read_text
 
 Line = tuple[int, str]  # with its number in the file
 
-_MISSING = {"", "na", "n/a", "null", "none"}
-_COUNTER = re.compile(r"(frame|index|idx|unnamed)[\s_:]*(n|no|num|number|id|idx|index|0)?|frames|")
-_CLOCK = re.compile(r"(time|timestamp|seconds)([\s_]*\(?(s|ms|sec|seconds)\)?)?")
+_MISSING = {"", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|sep=.$")  # a spreadsheet's #N/A begins a row
+_COUNTER = re.compile(
+    r"(frame|index|idx|unnamed)[\s_:]*(n|no\.?|nr|num|number|id|idx|index|0|#)?|frames|"
+)
+_CLOCK = re.compile(r"(time|time_?stamp|seconds)([\s_]*[(\[]?(s|ms|sec|seconds)[)\]]?)?")
+_SPACED_WITH_COMMAS = re.compile(r"-?\d+(,\d+)?( +-?\d+(,\d+)?)+")  # decimal ones: 1,5 2,5
 _LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
 
 
@@ -47,10 +52,14 @@ def read_table(path: Path) -> Table:
 
     names, lines = first, lines[1:]
     clocks = [n for n, name in enumerate(names) if _CLOCK.fullmatch(name.casefold())]
-    counter = next((n for n, name in enumerate(names) if _COUNTER.fullmatch(name.casefold())), None)
-    if counter is None and by_pandas and _counts_frames(values):
-        counter = 0
-    kept = [n for n in range(len(names)) if n not in clocks and n != counter]
+    clocks += [n for n, name in enumerate(names) if name == "t" and all(np.diff(values[:, n]) > 0)]
+    counters = [n for n, name in enumerate(names) if _COUNTER.fullmatch(name.casefold())]
+    if not counters and by_pandas and _counts_frames(values):
+        counters = [0]
+    # Beside pandas's own index, it is the frames' column that shows which were skipped.
+    counter = min(counters, key=lambda n: "frame" not in names[n].casefold(), default=None)
+    again = [n for n in counters if all(np.diff(values[:, n]) > 0)]
+    kept = [n for n in range(len(names)) if n not in (counter, *clocks, *again)]
     if not kept:
         raise InputError(f"{path} has only frame numbers or times. Add the features' columns.")
     columns = None if by_pandas else tuple(names[n] for n in kept)
@@ -95,11 +104,18 @@ def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
 
 
 def _lines(text: str) -> list[Line]:
-    lines = enumerate(text.split("\n"), 1)
-    return [(n, line) for n, line in lines if line.strip(" ") and not line.startswith("#")]
+    lines = [pair for pair in enumerate(text.split("\n"), 1) if not _COMMENT.match(pair[1])]
+    filled = [(n, line) for n, line in lines if line.strip(" ")]
+    if filled and len(_cells(filled[0][1], _separator(filled[0][1]))) == 1:
+        # With one column, a blank line is an empty cell.
+        inside = (pair for pair in lines if filled[0][0] <= pair[0] <= filled[-1][0])
+        return [(n, line.strip(' "') or "nan") for n, line in inside]
+    return filled
 
 
 def _separator(line: str) -> str | None:
+    if _SPACED_WITH_COMMAS.fullmatch(line.strip()):
+        return None
     return next((mark for mark in "\t;," if mark in line), None)
 
 
@@ -113,7 +129,7 @@ def _number(cell: str) -> float | None:
     try:
         return float(cell.replace(",", "."))  # a comma within a cell is a decimal one
     except ValueError:
-        return math.nan if cell.casefold() in _MISSING else None
+        return math.nan if cell.casefold() in _MISSING else _TRUTH.get(cell.casefold())
 
 
 def _values(
@@ -122,7 +138,9 @@ def _values(
     if not lines:
         raise InputError(f"{path} is not a feature file: it has no row of numbers. Check the file.")
     with contextlib.suppress(ValueError):  # many times faster, where every cell is a plain number
-        values = np.loadtxt([line for _, line in lines], delimiter=separator, ndmin=2)
+        values = np.loadtxt(
+            [line for _, line in lines], delimiter=separator, comments=None, ndmin=2
+        )
         if values.shape == (len(lines), width):
             return values
     values = np.empty((len(lines), width))
