@@ -11,7 +11,7 @@ from actline.data.folder_features import find_feature_sets, open_feature_set
 from actline.data.folder_labels import check_against_mapping, read_dataset_tags, read_labels
 from actline.data.folds import Fold, read_splits
 from actline.data.footage import Footage, read_footage
-from actline.data.joining import join_recordings, report_coverage, report_trimming
+from actline.data.joining import ended, join_recordings, report_coverage, report_trimming
 from actline.data.label_files import (
     LABEL_FOLDERS,
     dataset_label_files,
@@ -47,11 +47,12 @@ def read_folder(
 ) -> Contents:
     label_files = dataset_label_files(root)
     feature_sets = find_feature_sets(root / "features")
-    videos = find_videos(root)
+    videos = find_videos(root, faults)
+    _report_subfolders(root)
     if not label_files and not feature_sets and not videos:
         raise InputError(
             f"{root} is not a dataset: it has no files in groundTruth/, annotations/, videos/ or "
-            "features/. Give the folder that holds those."
+            "features/. Give the folder that holds those, or make them and move the files in."
         )
     recorded = None
     if feature_sets and uses_feature_files(root, videos, options):
@@ -89,6 +90,7 @@ def read_folder(
         number: open_feature_set(files, annotations, options, faults)
         for number, files in (feature_sets or {None: {}}).items()
     }
+    annotations = ended(annotations, next(iter(opened.values())), options.fps)
     by_feature_set = {
         number: join_recordings(ids, _joined(features, footage), annotations, tags, options, faults)
         for number, features in opened.items()
@@ -120,6 +122,16 @@ def read_folder(
         extraction=footage.extraction if footage else None,
         broken=footage.broken if footage else {},
     )
+
+
+def _report_subfolders(root: Path) -> None:
+    folders = (root / name for name in ("videos", *LABEL_FOLDERS))
+    for folder in filter(Path.is_dir, folders):
+        if inner := sorted(p.name for p in folder.glob("[!._@]*/") if p.name != "timestamps"):
+            notice(
+                f"{folder}: the folders inside it are not read ({listed(inner, 3)}). "
+                f"Move any files that belong to the dataset up into {folder.name}/."
+            )
 
 
 def _joined(files: Mapping[str, Features], footage: Footage | None) -> Mapping[str, Features]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from actline.data.faults import Faults
@@ -14,7 +14,8 @@ from actline.data.label_files import (
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text
-from actline.formats.annotation import Annotation
+from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.tags_csv import read_tags
 from actline.timeline import Tag, rate_needed
 
@@ -35,13 +36,26 @@ def read_labels(
         for fault in labels.file.faults(labels.entry):
             faults.add(InputError(fault))
         with faults.checking():
-            annotations[name] = labels.annotation(options.reading)
+            annotations[name] = labels.annotation(options.reading, ends_later=name in known)
     for path, names in strays.items():
         notice(
             f"{path}: left out {counted(len(names), 'recording')} ({listed(names, 3)}), since no "
             "file in videos/ or features/ has the name of the media or the recording."
         )
+    if not options.track:
+        _report_mixed_tracks(annotations.values())
     return annotations, unreadable - annotations.keys()
+
+
+def _report_mixed_tracks(annotations: Iterable[Annotation]) -> None:
+    """Each file has one track in use, but the steps in one may be the speech in another."""
+    tracks = {a.track: a.path for a in annotations if a.track not in (DEFAULT_TRACK, NO_SUBJECT)}
+    if len(tracks) > 1:
+        found = listed((f"{name!r} in {path}" for name, path in tracks.items()), 3)
+        notice(
+            f"The files use different tracks, and all are read as the same kind of label: {found}. "
+            "Name those that are meant with --track."
+        )
 
 
 def check_against_mapping(

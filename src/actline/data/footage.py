@@ -12,7 +12,7 @@ from actline.data.lengths import TOLERATED_FRAMES
 from actline.data.options import DataOptions
 from actline.data.recording import LabelFrames
 from actline.data.video_features import VideoFeatures
-from actline.errors import InputError, counted, listed, notice
+from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.timeline import (
     Segment,
@@ -60,6 +60,12 @@ def read_footage(
         if name in broken:
             continue
         with faults.checking():
+            if name in by_own_frames and name not in videos and name not in extracted:
+                raise InputError(
+                    f"{annotation.path} has no video: nothing in videos/ is named {name}"
+                    f"{suggestion(name, paths)}. Rename it, or remove it. Without its video, a "
+                    "file that counts frames needs --fps."
+                )
             timed[name], frames = _in_seconds(annotation, videos.get(name), options)
             label_frames |= {name: frames} if frames else {}
 
@@ -105,6 +111,8 @@ def _in_seconds(
             raise rate_needed(f"{annotation.path} counts frames and has no video, so reading it")
         edges = picture_edges(video)
         _check_count(annotation, n_labels, video, len(edges) - 1)
+        annotation = annotation.ended_at(len(edges) - 1)
+        timeline, tags = annotation.timeline, annotation.tags
 
         def at(frame: float) -> float:
             return float(np.interp(frame, np.arange(len(edges)), edges))
@@ -114,6 +122,8 @@ def _in_seconds(
         tags = tuple(Tag(at(tag.time), tag.label) for tag in tags)
     elif video is not None:
         _check_length(annotation, video, options.fps)
+        annotation = annotation.ended_at(video.duration)
+        timeline, tags = annotation.timeline, annotation.tags
         timeline = timeline.until(min(timeline.duration, video.duration))
 
     label_frames = None
@@ -150,7 +160,8 @@ def _check_length(annotation: Annotation, video: Video, fps: float | None) -> No
     elif annotation.timeline:
         end = annotation.timeline[-1].end  # a file may state a length of its own
     if end > video.duration + slack or (annotation.per_frame and end < video.duration - slack):
-        unit = "that the times are in seconds" if annotation.in_seconds else "--fps"
+        in_seconds = "that the times are in seconds: a table of frames needs start_frame,end_frame"
+        unit = in_seconds if annotation.in_seconds else "--fps"
         raise InputError(
             f"{annotation.path} runs to {end:g} s, but {video.path} ends at {video.duration:g} s. "
             f"Check that they belong together, and check {unit}."

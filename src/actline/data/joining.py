@@ -9,8 +9,20 @@ from actline.data.lengths import report_early_ends, report_mostly_gaps
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
 from actline.errors import counted, listed, notice
-from actline.formats.annotation import Annotation
+from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.timeline import Tag, rate_needed
+
+
+def ended(
+    annotations: Mapping[str, Annotation], features: Mapping[str, Features], fps: float | None
+) -> dict[str, Annotation]:
+    """A step that a last point starts goes on to the end of the features."""
+    return {
+        name: annotation.ended_at(features[name].n_frames / (fps or UNSTATED_FPS))
+        if name in features
+        else annotation
+        for name, annotation in annotations.items()
+    }
 
 
 def join_recordings(

@@ -13,13 +13,14 @@ from actline.files import visible_files
 from actline.formats import read_file
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
+from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
-from actline.formats.media import as_id, stem
+from actline.formats.media import as_id, is_media, stem
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
 
-# ELAN's settings and backups, other tools' backups, and 50 Salads' clocks.
-_COMPANION = re.compile(r".*\.(pfsx?|eaf\.\d+|bak|backup)|timestamps-\d+-\d+\.txt", re.IGNORECASE)
+# ELAN's settings, templates and backups, other tools' backups, and 50 Salads' clocks.
+_COMPANION = re.compile(r".*\.(pfsx?|etf|eaf\.\d+|bak|backup)|timestamps-\d+-\d+\.txt", re.I)
 
 
 @dataclass(frozen=True)
@@ -33,22 +34,24 @@ class Labels:
     def shares_file(self) -> bool:
         return len(self.file.entries) > 1
 
-    def annotation(self, reading: Reading) -> Annotation:
+    def annotation(self, reading: Reading, *, ends_later: bool = False) -> Annotation:
         """One choice of tracks serves many files, and not each of them has every track."""
         if wanted := reading.track:
             known = self.file.track_names()
             present = tuple(name for name in wanted if name in known)
-            if known == [DEFAULT_TRACK]:
+            if known in ([DEFAULT_TRACK], [NO_SUBJECT]):
                 reading = dataclasses.replace(reading, track=None)
             elif present:
                 for name in sorted(set(wanted) - set(present)):
                     notice(f"Some annotation files have no track {name!r}.")
                 reading = dataclasses.replace(reading, track=present)
-        return self.file.annotation(self.entry, reading)
+        return self.file.annotation(self.entry, reading, ends_later=ends_later)
 
 
 def dataset_label_files(root: Path) -> list[Path]:
-    return [p for name in LABEL_FOLDERS if (root / name).is_dir() for p in label_files(root / name)]
+    """Less any media, which ELAN likes to have beside its files."""
+    folders = (root / name for name in LABEL_FOLDERS if (root / name).is_dir())
+    return [path for folder in folders for path in label_files(folder) if not is_media(path.name)]
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -62,14 +65,17 @@ def file_id(path: Path) -> str:
     return unicodedata.normalize("NFC", path.stem if has_extension else path.name)
 
 
-def files_by_id(paths: Iterable[Path], id_of: Callable[[Path], str] = file_id) -> dict[str, Path]:
+def files_by_id(
+    paths: Iterable[Path], id_of: Callable[[Path], str] = file_id, faults: Faults | None = None
+) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for path in paths:
         if _is_note(path):
             continue
         if (name := id_of(path)) in files:
-            raise InputError(f"{files[name]} and {path} are both for {name}. Keep one of them.")
-        files[name] = path
+            both = f"{files[name]} and {path} are both for {name}. Keep one of them."
+            (faults or Faults()).add(InputError(both))
+        files.setdefault(name, path)
     return files
 
 
@@ -98,12 +104,41 @@ def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, 
             continue  # such as a task that nobody has started
         names = [*own, *media_names(entry), *id_names(entry)]
         if match := next((name for name in names if name in known), None):
+            _report_other_video(file, entry, match, known)
             yield match, Labels(file, entry)
         elif any(stem(video) in known for video in entry.playlist):
             for video, part in _cut_by_video(file, entry):
                 yield stem(video), Labels(file, part)
+        elif match := _nearly_named(names, known):
+            notice(
+                f"{file.where(entry)} is taken to be for {match}, whose name is nearly the same."
+            )
+            yield match, Labels(file, entry)
         else:
             yield own[0] if own else as_id(entry.id or file_id(file.path)), Labels(file, entry)
+
+
+def _report_other_video(
+    file: AnnotationFile, entry: Entry, match: str, known: Collection[str]
+) -> None:
+    """A file that was copied as a template, or renamed by mistake, still names its own video."""
+    inside = [*media_names(entry), *id_names(entry)]
+    if match not in inside and (other := next((n for n in inside if n in known), None)):
+        notice(
+            f"{file.path} is read for {match}, by its name, but says inside that it is for "
+            f"{other}. If it is, rename the file."
+        )
+
+
+def _nearly_named(names: Iterable[str], known: Collection[str]) -> str | None:
+    """Windows ignores case, and Label Studio stores 'my clip (1)' as 'my_clip_1'."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[^-\w.]", "", name.replace(" ", "_")).casefold()
+
+    wanted = set(map(plain, names)) - {""}
+    found = [name for name in known if plain(name) in wanted]
+    return found[0] if len(found) == 1 else None
 
 
 def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Entry]]:

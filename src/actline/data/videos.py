@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 
+from actline.data.faults import Faults
 from actline.data.label_files import files_by_id
 from actline.data.options import DataOptions
 from actline.errors import InputError
@@ -15,9 +16,9 @@ RECORD = "extraction.json"  # in a folder of features that `extract -o` wrote
 FORMAT_VERSION = 1
 
 
-def find_videos(root: Path) -> dict[str, Path]:
+def find_videos(root: Path, faults: Faults | None = None) -> dict[str, Path]:
     files = visible_files(root / "videos") if (root / "videos").is_dir() else []
-    return files_by_id(filter(is_video, files))
+    return files_by_id(filter(is_video, files), faults=faults)
 
 
 def recorded_extraction(folder: Path) -> Extraction | None:

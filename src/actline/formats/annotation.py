@@ -1,9 +1,10 @@
 """One recording's labels, as the rest of actline takes them from a file and gives them to one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
-from actline.timeline import Tag, Timeline
+from actline.timeline import Segment, Tag, Timeline
 
 # With no rate stated, a file that counts frames is held at one frame to a unit of time.
 # Such a timeline stays inside actline: users are asked for the rate instead.
@@ -26,6 +27,17 @@ class Annotation:
     media: tuple[str, ...] = ()  # paths or URLs, as the annotator's machine knew them
     track: str = DEFAULT_TRACK
     classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
+    # The last of `tags` that start steps, where its file doesn't say when the recording ends.
+    unfinished: Tag | None = None
+
+    def ended_at(self, end: float) -> Self:
+        """With the unfinished step lasting until `end`, unless a segment lies in its way."""
+        tag = self.unfinished
+        if tag is None or not self.timeline.duration <= tag.time < end:
+            return self
+        timeline = Timeline([*self.timeline, Segment(tag.time, end, tag.label)])
+        tags = tuple(other for other in self.tags if other != tag)
+        return replace(self, timeline=timeline, tags=tags, unfinished=None)
 
     @property
     def in_seconds(self) -> bool:

@@ -95,7 +95,8 @@ class AnnotationFile:
         names = dict.fromkeys(name for entry in self.entries for name in entry.tracks)
         return list(names) or [DEFAULT_TRACK]
 
-    def annotation(self, entry: Entry, reading: Reading) -> Annotation:
+    def annotation(self, entry: Entry, reading: Reading, *, ends_later: bool = False) -> Annotation:
+        """With `ends_later`, the caller will learn the recording's length: see `ended_at`."""
         self.check(entry)
         names = self.tracks(entry, reading.track)
         where = self.where(entry)
@@ -106,14 +107,18 @@ class AnnotationFile:
                 notice(f"{self.where(entry)}: {doubt}")
         events = [event for name in names for event in entry.tracks.get(name, ())]
         if reading.points == "starts":
-            events = _started_by_points(events, entry.duration or entry.media_s, where)
+            events = _started_by_points(events, entry.duration or entry.media_s)
+        tags = tuple(sorted(Tag(e.start, e.label) for e in events if e.start == e.end))
+        is_unfinished = reading.points == "starts" and bool(tags)
+        if is_unfinished and not ends_later:
+            notice(f"{where}: nothing says when the last step ends, so its point stays a tag.")
         spans = [event for event in events if event.start < event.end]
         spans = without_overlaps(spans, reading.overlaps, entry.frame_s, where)
         segments = [Segment(event.start, event.end, event.label) for event in spans]
         duration = max(entry.duration or 0.0, segments[-1].end if segments else 0.0)
         return Annotation(
             Timeline(segments, duration),
-            tuple(sorted(Tag(e.start, e.label) for e in events if e.start == e.end)),
+            tags,
             per_frame=entry.per_frame,
             path=self.path,
             counts_frames=entry.counts_frames,
@@ -121,6 +126,7 @@ class AnnotationFile:
             recording=entry.id,
             media=entry.media,
             track=names[0] if len(names) == 1 else DEFAULT_TRACK,
+            unfinished=tags[-1] if is_unfinished else None,
         )
 
 
@@ -134,7 +140,7 @@ def id_names(entry: Entry) -> list[str]:
     return [name for own in ids for name in (own, as_id(own), base_name(own))]
 
 
-def _started_by_points(events: list[Event], end: float | None, where: str) -> list[Event]:
+def _started_by_points(events: list[Event], end: float | None) -> list[Event]:
     """Each point starts a step that lasts until the next point, or the video's end."""
     points = sorted(event for event in events if event.start == event.end)
     steps = [a._replace(end=b.start) for a, b in itertools.pairwise(points)]
@@ -142,5 +148,4 @@ def _started_by_points(events: list[Event], end: float | None, where: str) -> li
         steps.append(points[-1]._replace(end=end))
     elif points:
         steps.append(points[-1])
-        notice(f"{where}: nothing says when the last step ends, so its point stays a tag.")
     return [event for event in events if event.start < event.end] + steps

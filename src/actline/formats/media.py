@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
-    *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
+    *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".dv", ".m2v", ".qt", ".vob"),
 )
 _AUDIO_SUFFIXES = (".flac", ".m4a", ".mp3", ".ogg", ".wav")
 _EXTENSION = re.compile(r"\.(?:[A-Za-z][A-Za-z0-9]{1,4}|3gp)$")

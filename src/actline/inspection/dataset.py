@@ -17,6 +17,7 @@ from actline.inspection.dataset_checks import (
     check_features,
     check_folds,
     check_labels,
+    check_unread,
 )
 from actline.metrics.groups import tail_mask
 from actline.timeline import frame_at
@@ -38,6 +39,7 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
         folds = {number: dataset.fold(number) for number in dataset.folds}
     width = check_features(dataset, contents, faults)
     check_labels(dataset, contents)
+    check_unread(root, contents)
     check_copies(dataset, contents)
     missing = check_folds(folds, drawn=contents.folds is None)
 

@@ -8,9 +8,13 @@ from typing import TypeVar
 
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
+from actline.data.feature_files import ARRAY_SUFFIXES, TEXT_SUFFIXES
 from actline.data.folder import Contents
+from actline.data.label_files import label_files
 from actline.data.video_features import VideoFeatures
-from actline.errors import InputError, counted, listed, notice
+from actline.data.videos import RECORD
+from actline.errors import InputError, counted, listed, notice, suggestion
+from actline.formats.media import VIDEO_SUFFIXES
 
 T = TypeVar("T")
 Folds = Mapping[int, tuple[Dataset, Dataset]]
@@ -46,7 +50,8 @@ def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int 
 def check_labels(dataset: Dataset, contents: Contents) -> None:
     labelled = {r.id for r in dataset if r._timeline or r.tags} | set(contents.unreadable)
     labelled |= {name for name, a in contents.annotations.items() if a.timeline or a.tags}
-    videos = [path.name for name, path in contents.videos.items() if name not in labelled]
+    unlabelled = [name for name in contents.videos if name not in labelled]
+    videos = [contents.videos[name].name for name in unlabelled]
     features = sorted(set(contents.with_features) - labelled - contents.videos.keys())
     for noun, names in (("video", videos), ("feature file", features)):
         if names:
@@ -56,9 +61,15 @@ def check_labels(dataset: Dataset, contents: Contents) -> None:
             )
     lost = sorted(contents.annotations.keys() - contents.videos.keys())
     if lost and contents.videos and not contents.with_features:
+        named = (f"{name}{suggestion(name, unlabelled)}" for name in lost)
         notice(
-            f"There is no video for the labels of {listed(lost, 20)}. "
+            f"There is no video for the labels of {listed(named, 20)}. "
             "Add each to videos/ under that name, or remove its labels."
+        )
+    if not any(r._timeline for r in dataset) and any(a.tags for a in contents.annotations.values()):
+        notice(
+            "The annotations have only point events, and no segment to learn from. If each marks "
+            "where a step starts, pass --points starts."
         )
     used = {label for recording in dataset for label in recording._label_names}
     if unused := [name for name in contents.classes or () if name not in used]:
@@ -66,6 +77,19 @@ def check_labels(dataset: Dataset, contents: Contents) -> None:
             f"No recording has {listed(unused, 10)}, so no model can learn that. "
             "Label an example, or take it off the list of classes."
         )
+
+
+def check_unread(root: Path, contents: Contents) -> None:
+    """Files that are passed over, since their suffix is not one that their folder is for."""
+    for name, wanted in (("videos", VIDEO_SUFFIXES), ("features", ARRAY_SUFFIXES + TEXT_SUFFIXES)):
+        if not (root / name).is_dir() or (name == "features" and contents.with_features):
+            continue
+        files = [p for p in label_files(root / name) if p.name != RECORD]
+        if unread := [path.name for path in files if path.suffix.lower() not in wanted]:
+            notice(
+                f"{root / name}: left out {counted(len(unread), 'file')} ({listed(unread, 3)}). "
+                f"Annotations belong in annotations/, and {name} end in {listed(wanted, 30)}."
+            )
 
 
 def check_copies(dataset: Dataset, contents: Contents) -> None:

@@ -23,6 +23,8 @@ def extract_dataset(
 ) -> dict[str, Any]:
     """What `extract --json` prints."""
     if root.is_dir() and not find_videos(root):
+        if root.name == "videos":
+            raise InputError(f"{root} is part of a dataset. Give the folder above it.")
         raise InputError(f"{root} has no videos. Put them in {root / 'videos'}.")
     pick_device(device)
     dataset, contents = Dataset._read(root, stated, Faults(), from_videos=True)
