@@ -58,7 +58,10 @@ def test_the_last_point_starts_a_step_that_ends_with_the_recording(actline, fold
     assert "only point events" in problems(actline, root)
     expected = [(0, 6, "cut"), (6, 10, "mix")]
     assert [spans(r) for r in Dataset.open(root, points="starts")] == [expected] * 2
-    (root / "features").mkdir()
+    flags = ["--points", "starts", "--extractor", "builtin", "--sample-fps", 1]
+    assert actline("extract", root, *flags, "-o", root / "features").status == 0
+    assert [spans(r) for r in Dataset.open(root, points="starts")] == [expected] * 2
+    (root / "features" / "extraction.json").unlink()
     for name in "ab":
         np.save(root / "features" / f"{name}.npy", np.zeros((100, 3)))
     dataset = Dataset.open(root, points="starts", fps=10)

@@ -90,10 +90,11 @@ def read_folder(
         number: open_feature_set(files, annotations, options, faults)
         for number, files in (feature_sets or {None: {}}).items()
     }
-    annotations = ended(annotations, next(iter(opened.values())), options.fps)
+    joined = {number: _joined(features, footage) for number, features in opened.items()}
+    annotations = ended(annotations, next(iter(joined.values())), options.fps)
     by_feature_set = {
-        number: join_recordings(ids, _joined(features, footage), annotations, tags, options, faults)
-        for number, features in opened.items()
+        number: join_recordings(ids, features, annotations, tags, options, faults)
+        for number, features in joined.items()
     }
     label_frames = footage.label_frames if footage else {}
     for recordings in by_feature_set.values():

@@ -140,7 +140,7 @@ def _in_seconds(
     timed = dataclasses.replace(
         annotation, timeline=timeline, tags=tags, per_frame=False, counts_frames=False
     )
-    return timed, label_frames
+    return timed if video is None else dataclasses.replace(timed, unfinished=None), label_frames
 
 
 def _check_count(annotation: Annotation, n_labels: int, video: Video, n_pictures: int) -> None:

@@ -3,7 +3,8 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,9 +88,13 @@ def labels_by_id(
     A file for one recording goes by its own name first. Then come the media's name, and the id.
     """
     found: dict[str, Labels] = {}
+    alike = defaultdict(list)
+    for name in known:
+        alike[_plain(name)].append(name)
+    nearly = {plain: names[0] for plain, names in alike.items() if plain and not names[1:]}
     for path in paths:
         with faults.checking():
-            for name, labels in _named(read_file(path, fps), known):
+            for name, labels in _named(read_file(path, fps), known, nearly):
                 if name in found:
                     both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
                     faults.add(InputError(f"{both} are both for {name}. Keep one of them."))
@@ -97,7 +102,9 @@ def labels_by_id(
     return found
 
 
-def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, Labels]]:
+def _named(
+    file: AnnotationFile, known: Collection[str], nearly: Mapping[str, str]
+) -> Iterator[tuple[str, Labels]]:
     own = [] if file.entries[1:] else [file_id(file.path), as_id(file_id(file.path))]
     for entry in file.entries:
         if entry.is_empty and not own:
@@ -109,7 +116,7 @@ def _named(file: AnnotationFile, known: Collection[str]) -> Iterator[tuple[str, 
         elif any(stem(video) in known for video in entry.playlist):
             for video, part in _cut_by_video(file, entry):
                 yield stem(video), Labels(file, part)
-        elif match := _nearly_named(names, known):
+        elif match := next(filter(None, map(nearly.get, map(_plain, names))), None):
             notice(
                 f"{file.where(entry)} is taken to be for {match}, whose name is nearly the same."
             )
@@ -130,15 +137,9 @@ def _report_other_video(
         )
 
 
-def _nearly_named(names: Iterable[str], known: Collection[str]) -> str | None:
+def _plain(name: str) -> str:
     """Windows ignores case, and Label Studio stores 'my clip (1)' as 'my_clip_1'."""
-
-    def plain(name: str) -> str:
-        return re.sub(r"[^-\w.]", "", name.replace(" ", "_")).casefold()
-
-    wanted = set(map(plain, names)) - {""}
-    found = [name for name in known if plain(name) in wanted]
-    return found[0] if len(found) == 1 else None
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_")).casefold()
 
 
 def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Entry]]:
