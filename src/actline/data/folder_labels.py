@@ -7,10 +7,7 @@ from pathlib import Path
 
 from actline.data.faults import Faults
 from actline.data.folds import id_of
-from actline.data.label_files import (
-    file_id,
-    labels_by_id,
-)
+from actline.data.label_files import Labels, file_id, labels_by_id
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text
@@ -37,6 +34,7 @@ def read_labels(
             faults.add(InputError(fault))
         with faults.checking():
             annotations[name] = labels.annotation(options.reading, ends_later=name in known)
+            _check_one_line(labels, annotations[name])
     for path, names in strays.items():
         notice(
             f"{path}: left out {counted(len(names), 'recording')} ({listed(names, 3)}), since no "
@@ -45,6 +43,16 @@ def read_labels(
     if not options.track:
         _report_mixed_tracks(annotations.values())
     return annotations, unreadable - annotations.keys()
+
+
+def _check_one_line(labels: Labels, annotation: Annotation) -> None:
+    """A run's predictions have a label on each line, so a break in one would shift the rest."""
+    for segment in annotation.timeline:
+        if "\n" in segment.label:
+            raise InputError(
+                f"{labels.file.where(labels.entry)}: the label {segment.label!r} at "
+                f"{segment.start:g} s holds a line break. Put it on one line."
+            )
 
 
 def _report_mixed_tracks(annotations: Iterable[Annotation]) -> None:
