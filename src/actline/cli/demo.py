@@ -51,8 +51,8 @@ def demo(
 def _write_data(folder: Path) -> None:
     from actline.data.synthetic import write_synthetic_dataset
     from actline.data.synthetic_videos import write_synthetic_videos
+    from actline.extras import has
     from actline.runs.extract import extract_dataset
-    from actline.video.extra import has
 
     if has("av"):
         log.info("Rendering videos")
@@ -65,10 +65,10 @@ def _write_data(folder: Path) -> None:
 
 def _demo(folder: Path, as_json: bool) -> Path:
     """Gives the file that the models were tried on."""
+    from actline.extras import has
     from actline.files import is_vacant, replacing_folder
     from actline.runs.load import load
     from actline.runs.request import Request
-    from actline.video.extra import has
 
     data = folder / "data"
     if not (folder / "segment" / "run.json").exists():

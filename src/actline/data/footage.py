@@ -13,6 +13,7 @@ from actline.data.options import DataOptions
 from actline.data.recording import LabelFrames
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, counted, listed, notice, suggestion
+from actline.extras import require
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.timeline import (
     Segment,
@@ -23,7 +24,6 @@ from actline.timeline import (
     rate_needed,
     with_gaps_labelled,
 )
-from actline.video.extra import require
 from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
 from actline.video.probe import BrokenVideo, Video, picture_edges, probe
 from actline.video.rate import default_rate

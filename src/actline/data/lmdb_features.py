@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from actline.data.features import Features
 from actline.errors import InputError
+from actline.extras import require
 
 
 class FrameStore:
@@ -21,13 +22,9 @@ class FrameStore:
 
     @contextlib.contextmanager
     def cursor(self) -> Iterator[Any]:
-        try:
-            import lmdb
-        except ImportError:
-            raise InputError(
-                f"{self.folder} holds LMDB features, and reading them needs an extra. "
-                'In the actline folder, run: pip install ".[lmdb]"'
-            ) from None
+        require("lmdb", f"Reading the LMDB features in {self.folder}")
+        import lmdb
+
         try:
             # Without a lock nothing is written beside the data.
             with lmdb.open(os.fspath(self.folder), readonly=True, lock=False) as database:

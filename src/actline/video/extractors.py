@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from actline.errors import InputError, log, suggestion
+from actline.extras import require
 from actline.settings import Count, Positive, checked
 from actline.video.cache import content_digest
-from actline.video.extra import require
 
 BUILTIN = "builtin"
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from actline.errors import InputError
+from actline.extras import require
 from actline.files import read_json
-from actline.video.extra import require
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")

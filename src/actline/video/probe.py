@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError
+from actline.extras import require
 from actline.files import unreadable
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.timeline import frame_count
-from actline.video.extra import require
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
@@ -91,7 +91,7 @@ def probe(path: Path) -> Video:
         origin = first if container.format.name == "avi" else min(first, max(start, 0.0))
         is_indexed = not {"mp4", "matroska"}.isdisjoint(container.format.name.split(","))
         is_joinable = container.format.name in ("mpegts", "mpeg")  # end to end, clocks and all
-        orientation, promised = _orientation(picture), (container.duration or 0) / 1e6
+        orientation, promised = orientation_of(picture), (container.duration or 0) / 1e6
 
     is_long = path.stat().st_size > _READ_WHOLE_BYTES and promised > _END_S and not is_joinable
     ends = _ends(path, fps, start + promised - _END_S) if is_long else None
@@ -146,7 +146,7 @@ def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float] | 
     return None if video_end == -math.inf else (video_end, any_end)
 
 
-def _orientation(picture: Any) -> Orientation:
+def orientation_of(picture: Any) -> Orientation:
     matrix = picture.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return Orientation()
