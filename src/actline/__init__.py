@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from actline.forecast.result import Forecast as Forecast
     from actline.formats import read_timeline as read_timeline
     from actline.formats import write_timeline as write_timeline
+    from actline.live.watcher import Update as Update
+    from actline.live.watcher import Watcher as Watcher
     from actline.runs.load import load as load
     from actline.segment.backbones.asformer import ASFormer as ASFormer
     from actline.segment.backbones.mstcn import MSTCN as MSTCN
@@ -44,6 +46,8 @@ _MODULE_OF = {
     "Segmenter": "segment.segmenter",
     "Tag": "timeline",
     "Timeline": "timeline",
+    "Update": "live.watcher",
+    "Watcher": "live.watcher",
     "load": "runs.load",
     "read_timeline": "formats",
     "write_timeline": "formats",

@@ -13,6 +13,7 @@ from actline.cli import (
     convert,
     demo,
     evaluate,
+    export,
     extract,
     forecast,
     import_,
@@ -21,6 +22,7 @@ from actline.cli import (
     segment,
     sweep,
     train,
+    watch,
 )
 from actline.cli.show import printable
 from actline.errors import ActlineError, InputError, log
@@ -35,6 +37,8 @@ app.command()(evaluate.evaluate)
 app.command()(score.score)
 app.command()(segment.segment)
 app.command()(forecast.forecast)
+app.command()(watch.watch)
+app.command()(export.export)
 app.command()(sweep.sweep)
 app.command("import")(import_.import_)
 

@@ -20,7 +20,9 @@ ModelFold = Annotated[
 ]
 Decoder = Annotated[
     str | None,
-    Option(metavar="NAME", help="argmax, tau-norm, ncm, sncm or viterbi. Default: the model's."),
+    Option(
+        metavar="NAME", help="argmax, tau-norm, ncm, sncm, viterbi or filter. Default: its own."
+    ),
 ]
 
 Fps = Annotated[

@@ -17,6 +17,7 @@ Fold = Annotated[
     str | None,
     Option(metavar="N|all|none", help="Default: the first. none trains on every recording."),
 ]
+Causal = Annotated[bool, Option("--causal", help="Never read ahead, so that `watch` can use it.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same weights.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Default: the method's own.")]
 Config = Annotated[
@@ -36,8 +37,9 @@ def segment(
     loss: Annotated[
         str | None, _name("ce, class-balanced, logit-adjusted, focal or cost-sensitive.")
     ] = None,
-    decoder: Annotated[str | None, _name("argmax, tau-norm, ncm, sncm or viterbi.")] = None,
+    decoder: Annotated[str | None, _name("argmax, tau-norm, ncm, sncm, viterbi or filter.")] = None,
     stride: Annotated[int | None, Option(metavar="N", help="Read every N-th frame.")] = None,
+    causal: Causal = False,
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
@@ -62,7 +64,7 @@ def segment(
     rest is as in its paper. After an interruption, the same command goes on where it stopped.
     """
     flags = o.given(model=model, loss=loss, decoder=decoder, stride=stride)
-    flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
+    flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
     flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("segment", data, output, config, flags, as_json)
@@ -93,6 +95,7 @@ def forecast(
     segmenter: Annotated[
         Path | None, Option(metavar="RUN", help="Hold this trained segmenter, and read its labels.")
     ] = None,
+    causal: Causal = False,
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
@@ -121,7 +124,7 @@ def forecast(
     flags |= o.given(full_fraction=full_fraction, draw=draw, observe=o.fractions(observe))
     flags |= o.given(observed_from=observed_from and str(observed_from))
     flags |= o.given(length_unknown=length_unknown or None, segmenter=segmenter and str(segmenter))
-    flags |= o.given(fold=fold, seed=seed, epochs=epochs, device=device)
+    flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
     flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("forecast", data, output, config, flags, as_json)

@@ -1,28 +1,18 @@
 """Reads features from text: plain tables of numbers, and DeepLabCut's poses."""
 
 import contextlib
-import csv
-import math
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.number_cells import CLOCK, COMMENT, COUNTER, cells_of, number_in, separator_of
 from actline.errors import InputError, notice
 from actline.files import read_text
 
 Line = tuple[int, str]  # with its number in the file
 
-_MISSING = {"", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!"}
-_TRUTH = {"true": 1.0, "false": 0.0}
-_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|sep=.$")  # a spreadsheet's #N/A begins a row
-_COUNTER = re.compile(
-    r"(frame|index|idx|unnamed)[\s_:]*(n|no\.?|nr|num|number|id|idx|index|0|#)?|frames|"
-)
-_CLOCK = re.compile(r"(time|time_?stamp|seconds)([\s_]*[(\[]?(s|ms|sec|seconds)[)\]]?)?")
-_SPACED_WITH_COMMAS = re.compile(r"-?\d+(,\d+)?( +-?\d+(,\d+)?)+")  # decimal ones: 1,5 2,5
 _LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
 
 
@@ -36,14 +26,14 @@ def read_table(path: Path) -> Table:
     lines = _lines(read_text(path))
     if not lines:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
-    separator = _separator(lines[0][1])
+    separator = separator_of(lines[0][1])
     if lines[0][1].lstrip('"').startswith("scorer"):
         return _poses(path, lines, separator)
-    first = _cells(lines[0][1], separator)
+    first = cells_of(lines[0][1], separator)
     # pandas names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index.
     numbered = [str(n) for n in range(len(first))]
     by_pandas = len(first) > 2 and first in (numbered, ["", *numbered[:-1]])
-    has_header = by_pandas or any(_number(cell) is None for cell in first)
+    has_header = by_pandas or any(number_in(cell) is None for cell in first)
     values = _values(path, lines[has_header:], separator, len(first))
     if not has_header:
         if _counts_frames(values):
@@ -51,9 +41,9 @@ def read_table(path: Path) -> Table:
         return Table(_single(values), None, bool(np.isnan(values).any()))
 
     names, lines = first, lines[1:]
-    clocks = [n for n, name in enumerate(names) if _CLOCK.fullmatch(name.casefold())]
+    clocks = [n for n, name in enumerate(names) if CLOCK.fullmatch(name.casefold())]
     clocks += [n for n, name in enumerate(names) if name == "t" and all(np.diff(values[:, n]) > 0)]
-    counters = [n for n, name in enumerate(names) if _COUNTER.fullmatch(name.casefold())]
+    counters = [n for n, name in enumerate(names) if COUNTER.fullmatch(name.casefold())]
     if not counters and by_pandas and _counts_frames(values):
         counters = [0]
     # Beside pandas's own index, it is the frames' column that shows which were skipped.
@@ -74,15 +64,15 @@ def numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
         lines = [line for _, line in _lines(read_text(path))[:10]]
-        rows = [_cells(line, _separator(lines[0])) for line in lines[4:] or lines[-1:]]
-        if rows and all(_number(cell) is not None for row in rows for cell in row):
+        rows = [cells_of(line, separator_of(lines[0])) for line in lines[4:] or lines[-1:]]
+        if rows and all(number_in(cell) is not None for row in rows for cell in row):
             return len(rows[0])
     return 0
 
 
 def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
     """x, y and likelihood of each body part. An unlikely point counts as missing."""
-    head = [_cells(line, separator) for _, line in lines[:4]]
+    head = [cells_of(line, separator) for _, line in lines[:4]]
     n_head = next((n for n, row in enumerate(head, 1) if row[0] == "coords"), 0)
     if not n_head or len({len(row) for row in head[:n_head]}) > 1:
         raise InputError(
@@ -104,32 +94,13 @@ def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
 
 
 def _lines(text: str) -> list[Line]:
-    lines = [pair for pair in enumerate(text.split("\n"), 1) if not _COMMENT.match(pair[1])]
+    lines = [pair for pair in enumerate(text.split("\n"), 1) if not COMMENT.match(pair[1])]
     filled = [(n, line) for n, line in lines if line.strip(" ")]
-    if filled and len(_cells(filled[0][1], _separator(filled[0][1]))) == 1:
+    if filled and len(cells_of(filled[0][1], separator_of(filled[0][1]))) == 1:
         # With one column, a blank line is an empty cell.
         inside = (pair for pair in lines if filled[0][0] <= pair[0] <= filled[-1][0])
         return [(n, line.strip(' "') or "nan") for n, line in inside]
     return filled
-
-
-def _separator(line: str) -> str | None:
-    if _SPACED_WITH_COMMAS.fullmatch(line.strip()):
-        return None
-    return next((mark for mark in "\t;," if mark in line), None)
-
-
-def _cells(line: str, separator: str | None) -> list[str]:
-    if separator is None:
-        return line.split()
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", "."))  # a comma within a cell is a decimal one
-    except ValueError:
-        return math.nan if cell.casefold() in _MISSING else _TRUTH.get(cell.casefold())
 
 
 def _values(
@@ -145,8 +116,8 @@ def _values(
             return values
     values = np.empty((len(lines), width))
     for row, (number, line) in zip(values, lines, strict=True):
-        cells = _cells(line, separator)
-        numbers = [_number(cell) for cell in cells]
+        cells = cells_of(line, separator)
+        numbers = [number_in(cell) for cell in cells]
         if None in numbers:
             raise InputError(
                 f"{path}, line {number}: {cells[numbers.index(None)][:40]!r} is not a number, so "

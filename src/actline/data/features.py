@@ -26,7 +26,7 @@ class Features:
         self.path = source if isinstance(source, Path) else None
         self.name = str(self.path or "The feature array")
         self.time_first = time_first
-        self._array = None if self.path else _as_array(source)
+        self._array = None if self.path else as_array(source)
         self._shape: tuple[int, int] = self._stored().shape
 
     @property
@@ -107,7 +107,7 @@ class Features:
         return array[:, None] if array.ndim == 1 else array
 
 
-def _as_array(source: Any) -> NDArray[Any]:
+def as_array(source: Any) -> NDArray[Any]:
     try:
         return np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
     except (ValueError, TypeError):

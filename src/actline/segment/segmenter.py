@@ -17,9 +17,9 @@ from actline.errors import InputError
 from actline.files import StrPath
 from actline.segment.backbones.causal import Past
 from actline.segment.decoders import DECODERS
-from actline.segment.parts import Parts
 from actline.segment.foreign import read_checkpoint
 from actline.segment.losses import LOSSES
+from actline.segment.parts import Parts
 from actline.segment.procedures import MODELS
 from actline.segment.procedures.staged import OwnModule, output_of
 from actline.segment.settings import SegmenterSettings

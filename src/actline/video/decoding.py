@@ -48,21 +48,42 @@ class Resizer:
         return pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
 
 
-def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]:
-    """Frames `start` to `stop`. Each takes the picture at its middle, as it takes the label there.
+class Sampler:
+    """Each frame takes the picture at its middle, as it takes the label there.
 
     Until a late stream's first picture, that picture stands in.
     """
-    index, pictures = start, _pictures(video, start / fps)
-    shown = before = next(pictures)
-    for following in itertools.chain(pictures, [None]):
-        until = stop if following is None else min(frame_at(following.time, fps), stop)
-        while index < until:
-            yield Sample((index + 0.5) / fps, shown, before)
-            index += 1
-        if following is None or index >= stop:
-            return
-        shown, before = following, shown
+
+    def __init__(self, fps: float, start: int = 0) -> None:
+        self._fps, self._index = fps, start
+        self._shown: tuple[Picture, Picture] | None = None  # with the one before it
+
+    @property
+    def has_begun(self) -> bool:
+        return self._shown is not None
+
+    def until(self, picture: Picture) -> Iterator[Sample]:
+        """The frames that are settled once the next picture has come."""
+        settled = self.rest(frame_at(picture.time, self._fps))
+        self._shown = picture, self._shown[0] if self._shown else picture
+        return settled
+
+    def rest(self, stop: int) -> Iterator[Sample]:
+        """The frames before `stop`, if no other picture comes."""
+        if (shown := self._shown) is None:
+            return iter(())
+        indices, self._index = range(self._index, stop), max(self._index, stop)
+        return (Sample((index + 0.5) / self._fps, *shown) for index in indices)
+
+
+def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]:
+    """Frames `start` to `stop`."""
+    sampler = Sampler(fps, start)
+    for picture in _pictures(video, start / fps):
+        if frame_at(picture.time, fps) >= stop and sampler.has_begun:
+            break
+        yield from sampler.until(picture)
+    yield from sampler.rest(stop)
 
 
 def _pictures(video: Video, needed_from: float) -> Iterator[Picture]:
@@ -85,7 +106,7 @@ def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
             container.seek(int((video.origin + seek_to) / stream.time_base), stream=stream)
         # AVI stamps pictures in the order that they are stored, not that in which they are shown.
         shuffled = container.format.name == "avi" and stream.codec_context.has_b_frames
-        frames = _frames(container, stream)
+        frames = decoded_frames(container, stream)
         last, damaged = None, False
         for stamp, frame in _restamped(frames, _AVI_REORDERING if shuffled else 0):
             if frame is None:
@@ -104,7 +125,7 @@ def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
         _check_loss(video, last + length, video.duration)
 
 
-def _frames(container: Any, stream: Any) -> Iterator[Any]:
+def decoded_frames(container: Any, stream: Any) -> Iterator[Any]:
     """Each decoded frame, and None for each packet that the decoder refuses."""
     import av
 

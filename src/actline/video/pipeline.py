@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 from actline.errors import InputError
 from actline.video import builtin
 from actline.video.cache import Entry, append
-from actline.video.decoding import Resizer, samples
+from actline.video.decoding import Pixels, Resizer, Sample, samples
 from actline.video.extractors import Extraction
-from actline.video.probe import Video
+from actline.video.probe import Orientation, Video
 
 if TYPE_CHECKING:
     from actline.video.image_model import ImageModel
 
 T = TypeVar("T")
+
+Prepared = tuple[NDArray[Any], Pixels | None]  # built-in features, and the image model's input
 
 
 class Pipeline:
@@ -54,37 +56,53 @@ class Pipeline:
     def rows(self, video: Video, start: int, stop: int) -> Generator[NDArray[Any], None, None]:
         """The features of frames `start` to `stop`, a batch at a time."""
         known = min(start, 1)  # motion needs the frame before
-        before = None
-        for rows, pixels in _ahead(self._batches(video, start - known, stop)):
-            if self.model is not None:
-                seen, before = self.model.describe(np.stack(pixels), before)
-                if not np.isfinite(seen).all():
-                    raise InputError(
-                        f"The extractor {self._name} gives NaN or infinite values for "
-                        f"{video.path}. Choose another extractor or --device."
-                    )
-                rows = np.concatenate([seen, rows], axis=1)
-            yield rows[known:]
+        prepared = map(
+            self._preparer(video.orientation), samples(video, self._fps, start - known, stop)
+        )
+        complete = self._completer(str(video.path))
+        for batch in _ahead(_batches(prepared, self.batch_size)):
+            yield complete(batch)[known:]
             known = 0
 
-    def _batches(
-        self, video: Video, start: int, stop: int
-    ) -> Iterator[tuple[NDArray[Any], list[NDArray[np.uint8]]]]:
-        """The built-in features, and small pictures for the image model."""
-        describe = builtin.Describer(video.orientation)
-        resize = self.model and Resizer(video.orientation, self.model.side)
-        small = (
-            (describe(sample), resize(sample.picture) if resize else None)
-            for sample in samples(video, self._fps, start, stop)
-        )
-        while batch := list(itertools.islice(small, self.batch_size)):
-            yield np.stack([row for row, _ in batch]), [p for _, p in batch if p is not None]
+    def one_by_one(self, orientation: Orientation, name: str) -> Callable[[Sample], NDArray[Any]]:
+        """For a live source, whose samples can't wait for a batch. They must come in order."""
+        prepare, complete = self._preparer(orientation), self._completer(name)
+        return lambda sample: complete([prepare(sample)])[0]
+
+    def _preparer(self, orientation: Orientation) -> Callable[[Sample], Prepared]:
+        describe = builtin.Describer(orientation)
+        resize = self.model and Resizer(orientation, self.model.side)
+        return lambda sample: (describe(sample), resize(sample.picture) if resize else None)
+
+    def _completer(self, name: str) -> Callable[[list[Prepared]], NDArray[Any]]:
+        before = None
+
+        def complete(batch: list[Prepared]) -> NDArray[Any]:
+            nonlocal before
+            rows = np.stack([row for row, _ in batch])
+            if self.model is None:
+                return rows
+            pixels = np.stack([picture for _, picture in batch if picture is not None])
+            seen, before = self.model.describe(pixels, before)
+            if not np.isfinite(seen).all():
+                raise InputError(
+                    f"The extractor {self._name} gives NaN or infinite values for {name}. "
+                    "Choose another extractor or --device."
+                )
+            return np.concatenate([seen, rows], axis=1)
+
+        return complete
 
 
 @functools.lru_cache(maxsize=1)
 def pipeline_for(extraction: Extraction, device: str) -> Pipeline:
     """The last one is kept, so that predicting video after video loads the image model once."""
     return Pipeline(extraction, device)
+
+
+def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    while batch := list(itertools.islice(items, size)):
+        yield batch
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:

@@ -144,7 +144,7 @@ class PlannerNetwork(nn.Module):
         return (time / (4 * self.shortest)).log1p()
 
     def unsquashed(self, value: Tensor) -> Tensor:
-        return 4 * self.shortest * value.expm1()
+        return 4 * self.shortest * (value.exp() - 1)  # ONNX has no expm1
 
     def _log_bumps(self, time: Tensor) -> Tensor:
         return _bumps((time / self.shortest).log1p() / (_LONGEST / self.shortest).log1p())

@@ -123,7 +123,7 @@ def _matrices(layers: nn.ModuleList, alpha: float) -> list[_Matrices]:
 
     def stacked(name: str) -> tuple[Tensor, Tensor]:
         convs = list(map(attrgetter(name), layers))
-        weights = torch.stack([conv.weight for conv in convs]).squeeze(3).mT
+        weights = torch.stack([conv.weight for conv in convs]).squeeze(3).transpose(1, 2)
         return weights, torch.stack([conv.bias for conv in convs])[:, None]  # (L, in or 1, out)
 
     query, key = stacked("att_layer.query_conv"), stacked("att_layer.key_conv")

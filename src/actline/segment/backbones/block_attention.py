@@ -47,7 +47,9 @@ class BlockAttention:
         if exporting() or n_frames % self.tile:
             q = F.pad(q, (0, 0, 0, n_tiles * self.tile - n_frames))
         q = q.reshape(n_tiles, self.tile, width)
-        scores = torch.baddbmm(self.bias, q, k.mT, alpha=width**-0.5)  # (N, tile, 2·tile)
+        scores = torch.baddbmm(
+            self.bias, q, k.transpose(1, 2), alpha=width**-0.5
+        )  # (N, tile, 2·tile)
         if scores.requires_grad or exporting():
             weights = scores.softmax(dim=2) * self.gives_value
         else:  # in place: fresh memory of this size costs as much as the softmax

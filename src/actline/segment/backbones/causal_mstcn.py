@@ -15,12 +15,12 @@ from actline.segment.backbones.output import Output
 class CausalMSTCN(Causal, MSTCN):
     def advance(self, features: Tensor, past: Past) -> Output:
         by_stage = []
-        x = features.mT  # (B, T, channels), as all that follows
+        x = features.transpose(1, 2)  # (B, T, channels), as all that follows
         for stage in (self.stage1, *self.stages):
             logits, embedding = self._stage(stage, x, past)
-            by_stage.append(logits.mT)
+            by_stage.append(logits.transpose(1, 2))
             x = logits.softmax(dim=2)
-        return Output(torch.stack(by_stage), embedding.mT)
+        return Output(torch.stack(by_stage), embedding.transpose(1, 2))
 
     def _stage(self, stage: Any, x: Tensor, past: Past) -> tuple[Tensor, Tensor]:
         h = _applied(stage.conv_1x1, x)

@@ -1,0 +1,1 @@
+"""Models as ONNX files, for runtimes without PyTorch."""

@@ -1,0 +1,132 @@
+import contextlib
+import functools
+import http.server
+import itertools
+import socket
+import threading
+
+import pytest
+
+from actline import Watcher, load
+from actline.live import sources, streams
+from actline.live.streams import Clock, lateness
+from actline.video.decoding import Sample
+from clips import write_steps
+
+
+@contextlib.contextmanager
+def camera(content, endings):
+    """Sends the same clip to each caller, and then hangs up or falls silent."""
+    done = threading.Event()
+
+    def serve(server):
+        with contextlib.ExitStack() as silent, contextlib.suppress(OSError):
+            for ending in endings:
+                connection = silent.enter_context(server.accept()[0])
+                connection.sendall(content)
+                if ending == "drop":
+                    connection.close()
+            done.wait()
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, args=[server], daemon=True).start()
+        yield f"tcp://127.0.0.1:{server.getsockname()[1]}"
+        done.set()
+
+
+def first_updates(model, address, n):
+    with contextlib.closing(sources.from_address(Watcher(model), address)) as updates:
+        return list(itertools.islice(updates, n))
+
+
+@pytest.fixture
+def clip(tmp_path):
+    write_steps(tmp_path / "clip.ts", (2, 3, 2))
+    return tmp_path / "clip.ts"
+
+
+def test_a_stream_that_drops_or_stalls_is_reported_and_reopened(
+    of_videos, clip, monkeypatch, caplog
+):
+    monkeypatch.setattr(streams, "STALL_S", 0.3)
+    monkeypatch.setattr(streams, "RETRY_S", 0.01)
+    monkeypatch.setattr(streams, "_MOST_LAG_S", 1e9)
+    model = load(of_videos)
+    with camera(clip.read_bytes(), ["drop", "stall", "stall"]) as address:
+        updates = first_updates(model, address, 85)  # a clip has 35 frames
+    assert [u.label for u in updates[:34]] == model.predict_frames(clip)[:34]
+    assert all(a.time < b.time for a, b in itertools.pairwise(updates))
+    said = " ".join(caplog.messages)
+    assert "it ended" in said and "it stalled" in said and said.count("is back") >= 2
+
+
+def test_late_frames_are_skipped_and_the_clock_stays_right(of_videos, clip, monkeypatch, caplog):
+    def every_other(samples, _):
+        return zip(samples, itertools.cycle([False, True]))
+
+    monkeypatch.setattr(streams, "lateness", every_other)
+    with camera(clip.read_bytes(), ["stall"]) as address:
+        times = [update.time for update in first_updates(load(of_videos), address, 4)]
+    assert times == pytest.approx([0.2, 0.6, 1.0, 1.4]) and "skipped" in caplog.text
+
+
+def test_a_file_behind_a_url_ends_and_is_never_skipped(actline, of_videos, tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "_MOST_LAG_S", -1e9)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    write_steps(tmp_path / "clip.mkv", (2, 3, 2))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        served = actline("watch", of_videos, f"http://{host}/clip.mkv")
+        missing = actline("watch", of_videos, f"http://me:secret@{host}/no.mkv?key=secret")
+        server.shutdown()
+    assert served.out == actline("watch", of_videos, tmp_path / "clip.mkv").out != ""
+    assert missing.status == 2 and "can't be read" in missing.err.splitlines()[-1]
+    assert "secret" not in missing.err.splitlines()[-1]
+
+
+def simulated(arrivals, cost):
+    """Frames at 10 fps, on a pretended clock: which are read, and how long after they came."""
+    now, lags = [0.0], {}
+
+    def source():
+        for index, arrival in enumerate(arrivals):
+            now[0] = max(now[0] + 0.001, arrival)
+            yield Sample(index / 10, index, None)
+
+    for sample, is_late in lateness(source(), 0.1, lambda: now[0]):
+        if not is_late:
+            now[0] += cost
+            lags[sample.picture] = now[0] - arrivals[sample.picture]
+    return lags
+
+
+ARRIVALS = {
+    "steady": [n / 10 for n in range(600)],
+    "in bursts": [n // 60 * 6 for n in range(600)],
+    "slower than its clock": [n / 8 for n in range(600)],
+    "after a hiccup": [max(n / 10, 23 * (n > 200)) for n in range(600)],
+    "all at once": [0] * 600,
+}
+
+
+@pytest.mark.parametrize("source", ARRIVALS)
+def test_a_machine_that_is_fast_enough_skips_nothing(source):
+    assert len(simulated(ARRIVALS[source], cost=0.06)) == 600
+
+
+@pytest.mark.parametrize(
+    ("source", "most"), [("steady", 1), ("slower than its clock", 1), ("in bursts", 7)]
+)
+def test_a_slow_machine_skips_and_does_not_fall_behind(source, most):
+    lags = simulated(ARRIVALS[source], cost=0.35)
+    assert 140 < len(lags) < 230 and max(lags.values()) < most
+
+
+def test_the_clock_bridges_broken_timestamps_with_the_machines_time():
+    clock = Clock(itertools.count(100, 2).__next__)
+    stamps = [50, 50.5, 50.4, 51, 3, 3.5, 900, None, 7, 7.5]
+    assert [clock.read(stamp) for stamp in stamps] == [0, 0.5, 0.5, 1, 3, 3.5, 5.5, 7.5, 9.5, 10]
+    clock.lose_track()
+    assert clock.read(7.6) == 12
