@@ -79,6 +79,18 @@ def test_the_video_guides_commands_run(actline, tiny, tmp_path, monkeypatch):
     assert library.read_timeline("new.eaf").duration == 7
 
 
+def test_the_live_guides_examples_run(actline, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_video_dataset(Path("kitchen"), 3)
+    write_steps(Path("new.mp4"), (2, 3, 2))
+    for line in "".join(blocks("docs/live.md", "sh")).splitlines():
+        words = shlex.split(line)[1:]
+        result = actline(*words, *(["--epochs", 1, "--fold", "none"] if "train" in words else ()))
+        assert result.status == 0, result.err
+    exec(blocks("docs/live.md", "python")[0], {})
+    assert "Candidate" in capsys.readouterr().out and Path("live.segmenter.onnx").exists()
+
+
 def test_the_format_examples_run(actline, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("steps.csv").write_text(blocks("docs/formats.md", "csv")[0])
