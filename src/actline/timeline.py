@@ -11,6 +11,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.drawing.canvas import Canvas
+from actline.drawing.palette import Palette
+from actline.drawing.strips import draw_strips
 from actline.errors import InputError
 
 Indices = NDArray[np.int64]  # a class index for each frame
@@ -18,6 +21,9 @@ Indices = NDArray[np.int64]  # a class index for each frame
 UNLABELLED = -1
 BACKGROUND = "background"
 MAX_FRAMES = 100_000_000  # over a month at 30 fps; past it a time is a typing or unit mistake
+
+# A timeline doesn't know its dataset's classes, so each label keeps the colour that it first got.
+_IN_NOTEBOOK = Palette((), [BACKGROUND])
 
 
 def frame_at(seconds: float, fps: float) -> int:
@@ -110,6 +116,16 @@ class Timeline:
 
     def __getitem__(self, index: int) -> Segment:
         return self.segments[index]
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        _IN_NOTEBOOK.add(self.labels)
+        canvas = Canvas(width=900)
+        steps = [(segment.start, segment.end, segment.label) for segment in self]
+        draw_strips(canvas, [("", steps)], self.duration, _IN_NOTEBOOK)
+        canvas.legend([(label, _IN_NOTEBOOK[label]) for label in self.labels], left=0)
+        # The classes keep Jupyter's and Sphinx's MathJax from reading a label's $ as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{canvas.svg("Timeline")}</div>'
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from actline.cli import options as o
+from actline.cli.report import report_on_training
 from actline.cli.show import show_forecast, show_json, show_results, show_timeline
+from actline.drawing.palette import Palette
 from actline.errors import InputError, log
 
 # Small networks, since the data are small and the demo should be quick.
@@ -23,6 +25,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "forecast": {"epochs": 8, "model_options": {"width": 32}},
 }
 _UNSEEN, _AT, _HORIZON = "tea-40", 20.0, 30.0
+_SYNTHETIC = "The data are synthetic: these scores say nothing about real recordings."
 
 
 def demo(
@@ -39,10 +42,12 @@ def demo(
     with contextlib.ExitStack() as stack:
         folder = output or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         source = _demo(folder, as_json)
+    for kind in _SETTINGS if output else ():
+        report_on_training(folder / kind, [_SYNTHETIC])
     if not as_json:
-        print("\nThe data are synthetic: these scores say nothing about real recordings.")
+        print(f"\n{_SYNTHETIC}")
         if output is None:
-            print("`actline demo -o DIR` keeps the dataset and both models, to try commands on.")
+            print("`actline demo -o DIR` keeps the dataset, both models and their reports.")
         else:
             run = output / "segment"
             print(f"Try: {shlex.join(['actline', 'segment', str(run), str(source)])}")
@@ -94,7 +99,7 @@ def _demo(folder: Path, as_json: bool) -> Path:
         return source
 
     print(f"\nTimeline of {source.name}, a recording that the models never saw")
-    show_timeline(timeline)
+    show_timeline(timeline, Palette(segmenter.classes, segmenter._card.background))
     print(f"\nForecast of the next {_HORIZON:g} s, from its first {_AT:g} s")
     show_forecast(forecast)
     print("\nSegmentation scores on the test recordings")

@@ -17,6 +17,7 @@ from actline.cli import (
     forecast,
     import_,
     inspect,
+    report,
     score,
     segment,
     sweep,
@@ -36,6 +37,7 @@ app.command()(score.score)
 app.command()(segment.segment)
 app.command()(forecast.forecast)
 app.command()(sweep.sweep)
+app.command()(report.report)
 app.command("import")(import_.import_)
 
 

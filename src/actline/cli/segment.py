@@ -8,11 +8,13 @@ from typer import Argument, Option
 
 from actline.cli import options as o
 from actline.cli.show import printable, show_json, show_timeline
+from actline.drawing.palette import Palette
 from actline.errors import InputError, counted, listed, log
 
 if TYPE_CHECKING:
     from actline.data.recording import Recording
     from actline.timeline import Timeline
+    from actline.training.card import Card
 
 
 def segment(
@@ -27,7 +29,7 @@ def segment(
             "--output",
             "-o",
             metavar="OUT",
-            help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file, or a folder.",
+            help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file, a folder, or an .html page.",
         ),
     ] = None,
     to: Annotated[
@@ -45,7 +47,7 @@ def segment(
     from actline.data.video_features import VideoFeatures
     from actline.formats import write_annotation
     from actline.formats.annotation import Annotation
-    from actline.runs.load import load
+    from actline.runs.load import load, model_folders
     from actline.segment.segmenter import Segmenter
     from actline.training.extraction import extract
     from actline.video.probe import BrokenVideo
@@ -64,7 +66,8 @@ def segment(
         except BrokenVideo as error:
             broken[str(file)] = error
     paths: dict[str, Path] = {}
-    if output is not None and opened:
+    is_page = output is not None and _is_page(output, to)
+    if output is not None and opened and not is_page:
         paths = _output_paths(output, [recording for _, recording in opened], to, len(broken))
     if decoder is not None:
         segmenter._check_decoder(decoder)  # before an extraction that may take hours
@@ -76,27 +79,34 @@ def segment(
 
     recordings = [recording for _, recording in opened]
     timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
-    for (file, recording), timeline in zip(opened if paths else (), timelines, strict=False):
+    videos = _videos_of(opened) if output else []
+    for recording, timeline, video in zip(
+        recordings, timelines, videos if paths else (), strict=False
+    ):
         annotation = Annotation(
             timeline,
             counts_frames=recording.fps is None,
             recording=recording.id,
-            media=_media_of(file, recording.id),
+            media=() if video is None else (str(video),),
             classes=segmenter._card.classes,
         )
         rate = recording.fps
         if isinstance(recording._features, VideoFeatures):  # frames count as they do when read
             rate = fps or segmenter._card.label_fps or round(recording._features.video.fps, 6)
         write_annotation(annotation, paths[recording.id], rate, to)
+    if output is not None and is_page and opened:
+        folder = model_folders(model, fold)[-1]
+        _write_page(output, model, folder, segmenter._card, recordings, timelines, videos)
     if output is not None:
         log.info("Wrote %s to %s", counted(len(timelines), "timeline"), output)
     if as_json:
         show_json({"recordings": list(map(_document, recordings, timelines))})
     elif output is None:
+        palette = Palette(segmenter.classes, segmenter._card.background)
         for recording, timeline in zip(recordings, timelines, strict=True):
             if len(recordings) > 1:
                 print(printable(f"# {recording.id}"))
-            show_timeline(timeline, in_frames=recording.fps is None)
+            show_timeline(timeline, palette, in_frames=recording.fps is None)
     if broken:
         raise InputError(
             f"{counted(len(broken), 'video')} could not be read: {listed(broken, 20)}. "
@@ -122,16 +132,51 @@ def _input_files(inputs: Sequence[Path]) -> list[Path]:
     return files
 
 
-def _media_of(file: Path, name: str) -> tuple[str, ...]:
-    """The video itself, or that of a dataset's feature file, for the annotation tool to open."""
+def _videos_of(opened: Sequence[tuple[Path, "Recording"]]) -> list[Path | None]:
+    """Each video itself, or that of a dataset's feature file, for a tool or a page to open."""
     from actline.data.videos import find_videos
     from actline.video.probe import is_video
 
-    if is_video(file):
-        return (str(file.absolute()),)
-    folder = file.absolute().parent
-    video = find_videos(folder.parent).get(name) if folder.name == "features" else None
-    return () if video is None else (str(video),)
+    files = [(file.absolute(), recording.id) for file, recording in opened]
+    folders = {file.parent for file, _ in files if file.parent.name == "features"}
+    beside = {folder: find_videos(folder.parent) for folder in folders}
+    return [file if is_video(file) else beside.get(file.parent, {}).get(id) for file, id in files]
+
+
+def _is_page(output: Path, to: str | None) -> bool:
+    from actline.report.page import SUFFIXES
+
+    is_page = output.suffix.lower() in SUFFIXES and not output.is_dir()
+    if is_page and to is not None:
+        raise InputError(
+            f"--to {to} writes annotation files, and {output} is a page. Change either."
+        )
+    return is_page
+
+
+def _write_page(
+    output: Path,
+    model: Path,
+    folder: Path,
+    card: "Card",
+    recordings: Sequence["Recording"],
+    timelines: Sequence["Timeline"],
+    videos: Sequence[Path | None],
+) -> None:
+    """`folder` is the model folder that `model` stands for."""
+    from actline.report.page import write_page
+    from actline.report.review import Review, Segmented
+    from actline.runs.orders import read_orders
+
+    review = Review(
+        model=model.resolve().name,
+        recordings=[*map(Segmented, (r.id for r in recordings), timelines, videos)],
+        classes=card.classes,
+        background=card.background,
+        orders=read_orders(folder.resolve().parent),
+        in_frames=recordings[0].fps is None,
+    )
+    write_page(review.page(output), output)
 
 
 def _output_paths(

@@ -1,11 +1,13 @@
 """Results as plain text on stdout."""
 
 import json
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from actline.drawing.text import printable as printable
+
 if TYPE_CHECKING:
+    from actline.drawing.palette import Palette
     from actline.forecast.result import Forecast
     from actline.timeline import Timeline
 
@@ -17,11 +19,6 @@ _EXTRAS = {
     ("end", "covered"): ("remaining", "coverage"),
     ("end", "error s"): ("remaining", "error"),
 }
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a label can't steer the terminal."""
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
 
 
 def show_json(document: Any) -> None:
@@ -63,11 +60,14 @@ def show_results(results: Mapping[str, Any]) -> None:
         show_scores(rows | {f"baseline: {baseline['name']}": baseline["mean"]})
 
 
-def show_timeline(timeline: "Timeline", *, in_frames: bool = False) -> None:
+def show_timeline(timeline: "Timeline", palette: "Palette", *, in_frames: bool = False) -> None:
+    from actline.cli.show_strip import show_strip
+
     time = "{:.0f}".format if in_frames else "{:.2f}".format
     header = ["start_frame", "end_frame"] if in_frames else ["start", "end"]
     rows = [[time(s.start), time(s.end), s.label, _share(s.confidence)] for s in timeline]
     show_table([[*header, "label", "confidence"], *rows], left=2)
+    show_strip(timeline, palette, in_frames=in_frames)
 
 
 def show_forecast(forecast: "Forecast") -> None:

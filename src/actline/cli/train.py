@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from actline.cli import options as o
+from actline.cli.report import report_on_training
 from actline.cli.show import show_json, show_results
 from actline.errors import log
 
@@ -139,3 +140,4 @@ def _train(
     results = request.run(output)
     (show_json if as_json else show_results)(results)
     log.info("The run is in %s", output)
+    report_on_training(output)

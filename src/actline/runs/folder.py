@@ -25,7 +25,9 @@ from actline.metrics.folds import mean_of
 FORMAT_VERSION = 1
 
 RUN, RESULTS, SCORES, HISTORY = "run.json", "results.json", "scores.json", "history.json"
-MODEL, CHECKPOINTS = "model", "checkpoints"
+MODEL, CHECKPOINTS, REPORT = "model", "checkpoints", "report.html"
+PREDICTIONS, ATTENTION = "predictions", "attention.safetensors"
+FORECASTS, CLOCK_FORECASTS = "forecasts.csv", "forecasts-on-a-clock.csv"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from actline.data.dataset import Dataset
 from actline.files import write_json
 from actline.runs.folder import CHECKPOINTS, HISTORY, MODEL
+from actline.runs.orders import write_orders
 from actline.training.model import Model
 
 
@@ -54,5 +55,9 @@ def fit_into(model: Model, train: Dataset, folder: Path, title: str, shared: Pat
         )
         model._fit(train, trainer)
         write_json(folder / HISTORY, {"epochs": model.history})
+        card = model._card
+        visible = card.work_ends or card.trained_on  # a forecaster may not see every timeline
+        timelines = (r._timeline for r in train if r.id in visible and r._timeline)
+        write_orders(folder, timelines, card.background)
         model.save(folder / MODEL)
     shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)

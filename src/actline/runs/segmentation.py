@@ -11,9 +11,10 @@ from actline.data.lengths import fitted
 from actline.data.recording import Recording
 from actline.files import write_text
 from actline.metrics.segmentation import Protocol, score_segmentation
-from actline.runs.folder import MODEL
+from actline.runs.folder import MODEL, PREDICTIONS
 from actline.runs.job import fit_into
 from actline.runs.load import load_folder
+from actline.runs.outcomes import Outcome, scored_fps, spans_of, write_outcomes
 from actline.segment.segmenter import Decoding, Segmenter
 from actline.segment.settings import SegmenterSettings
 from actline.settings import checked
@@ -46,12 +47,11 @@ class SegmentationJob:
         fit_into(Segmenter(**settings, device=self.device), train, folder, title, shared)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
-        predictions = folder / "predictions" if keep_output else None
-        return score_together([self], test, folder, predictions)[0]
+        return score_together([self], test, folder, folder if keep_output else None)[0]
 
 
 def score_together(
-    jobs: Sequence[SegmentationJob], test: Dataset, folder: Path, predictions: Path | None = None
+    jobs: Sequence[SegmentationJob], test: Dataset, folder: Path, output: Path | None = None
 ) -> list[dict[str, Any]]:
     """The scores of jobs that share the model in `folder`, which reads each recording once."""
     segmenter = load_folder(folder / MODEL, jobs[0].device)
@@ -59,7 +59,7 @@ def score_together(
     protocol = Protocol(background=test.background)
     decodings = [(job.settings["decoder"], job.settings["decoder_options"]) for job in jobs]
     return [
-        _scored(segmenter._card, test, predicted, protocol, predictions)
+        _scored(segmenter._card, test, predicted, protocol, output)
         for predicted in _predicted(segmenter, test, decodings)
     ]
 
@@ -92,12 +92,24 @@ def _on_label_frames(
     return own.timeline.to_indices(own.rate, classes), predicted[frames]
 
 
+def _keep(
+    folder: Path, test: Dataset, pairs: Sequence[tuple[Indices, Indices]], classes: Sequence[str]
+) -> None:
+    outcomes = []
+    for recording, (truth, predicted) in zip(test, pairs, strict=True):
+        lines = "".join(f"{classes[index]}\n" for index in predicted.tolist())
+        write_text(folder / PREDICTIONS / f"{recording.id}.txt", lines)
+        spans = spans_of(truth, classes), spans_of(predicted, classes)
+        outcomes.append(Outcome(recording.id, scored_fps(recording), len(truth), *spans))
+    write_outcomes(folder, outcomes)
+
+
 def _scored(
     card: Card,
     test: Dataset,
     predicted: Sequence[Indices],
     protocol: Protocol,
-    predictions: Path | None,
+    output: Path | None,
 ) -> dict[str, Any]:
     unsampled = (n for r in test if r._label_frames for n in r._label_frames.timeline.labels)
     classes = tuple(dict.fromkeys((*card.classes, *test.classes, *unsampled)))
@@ -105,10 +117,8 @@ def _scored(
         _on_label_frames(r, labels, classes) for r, labels in zip(test, predicted, strict=True)
     ]
     truth, predicted = [true for true, _ in pairs], [labels for _, labels in pairs]
-    if predictions is not None:
-        for recording, labels in zip(test, predicted, strict=True):
-            lines = "".join(f"{classes[index]}\n" for index in labels.tolist())
-            write_text(predictions / f"{recording.id}.txt", lines)
+    if output is not None:
+        _keep(output, test, pairs, classes)
 
     train_frames = dict(zip(card.classes, card.class_frames, strict=True))
     common: dict[str, Any] = {

@@ -34,7 +34,7 @@ def train_run(
             run.check_free_for({})  # before an extraction that may take hours
         dataset = readable(dataset, job)
         parts = _parts(dataset, fold, final)
-    notes: dict[str, Any] = {"data": {"path": str(dataset._path)}}
+    notes: dict[str, Any] = {"data": {"path": str(dataset._path and dataset._path.resolve())}}
     for number, (train, test) in parts.items():
         for name, fact in job.check(train, test).items():
             notes.setdefault(name, {})[str("none" if number is None else number)] = fact

@@ -23,7 +23,9 @@ from actline.metrics.planning import (
     may_hide_steps,
     work_end,
 )
+from actline.runs.anticipation.kept import Asked, keep_forecasts
 from actline.runs.anticipation.shown import baseline_name, shown
+from actline.runs.folder import CLOCK_FORECASTS
 from actline.runs.score_forecasts import frames_of_spans
 from actline.timeline import Indices, frame_at, rate_needed, runs
 from actline.training.card import Card
@@ -61,7 +63,11 @@ def score_on_a_clock(
         usual = _usually_remaining(card, cut.frame)
         persisting.append(Outlook.certain(for_persist.persisting(n_frames), remaining=usual))
     if output is not None:
-        write_text(output / "forecasts-on-a-clock.csv", _table(cuts, outlooks))
+        write_text(output / CLOCK_FORECASTS, _table(cuts, outlooks))
+        asked: dict[str, list[Asked]] = {}
+        for cut, *answers in zip(cuts, outlooks, persisting, strict=True):
+            asked.setdefault(cut.recording.id, []).append(Asked(cut.frame, None, *answers))
+        keep_forecasts(output, test, asked)
     return {
         "scores": _scored(cuts, outlooks, test, tick),
         "baseline_name": baseline_name(forecaster),

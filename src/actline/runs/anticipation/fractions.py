@@ -13,8 +13,10 @@ from actline.forecast.outlook import Outlook
 from actline.forecast.steps import target_steps
 from actline.formats.frame_spans import Cell, Forecasts, Span, write_forecasts
 from actline.metrics.anticipation import PREDICT, action_accuracy, window
+from actline.runs.anticipation.kept import Asked, keep_forecasts
 from actline.runs.anticipation.recognised import Recognised
 from actline.runs.anticipation.shown import baseline_name, shown
+from actline.runs.folder import ATTENTION, FORECASTS
 from actline.runs.score_forecasts import score_forecasts
 from actline.settings import Fraction, checked_value
 from actline.training.tensor_files import write_tensors
@@ -55,7 +57,7 @@ def score_fractions(
     if recognised is not None:
         recognised.report_unknown(forecaster.classes)
     if output is not None:
-        write_forecasts(output / "forecasts.csv", _in_cells(outlooks, test))
+        write_forecasts(output / FORECASTS, _in_cells(outlooks, test))
         weights = {
             f"{o:g}/{name}": outlook.attention
             for o, by_recording in outlooks.items()
@@ -63,7 +65,15 @@ def score_fractions(
             if outlook.attention is not None
         }
         if weights:
-            write_tensors(output / "attention.safetensors", weights)
+            write_tensors(output / ATTENTION, weights)
+        asked = {
+            r.id: [
+                Asked(window(r._n_label_frames, o, 0)[0], o, outlooks[o][r.id], persisting[o][r.id])
+                for o in observe
+            ]
+            for r in test
+        }
+        keep_forecasts(output, test, asked)
 
     scores, actions = _scored(outlooks, test, recognised)
     baseline, baseline_actions = _scored(persisting, test, recognised)

@@ -2,11 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from actline.formats.table import format_table
+from actline.runs.figures import figures_of
+from actline.runs.markdown import markdown_table, markdown_text
 
 _ACTIONS = ("first", "second", "third", "fourth")
 _F1 = {f"F1@{k}": f"f1.{k}" for k in (10, 25, 50)}
@@ -46,7 +48,7 @@ def summary(results: Sequence[Result]) -> dict[str, Any]:
     """`runs`, and the `mean` and `spread` (the sample standard deviation) of every figure."""
     values: dict[str, list[float]] = {}
     for result in results:
-        for key, value in _figures(result.scores):
+        for key, value in figures_of(result.scores):
             values.setdefault(key, []).append(value)
     return {
         "runs": len(results),
@@ -68,18 +70,17 @@ def tables(results: Results, development_fold: int | None) -> dict[str, list[lis
 
 
 def as_markdown(title: str, notes: Sequence[str], made: Mapping[str, list[list[str]]]) -> str:
-    lines = [f"# {_escaped(title)}", "", *(f"- {_escaped(note)}" for note in notes)]
-    for name, (header, *rows) in made.items():
-        rule = "|---|" + "--:|" * (len(header) - 1)
-        cells = ["| " + " | ".join(map(_escaped, row)) + " |" for row in (header, *rows)]
-        lines += ["", f"## {name}", "", cells[0], rule, *cells[1:]]
+    lines = [f"# {markdown_text(title)}", "", *(f"- {markdown_text(note)}" for note in notes)]
+    for name, rows in made.items():
+        is_text = [index == 0 for index in range(len(rows[0]))]
+        lines += ["", f"## {name}", "", markdown_table(rows, is_text)]
     return "\n".join(lines) + "\n"
 
 
 def as_csv(results: Results) -> str:
     """A line for each row, fold and seed, for statistics of one's own."""
     lines = [
-        (row, {**r.repeat, **dict(_figures(r.scores))})
+        (row, {**r.repeat, **dict(figures_of(r.scores))})
         for row, runs in results.items()
         for r in runs
     ]
@@ -133,15 +134,3 @@ def _anticipation(keys: Sequence[str]) -> dict[str, dict[str, str]]:
 def _cell(summary: Mapping[str, Any], key: str) -> str:
     mean, spread = summary["mean"].get(key), summary["spread"].get(key)
     return "-" if mean is None else f"{mean:.1f}" + ("" if spread is None else f" ± {spread:.1f}")
-
-
-def _figures(scores: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    for key, value in scores.items():
-        if isinstance(value, Mapping):
-            yield from _figures(value, f"{prefix}{key}.")
-        elif isinstance(value, int | float):
-            yield f"{prefix}{key}", value
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*<>\[\]|&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,1 @@
+"""Colours, shapes and text, for reports, notebooks and the terminal. Standard library only."""

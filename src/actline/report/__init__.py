@@ -1,0 +1,1 @@
+"""Self-contained HTML pages about runs and new recordings. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""Each module makes one section of a run's report."""
