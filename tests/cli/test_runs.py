@@ -33,7 +33,7 @@ def read(path):
 
 def test_a_run_folder_has_the_documented_files(runs):
     files = {str(p.relative_to(runs)) for p in runs.rglob("[!.]*") if p.is_file()}
-    model = ["model/config.json", "model/weights.safetensors", "history.json"]
+    model = ["model/config.json", "model/weights.safetensors", "history.json", "orders.json"]
     in_fold = {
         "segment": [*model, "scores.json", "predictions/rec6.txt", "predictions/rec7.txt"],
         "forecast": [f"observe-{o}/{name}" for o in (0.2, 0.3) for name in model]
@@ -42,7 +42,8 @@ def test_a_run_folder_has_the_documented_files(runs):
     assert {name for name in files if "fold-2" not in name} == {
         f"{task}/{name}"
         for task, names in in_fold.items()
-        for name in ["run.json", "results.json", *(f"fold-1/{name}" for name in names)]
+        for name in ["run.json", "results.json", "report.html", "fold-1/timelines.json"]
+        + [f"fold-1/{name}" for name in names]
     }
     record = read(runs / "forecast" / "run.json")
     assert len(record["fully_labelled"]["1"]) == 3

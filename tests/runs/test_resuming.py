@@ -52,8 +52,8 @@ def command_for(method, folder):
 
 
 def contents(run):
-    """Weights, multipliers (in the history), predictions and scores."""
-    files = [path for path in run.rglob("[!.]*") if path.is_file()]
+    """Weights, multipliers (in the history), predictions and scores. The report names its run."""
+    files = [path for path in run.rglob("[!.]*") if path.is_file() and path.name != "report.html"]
     return {str(path.relative_to(run)): path.read_bytes() for path in files}
 
 
@@ -87,7 +87,7 @@ def test_cut_off_between_updates(actline, tmp_path, monkeypatch, method):
 def test_killed_while_writing_files(actline, tmp_path):
     command = [str(part) for part in command_for("mstcn", tmp_path)]
     assert actline(*command, tmp_path / "whole").status == 0
-    for renames in (1, 6, 7):
+    for renames in (1, 7, 8):
         arguments = [KILLED_AT_A_RENAME, str(renames), *command, tmp_path / "cut"]
         killed = subprocess.run([sys.executable, "-c", *arguments], capture_output=True)
         assert killed.returncode == -signal.SIGKILL, killed.stderr

@@ -30,7 +30,7 @@ def report(
         Path | None,
         Option(
             metavar="DIR",
-            help="Also write each figure as SVG and PDF, and each table as CSV, Markdown and LaTeX.",
+            help="Also write figures as SVG and PDF, and tables as CSV, Markdown and LaTeX.",
         ),
     ] = None,
     data: Annotated[

@@ -29,7 +29,7 @@ def segment(
             "--output",
             "-o",
             metavar="OUT",
-            help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file, a folder, or an .html page.",
+            help="An .html page, a .csv, .json, .eaf, .boris, .srt, .vtt or .txt, or a folder.",
         ),
     ] = None,
     to: Annotated[

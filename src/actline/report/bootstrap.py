@@ -41,8 +41,9 @@ def differences(study: Study) -> Differences:
             if ours is None or theirs is None:
                 continue
             own[key] = Difference(ours - theirs)
-            if resampled and key in resampled[0]:
-                gaps = resampled[index][key] - resampled[0][key]
+            if not (resampled and key in resampled[0]):
+                continue
+            if np.isfinite(gaps := resampled[index][key] - resampled[0][key]).any():
                 low, high = np.nanpercentile(gaps, [2.5, 97.5]).round(9).tolist()
                 own[key] = Difference(ours - theirs, low, high)
     return found
@@ -54,7 +55,11 @@ def _resampled(study: Study) -> list[dict[str, Numbers]]:
     if len(sizes) != 1 or sum(by_fold := sizes.pop()) < FEWEST_RECORDINGS or max(by_fold) < 2:
         return []
     rng = np.random.default_rng(0)
-    draws = [rng.multinomial(n, np.full(n, 1 / n), N_RESAMPLES).astype(float) for n in by_fold]
+    # One fewer than a fold has: drawing n of n understates the variance by (n - 1) / n.
+    draws = [
+        rng.multinomial(max(n - 1, 1), np.full(n, 1 / n), N_RESAMPLES).astype(float)
+        for n in by_fold
+    ]
     means = []
     for method in study.methods:
         found: dict[str, list[Numbers]] = {}

@@ -17,7 +17,7 @@ from actline.report.tally import Numbers
 HALF, FULL = 548, 1158  # widths, in pixels
 BASELINE_COLOUR = "#9aa3af"
 
-_SERIES = ("#2f4b8f", "#e08a1e", "#3aa3a0", "#b8457e", "#8cc5f0", "#6b4a1f", "#c9c23a")
+_SERIES = ("#5a7fd0", "#e8962e", "#14625c", "#b8457e", "#9fd3f2", "#7a5a2b", "#d8d25a")
 _SMALL, _LONGEST_NAME = 11, 230
 
 
@@ -113,6 +113,7 @@ class Group(NamedTuple):
 
 def grouped(categories: Sequence[str], groups: Sequence[Group], x_title: str, title: str) -> Canvas:
     """Means as columns. Repeats are dots, with a whisker of one standard deviation."""
+    groups = [group for group in groups if any(group.values)]
     repeats = [values for group in groups for values in group.values]
     tops = [fmean(values) + stdev(values) for values in repeats if len(values) > 1]
     width = HALF if len(repeats) <= 30 else FULL

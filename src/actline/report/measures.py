@@ -32,7 +32,7 @@ def share_name(fraction: str | float) -> str:
 
 
 def _of_segmentation() -> list[Measure]:
-    found = {OVERLAPS[-1]: "Steps found and timed"}
+    found = {OVERLAPS[-1]: "Whole steps found"}
     return [
         Measure("accuracy", "accuracy", _ALL, "Time labelled right"),
         Measure("edit", "edit", _ALL, "Order of the steps"),
@@ -50,8 +50,8 @@ def _of_forecasts(cells: Sequence[Cell]) -> list[Measure]:
     plain = {last[-1]: "Far ahead", last[0]: "Just ahead"}
 
     def name(cell: Cell) -> str:
-        seen = "" if cell.is_on_a_clock else f"seen {share_name(cell.cut)}, "
-        return f"{seen}next {horizon_name(cell)}"
+        seen = "" if cell.is_on_a_clock else f" after {share_name(cell.cut)}"
+        return f"next {horizon_name(cell)}{seen}"
 
     return [
         Measure("moc_mean", "mean MoC", _MOC, "Future forecast right"),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +34,7 @@ class Recovery:
         cells: Sequence[Cell],
         scores: Mapping[str, float],
     ) -> list[Outcome]:
-        """With the truth only if the dataset is there and still gives the fold's score."""
+        """With the truth only if the dataset is there and still gives the fold's scores."""
         bare = _said(folder, fps)
         recordings = self._recordings(data, options) if bare else {}
         if not bare or any(one.id not in recordings for one in bare):
@@ -44,8 +43,8 @@ class Recovery:
         if not cells and any(a.n_frames != b.n_frames for a, b in zip(bare, whole, strict=True)):
             return bare
         again = Tally(whole, sorted(labels_in(whole)), options["background"], cells).scores(None)
-        key = "moc_mean" if cells else "accuracy"
-        return whole if math.isclose(again.get(key, -1), scores[key], abs_tol=1e-6) else bare
+        gaps = [abs(again[key] - scores[key]) for key in again.keys() & scores.keys()]
+        return whole if max(gaps, default=1) < 1e-6 else bare
 
     def _recordings(self, data: Path, options: Mapping[str, Any]) -> dict[str, Recording]:
         stated = {field.name: options.get(field.name) for field in dataclasses.fields(DataOptions)}

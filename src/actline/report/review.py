@@ -45,7 +45,7 @@ class Review:
             ),
             Section(
                 "To check",
-                "Where a mistake, by the model or in the work, is likeliest. Click a row to see it.",
+                "Where the model, or the work, most likely went wrong. Click a row to see it.",
                 [self._least_confident(), *self._unseen_table()],
             ),
             Section("Time in each step", "As the model labelled it.", [*self._time_spent(palette)]),

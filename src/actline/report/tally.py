@@ -126,7 +126,7 @@ class Tally:
         return np.array(rows, dtype=np.int64).reshape(-1, 3).T
 
     def resampled(self, weights: Numbers, is_tail: Mask | None) -> dict[str, Numbers]:
-        """The scores (B,), as `figures_of` names them, if each recording counts `weights` (B, N)."""
+        """The scores (B,), named as by `figures_of`, if recordings count `weights` (B, N)."""
 
         def summed(counts: Any) -> Numbers:
             return np.tensordot(weights, counts, axes=1)

@@ -32,7 +32,7 @@ def verdict_of(study: Study, differences: Differences) -> Verdict:
 def _of_one(study: Study) -> Verdict:
     [row], baseline, key = study.rows, study.baselines[0], study.measures[0].key
     ours, theirs = row.mean(key) or 0, baseline.mean(key) or 0
-    digits = 0 if abs(ours - theirs) >= _SLIGHT else 1
+    digits = 0 if abs(ours - theirs) >= _SLIGHT and ours < 99.5 else 1
     if study.cells:
         headline = (
             f"It forecasts {ours:.{digits}f}% of a typical step's time correctly. Assuming that "
@@ -78,10 +78,10 @@ def _on_testing(study: Study, row: Row, n_ahead: int) -> Iterator[str]:
         yield f"{tested}, in one fold. Others may score differently: --fold all tests each in turn."
     else:
         folds = values.mean(axis=0)
-        ahead = "all" if n_ahead == n_folds else n_ahead or "none"
+        ahead = "each" if n_ahead == n_folds else f"{n_ahead or 'none'} of them"
         yield (
             f"{tested}, in {n_folds} folds. They score from {folds.min():.0f}% to "
-            f"{folds.max():.0f}%, and beat the baseline in {ahead} of the {n_folds}."
+            f"{folds.max():.0f}%, and beat the baseline in {ahead}."
         )
     if len(values) > 1:
         runs = values.mean(axis=1)
@@ -122,6 +122,9 @@ def _on_segments(study: Study) -> Iterator[str]:
 
 
 def _on_forecasts(study: Study, row: Row, baseline: Row) -> Iterator[str]:
+    reads_features = study.first.settings.get("inputs") == "features"
+    if reads_features and study.folds_of(study.first)[0].baseline_name == "persist":
+        yield "The baseline is told the current step, which the model has to recognise for itself."
     if not study.cells[0].is_on_a_clock:
         yield (
             "This is the papers' test, which tells the model how long each recording will be. To "
@@ -184,7 +187,7 @@ def _against(study: Study, row: Row, differences: Differences) -> str:
         names = [
             m.name for m in study.measures if m.plain and m.key in own and own[m.key].sign == sign
         ]
-        clauses += [f"clearly {word} in {'; '.join(names)}"] if names else []
+        clauses += [f"clearly {word} in {listed(names, 6)}"] if names else []
     found = ", and ".join(clauses) or "not clearly different in any main score"
     return f"Against “{study.rows[0].name}”, “{row.name}” is {found}."
 

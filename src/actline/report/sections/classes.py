@@ -32,7 +32,7 @@ def whose(study: Study, method: Method) -> tuple[str, str]:
 
 
 def mistakes(study: Study, method: Method) -> list[tuple[str, str, float, float]]:
-    """The true and the predicted class, and the percent of the true one's time and of all errors."""
+    """The true and the predicted class, and the percent of its time and of all errors."""
     confusion = study.confusion(method)
     wrong, names = confusion * (1 - np.eye(len(confusion))), study.classes
     worst = np.argsort(-wrong, axis=None, kind="stable")[:_MOST_ROWS].tolist()
@@ -67,8 +67,9 @@ def _by_class(
 def _distribution(study: Study) -> Iterator[Figure]:
     shares = _training_shares(study)
     if seen := shares[shares > 0].tolist():
+        times = max(seen) / min(seen)
         caption = (
-            f"In training, the commonest class has {max(seen) / min(seen):,.1f} times the time of "
+            f"In training, the commonest class has {times:,.{int(times < 20)}f} times the time of "
             "the rarest."
         )
         yield from _by_class(

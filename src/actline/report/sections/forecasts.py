@@ -71,8 +71,8 @@ def _by_step(study: Study) -> Iterator[Figure]:
         for index, row in enumerate(rows):
             means = (row.mean(f"actions.{cut}.{step}") for step in _STEPS)
             values = [[] if mean is None else [mean] for mean in means]
-            groups += [charts.Group(row.name, colour_of(row, index), values)] if any(values) else []
-        if groups:
+            groups.append(charts.Group(row.name, colour_of(row, index), values))
+        if any(any(group.values) for group in groups):
             caption = (
                 "Whether each is named right, whatever its timing. Step 1 is the one under way."
             )
@@ -129,8 +129,8 @@ def _attention(study: Study, method: Method) -> Iterator[Figure]:
         weights, names = _by_observed_step(weights, outcome, cut)
         what = "observed"
     caption = (
-        f"Where the model looked to decide how long each coming step lasts, in {outcome.id}, having "
-        f"seen {share_name(cut.observe or 0)}. Each row adds up to 100."
+        f"Where the model looked to decide how long each coming step lasts, in {outcome.id}, "
+        f"having seen {share_name(cut.observe or 0)}. Each row adds up to 100."
     )
     percent, (suffix, owner) = 100 * weights, whose(study, method)
     canvas = charts.heat(percent, rows, names, ("forecast", what), most=float(percent.max()))

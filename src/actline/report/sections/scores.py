@@ -43,7 +43,7 @@ def comparison(study: Study, differences: Differences) -> Section:
             if gap.low is not None and gap.high is not None:
                 colour = colour_of(row, index)
                 own.append(charts.Interval(row.name, gap.difference, gap.low, gap.high, colour))
-        drawn += [(measure.name, own)] if own and (measure.plain or len(own) < 3) else []
+        drawn += [(measure.name, own)] if own and (measure.plain or len(own) == 1) else []
     parts: list[Figure | Table] = []
     if drawn:
         caption = "To the right of zero is better. A hollow dot's interval takes in zero."

@@ -13,7 +13,11 @@ def settings(study: Study) -> Section:
     for method in study.methods:
         found: dict[str, list[str]] = {}
         for run in method.runs:
-            facts = {"run": run.name, "data": run.data.name, "data fingerprint": run.fingerprint}
+            facts = {
+                "run": run.name,
+                "data": run.data.resolve().name,
+                "data fingerprint": run.fingerprint,
+            }
             for key, value in (facts | flat_settings(run.settings) | {**run.versions}).items():
                 found.setdefault(key, []).append(_text(key, value))
         columns.append({key: ", ".join(dict.fromkeys(texts)) for key, texts in found.items()})

@@ -1,5 +1,6 @@
 """Each test recording, truth against prediction."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ def timelines(study: Study, page: Path) -> Section:
             tracks=[viewer.track(name, one.predicted) for name, one in own if one.predicted],
             cuts=[_cut(viewer, own, first.cuts[i]) for i in cuts_to_draw(len(first.cuts))],
         )
-    parts = [*_examples(study, said, scores), *_table(folds, said, scores)]
+    parts = [*_examples(study, said, scores), *_histogram(study), *_table(folds, said, scores)]
     lead = _LEADS[study.first.task] if study.has_truth else "What the model said."
     if len(study.runs) > 1:
         lead += f" Scores are those of {study.first.name}."
@@ -140,6 +141,20 @@ def _examples(
 def _steps(spans: Sequence[Span], outcome: Outcome) -> Steps:
     rate, last = outcome.fps or 1, outcome.n_frames
     return [(a / rate, min(b, last) / rate, label) for a, b, label in spans if a < last]
+
+
+def _histogram(study: Study) -> Iterator[Figure]:
+    edges, groups = range(0, 101, 20), []
+    for index, method in enumerate(study.methods if study.has_truth else ()):
+        accuracy = np.concatenate([t.by_recording()["accuracy"] for t in study.tallies_of(method)])
+        counts = np.histogram(accuracy[np.isfinite(accuracy)], edges)[0]
+        shares = (100 * counts / max(counts.sum(), 1))[:, None].tolist()
+        groups.append(charts.Group(method.name, charts.series_colour(index), shares))
+    if groups:
+        names = [f"{low} to {high}" for low, high in itertools.pairwise(edges)]
+        canvas = charts.grouped(names, groups, "accuracy", "share of recordings (%)")
+        caption = "A good mean can hide a few recordings that go badly wrong."
+        yield Figure("recordings", "Spread over recordings", caption, canvas)
 
 
 def _table(
