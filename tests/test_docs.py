@@ -67,6 +67,18 @@ def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
 
 
+def test_the_report_examples_run(actline, after_readme, monkeypatch):
+    monkeypatch.chdir(after_readme[0])
+    for line in blocks("docs/report.md", "sh")[0].splitlines():
+        result = actline(*shlex.split(line)[1:])
+        assert result.status == 0, result.err
+    assert Path("paper/differences.pdf").exists()
+    assert "synthetic" in Path("demo/segment/report.html").read_text()
+    assert all(
+        "demo/data/videos/tea-" in Path(p).read_text() for p in ("comparison.html", "new.html")
+    )
+
+
 def test_the_video_guides_commands_run(actline, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video_dataset(Path("kitchen"), 3)

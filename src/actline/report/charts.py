@@ -189,8 +189,9 @@ def heat(
     short = {name: shortened(name, size, 190) for name in (*rows, *names) if has_names}
     left = 26 + max((text_width(short[name], size) for name in rows if has_names), default=0)
     cell = min((width - left - 56) / len(names), 44)
-    tall = min(cell, 18) if len(names) > 22 else cell
-    canvas, right, bottom = Canvas(width), left + cell * len(names), 8 + tall * len(rows)
+    tall = min(cell, 18 if len(names) > 22 else max(260 / len(rows), 18))
+    right, bottom = left + cell * len(names), 8 + tall * len(rows)
+    canvas = Canvas(min(right + 56, width))
     canvas.add(Box(left, 8, right - left, bottom - 8, _shade(0)))
     for i, j in zip(*(axis.tolist() for axis in (percent >= 0.5).nonzero()), strict=True):
         value, x, y = float(percent[i, j]), left + j * cell, 8 + i * tall

@@ -38,7 +38,7 @@ def methods_of(runs: Sequence[Run]) -> list[Method]:
 
 
 def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= flat_settings(value, f"{prefix}{key}.")

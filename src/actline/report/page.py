@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import json
+import re
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from actline.report.tables import shown, table_files
 SUFFIXES = (".html", ".htm")
 
 _SCRIPTS = ("common.js", "saving.js", "player.js", "strips.js", "viewer.js")
+_FLAG = re.compile(r"(--[a-z-]+)")  # which a line must not break in
 _MOST_ROWS = 250  # on the page; a saved table has them all
 
 
@@ -63,7 +65,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["shown"] = shown
+    environment.filters |= {"shown": shown, "around_flags": _FLAG.split}
     environment.tests |= {"figure": lambda part: isinstance(part, Figure), "wide": _is_wide}
     constants = {
         "style": asset("page.css"),

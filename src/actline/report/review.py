@@ -203,7 +203,9 @@ class Review:
         header = ["step", "recordings", "median", "least", "most", "in all"]
         caption = f"In {'frames' if self.in_frames else 'seconds'}."
         yield Table("time-in-steps", "Across recordings", caption, header, summary)
-        rows = [[self.recordings[index].id, *rest] for index, *rest in sorted(each)]
+        rows: list[list[Value]] = [
+            [self.recordings[index].id, label, n, time] for index, label, n, time in sorted(each)
+        ]
         header = ["recording", "step", "times", f"time ({unit})"]
         yield Table("time-by-recording", "In each recording", "", header, rows)
 

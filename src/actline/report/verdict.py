@@ -138,7 +138,7 @@ def _on_forecasts(study: Study, row: Row, baseline: Row) -> Iterator[str]:
     error, coverage = row.mean("remaining.error"), row.mean("remaining.coverage")
     if error is not None and coverage is not None:
         usual = baseline.mean("remaining.error")
-        against = "" if usual is None else f" (going by the usual length: {usual:.3g} s)"
+        against = "" if usual is None else f", and a guess from the usual length by {usual:.3g} s"
         yield (
             f"Its time until the work ends is off by {error:.3g} s on average{against}. The range "
             f"that it gives should hold 80% of the time, and holds {coverage:.0f}%."

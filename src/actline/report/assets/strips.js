@@ -172,7 +172,7 @@ class Picture {
       if (stripe) this.node.append(svg("polygon", { points: outline(0.25), fill: stripe, opacity }));
       this.used.add(label);
       // The name goes where the band is thickest over the name's whole width.
-      let best = { room: 12 };
+      let best = { room: 14 };
       for (let first = 0; first < nBins && !this.isDim(label); first++) {
         let [top, bottom] = [-Infinity, Infinity];
         for (let last = first; last < nBins; last++) {

@@ -23,6 +23,7 @@ from actline.runs.outcomes import Cut, Outcome
 from actline.timeline import frame_at
 
 _STEPS = ("1", "2", "3", "4")
+_MOST_ROWS = 10  # of the attention map
 
 
 def forecasts(study: Study) -> Section:
@@ -109,7 +110,7 @@ def _counted_on_a_clock(study: Study, cut_key: str) -> list[Row]:
 
 
 def _attention(study: Study, method: Method) -> Iterator[Figure]:
-    """Of the first fold's forecast with the most steps."""
+    """Of the first fold's forecast with the most steps on both sides of its cut."""
     run = method.runs[0]
     fold = study.folds_of(run)[0]
     stored = _read_attention(fold.folder / ATTENTION)
@@ -121,8 +122,14 @@ def _attention(study: Study, method: Method) -> Iterator[Figure]:
     ]
     if not found:
         return
-    weights, outcome, cut = max(found, key=lambda f: (len(set(f[2].attending)), len(f[0])))
-    rows = [f"{n}. {label}" for n, label in enumerate(cut.attending, 2)]
+
+    def cells(weights: Numbers, outcome: Outcome, cut: Cut) -> int:
+        n_seen = sum(span.start < cut.at for span in outcome.truth or ())
+        return min(len(weights), _MOST_ROWS) * max(n_seen, 1)
+
+    weights, outcome, cut = max(found, key=lambda one: cells(*one))
+    weights = weights[:_MOST_ROWS]
+    rows = [f"{n}. {label}" for n, label in enumerate(cut.attending[:_MOST_ROWS], 2)]
     rows = rows or [f"step {n + 2}" for n in range(len(weights))]
     names, what = [str(n + 1) for n in range(weights.shape[1])], "block"
     if run.settings["model"] == "lstm":  # whose columns are stretches of time

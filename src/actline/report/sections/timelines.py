@@ -22,8 +22,8 @@ from actline.runs.outcomes import Cut, Outcome, cuts_to_draw
 
 _LEADS = {
     "segment": "What happened, above what the model said. Red marks where they differ.",
-    "forecast": "What happened, above what the model forecast from the shaded part alone. Where a "
-    "forecast has bands beneath it, their heights are the chances that it gave each step.",
+    "forecast": "What happened, above what the model forecast from the part that it had seen. "
+    "Bands show the chance that it gave each step.",
 }
 
 Said = Sequence[tuple[str, Outcome]]  # about one recording, by each method; the reference first
@@ -70,7 +70,8 @@ def timelines(study: Study, page: Path) -> Section:
             tracks=[viewer.track(name, one.predicted) for name, one in own if one.predicted],
             cuts=[_cut(viewer, own, first.cuts[i]) for i in cuts_to_draw(len(first.cuts))],
         )
-    parts = [*_examples(study, said, scores), *_histogram(study), *_table(folds, said, scores)]
+    parts: list[Figure | Table] = [*_examples(study, said, scores), *_histogram(study)]
+    parts += _table(folds, said, scores)
     lead = _LEADS[study.first.task] if study.has_truth else "What the model said."
     if len(study.runs) > 1:
         lead += f" Scores are those of {study.first.name}."
