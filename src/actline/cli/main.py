@@ -18,6 +18,7 @@ from actline.cli import (
     forecast,
     import_,
     inspect,
+    report,
     score,
     segment,
     sweep,
@@ -40,6 +41,7 @@ app.command()(forecast.forecast)
 app.command()(watch.watch)
 app.command()(export.export)
 app.command()(sweep.sweep)
+app.command()(report.report)
 app.command("import")(import_.import_)
 
 
