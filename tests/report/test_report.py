@@ -122,6 +122,8 @@ def test_a_forecast_keeps_the_chances_that_it_stated(trained):
     for track in tracks:
         totals = [sum(bins) for bins in zip(*(row for _, row in track["chances"]), strict=True)]
         assert len(totals) == 32 and 0 < max(totals) <= 104  # each of eight is rounded
+    at_first = [sum(row[0] > 0 for _, row in track["chances"]) for track in tracks]
+    assert sum(at_first) > 1.5 * len(tracks)  # the runners-up too
 
 
 def test_an_unscored_run_says_so(actline, tiny, tmp_path):

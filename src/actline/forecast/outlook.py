@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from torch import Tensor
 
+from actline.forecast.chances import Chances
 from actline.forecast.result import Candidate, Forecast, Interval, Step
 from actline.formats.frame_spans import Span
 from actline.timeline import Timeline
@@ -23,6 +24,7 @@ class Outlook:
     attention: Tensor | None = None  # (future steps that start inside the horizon, N)
     step_remaining: Sequence[float] | None = None  # the 10th, 50th and 90th percentile
     remaining: Sequence[float] | None = None
+    chances: Chances | None = field(default=None, compare=False)
 
     @classmethod
     def certain(cls, spans: Sequence[Span], remaining: Sequence[float] | None = None) -> Self:

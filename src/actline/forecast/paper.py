@@ -10,6 +10,7 @@ from torch import nn
 
 from actline.errors import InputError, counted, listed, notice
 from actline.forecast.backbones.base import Backbone
+from actline.forecast.chances import Chances
 from actline.forecast.examples import Example, cut_examples, one_hot
 from actline.forecast.lessons import Lessons
 from actline.forecast.method import Method
@@ -154,4 +155,6 @@ def _read(
 
     actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
     attention = steps.attention[0, : ends.index(n_frames)] if steps.attention.numel() else None
-    return Outlook(spans, probabilities, actions, tuple(candidates[:N_CANDIDATES]), attention)
+    chances = Chances.of(classes, [0, *ends], probs[: len(ends)])
+    following = tuple(candidates[:N_CANDIDATES])
+    return Outlook(spans, probabilities, actions, following, attention, chances=chances)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from actline.forecast.chances import Chances
 from actline.forecast.outlook import N_CANDIDATES, Outlook
 from actline.forecast.planner.history import Steps
 from actline.forecast.planner.network import PlannerNetwork
@@ -72,6 +73,7 @@ def outlook(
         tuple(Candidate(names[index], float(following[index])) for index in candidates),
         step_remaining=step_remaining,
         remaining=None if set(card.work_ends.values()) == {UNKNOWN_END} else remaining,
+        chances=Chances.of(names, edges, probs),
     )
 
 

@@ -38,13 +38,12 @@ def keep_forecasts(folder: Path, test: Dataset, asked: Mapping[str, Sequence[Ask
 
 def _cut(asked: Asked, *, is_drawn: bool) -> Cut:
     at, observe, outlook, persisting = asked
-    pieces = list(zip(outlook.spans, outlook.probabilities, strict=True))
     n_attending = 0 if outlook.attention is None else len(outlook.attention)
     return Cut(
         at,
         [Span(at + start, at + end, label) for start, end, label in outlook.spans],
         observe,
         next((span.label for span in persisting.spans), None),
-        chances_of(pieces) if is_drawn else {},
+        chances_of(outlook.chances.pieces()) if is_drawn and outlook.chances else {},
         outlook.actions[1 : 1 + n_attending],
     )
