@@ -74,3 +74,10 @@ def test_a_forecast_that_stops_short_is_wrong_unless_covered_only(actline, tmp_p
     command = ["score", tmp_path / "truth", write_lines(tmp_path / "forecasts.csv", rows), "--json"]
     assert actline(*command).json["moc"] == {"0.2": {"0.5": 50}}
     assert actline(*command, "--covered-only").json["moc_mean"] == 100
+
+
+def test_the_last_point_starts_a_step_that_ends_with_the_prediction(actline, tmp_path):
+    truth = write_lines(tmp_path / "a.csv", ["start,end,label", "0,0,cut", "3,3,mix"])
+    guess = write_lines(tmp_path / "a.txt", ["cut"] * 3 + ["mix"] * 7)
+    result = actline("score", truth, guess, "--fps", 1, "--points", "starts", "--json")
+    assert (result.json["accuracy"], result.err) == (100, "")

@@ -44,10 +44,8 @@ def segment(
 ) -> None:
     """Turn recordings into timelines."""
     from actline.data.footage import report_broken
-    from actline.data.video_features import VideoFeatures
-    from actline.formats import write_annotation
-    from actline.formats.annotation import Annotation
     from actline.runs.load import load, model_folders
+    from actline.runs.timeline_files import output_paths, write_prediction
     from actline.segment.segmenter import Segmenter
     from actline.training.extraction import extract
     from actline.video.probe import BrokenVideo
@@ -68,7 +66,7 @@ def segment(
     paths: dict[str, Path] = {}
     is_page = output is not None and _is_page(output, to)
     if output is not None and opened and not is_page:
-        paths = _output_paths(output, [recording for _, recording in opened], to, len(broken))
+        paths = output_paths(output, [recording for _, recording in opened], to, len(broken))
     if decoder is not None:
         segmenter._check_decoder(decoder)  # before an extraction that may take hours
     broken |= extract((recording._features for _, recording in opened), device or "auto")
@@ -80,20 +78,11 @@ def segment(
     recordings = [recording for _, recording in opened]
     timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
     videos = _videos_of(opened) if output else []
-    for recording, timeline, video in zip(
-        recordings, timelines, videos if paths else (), strict=False
-    ):
-        annotation = Annotation(
-            timeline,
-            counts_frames=recording.fps is None,
-            recording=recording.id,
-            media=() if video is None else (str(video),),
-            classes=segmenter._card.classes,
-        )
-        rate = recording.fps
-        if isinstance(recording._features, VideoFeatures):  # frames count as they do when read
-            rate = fps or segmenter._card.label_fps or round(recording._features.video.fps, 6)
-        write_annotation(annotation, paths[recording.id], rate, to)
+    if paths:
+        for recording, timeline, video in zip(recordings, timelines, videos, strict=True):
+            write_prediction(
+                timeline, recording, video, segmenter._card, paths[recording.id], to, fps
+            )
     if output is not None and is_page and opened:
         folder = model_folders(model, fold)[-1]
         _write_page(output, model, folder, segmenter._card, recordings, timelines, videos)
@@ -177,32 +166,6 @@ def _write_page(
         in_frames=recordings[0].fps is None,
     )
     write_page(review.page(output), output)
-
-
-def _output_paths(
-    output: Path, recordings: Sequence["Recording"], to: str | None, n_broken: int
-) -> dict[str, Path]:
-    from actline.data.label_files import LABEL_FOLDERS
-    from actline.formats import WRITABLE, format_to_write
-    from actline.settings import choose
-    from actline.timeline import rate_needed
-
-    has_rate = recordings[0].fps is not None
-    chosen = choose("format to write", to or ("csv" if has_rate else "frames"), WRITABLE)
-    if output.is_dir() or not output.suffix[1:].isalpha():
-        paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
-    elif (n_inputs := len(recordings) + n_broken) > 1:
-        raise InputError(f"{output} can hold one timeline, not {n_inputs}. Give a folder.")
-    else:
-        paths = [output]
-    if len(set(paths)) < len(paths):
-        raise InputError("Two inputs have the same name, and so one output. Give them separately.")
-    for path in paths:
-        if path.exists() and path.resolve().parent.name in LABEL_FOLDERS:
-            raise InputError(f"{path} holds a dataset's labels, which would be lost. Change -o.")
-    if format_to_write(paths[0], to) != "frames" and not has_rate:
-        raise rate_needed(f"Writing seconds to {output}")
-    return {recording.id: path for recording, path in zip(recordings, paths, strict=True)}
 
 
 def _document(recording: "Recording", timeline: "Timeline") -> dict[str, Any]:

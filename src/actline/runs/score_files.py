@@ -62,7 +62,8 @@ def score_files(
     sized = list(zip(pairs, _lengths(pairs, options), strict=True))
     for side in (0, 1):
         tables = [(pair[side], n) for pair, n in sized if not pair[side].per_frame]
-        report_early_ends({str(a.path): (_length(a, options), n) for a, n in tables if a.timeline})
+        ended = [(a, n) for a, n in tables if a.timeline and a.unfinished is None]
+        report_early_ends({str(a.path): (_length(a, options), n) for a, n in ended})
     return score_segmentation(
         [_frames(true, n, classes, options) for (true, _), n in sized],
         [_frames(guess, n, classes, options) for (_, guess), n in sized],
@@ -186,7 +187,7 @@ def _read(labels: Path | Labels | Annotation, options: DataOptions) -> Annotatio
     if isinstance(labels, Annotation):
         return labels
     assert isinstance(labels, Labels)
-    annotation = labels.annotation(options.reading)
+    annotation = labels.annotation(options.reading, ends_later=True)
     if options.fps is None and annotation.in_seconds:
         raise rate_needed(f"{annotation.path} is in seconds, so scoring it frame by frame")
     return annotation
@@ -249,6 +250,9 @@ def _frames(
     annotation: Annotation, n_frames: int, classes: Sequence[str], options: DataOptions
 ) -> Indices:
     fps = options.fps or UNSTATED_FPS
+    annotation = annotation.ended_at(n_frames / fps)
+    if annotation.unfinished is not None:
+        notice(f"{annotation.path}: nothing says when the last step ends, so it isn't scored.")
     timeline = annotation.timeline.until(n_frames / fps)
     if options.gap_label is not None and not annotation.partial:
         timeline = with_gaps_labelled(timeline, options.gap_label, fps)
