@@ -194,3 +194,10 @@ def test_models_that_cannot_follow_are_refused(actline, forecaster, tiny, tmp_pa
     with pytest.raises(InputError, match="--fps"):
         Watcher(no_rate.fit(dataset_of(kitchen(2), fps=None), progress=False))
     assert Watcher(no_rate, fps=4).feed(FEATURES[0]).time == 0.25
+
+
+def test_a_causal_models_scores_say_how_soon_it_notices_a_step(actline, tiny, tmp_path):
+    flags = ["-o", tmp_path / "run", "--causal", "--fps", 2, *tiny["segment"], "--epochs", 30]
+    result = actline("train", "segment", write_dataset(tmp_path / "data"), *flags)
+    delay = json.loads((tmp_path / "run" / "results.json").read_text())["mean"]["delay"]
+    assert "delay" in result.out and delay["noticed"] > 0 and 0.5 <= delay["median"] <= delay["p90"]

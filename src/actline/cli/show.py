@@ -101,7 +101,8 @@ def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:
     figures |= {("", f"F1@{k}"): value for k, value in scores["f1"].items()}
     figures["class", "acc."] = scores["per_class"]["accuracy"]
     figures["class", "F1@50"] = scores["per_class"]["f1"]["50"]
-    return figures | {(g, "acc."): scores[g]["accuracy"] for g in ("head", "tail") if g in scores}
+    figures |= {(g, "acc."): scores[g]["accuracy"] for g in ("head", "tail") if g in scores}
+    return figures | ({("delay", "s"): scores["delay"]["median"]} if "delay" in scores else {})
 
 
 def _percent(value: float | None) -> str:

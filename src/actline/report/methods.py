@@ -9,7 +9,16 @@ from typing import Any
 from actline.report.run import Run
 
 _REPEATS = ("seed", "draw")
-_CHOICES = ("model", "loss", "decoder", "supervision", "inputs", "attention", "full_fraction")
+_CHOICES = (
+    "model",
+    "causal",
+    "loss",
+    "decoder",
+    "supervision",
+    "inputs",
+    "attention",
+    "full_fraction",
+)
 _SWEEPS_NAME = re.compile(r".*-seed\d+-[0-9a-f]{10}")
 
 

@@ -10,6 +10,7 @@ from actline.data.dataset import Dataset
 from actline.data.lengths import fitted
 from actline.data.recording import Recording
 from actline.files import write_text
+from actline.metrics.delay import step_delays
 from actline.metrics.segmentation import Protocol, score_segmentation
 from actline.runs.folder import MODEL, PREDICTIONS
 from actline.runs.job import fit_into
@@ -19,7 +20,6 @@ from actline.segment.segmenter import Decoding, Segmenter
 from actline.segment.settings import SegmenterSettings
 from actline.settings import checked
 from actline.timeline import Indices
-from actline.training.card import Card
 
 
 class SegmentationJob:
@@ -40,7 +40,8 @@ class SegmentationJob:
         return {"settings_used": used}
 
     def describe(self) -> str:
-        return "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
+        causal = "causal " if self.settings["causal"] else ""
+        return causal + "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
 
     def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
         settings = self._used.get(train._fold_number, self.settings)
@@ -59,7 +60,7 @@ def score_together(
     protocol = Protocol(background=test.background)
     decodings = [(job.settings["decoder"], job.settings["decoder_options"]) for job in jobs]
     return [
-        _scored(segmenter._card, test, predicted, protocol, output)
+        _scored(segmenter, test, predicted, protocol, output)
         for predicted in _predicted(segmenter, test, decodings)
     ]
 
@@ -69,7 +70,7 @@ def score_segmenter(
 ) -> dict[str, Any]:
     """Its scores beside the trivial baseline's, with those of each class and transition."""
     [predicted] = _predicted(segmenter, test, [segmenter._decoding(decoder)])
-    return _scored(segmenter._card, test, predicted, protocol, None)
+    return _scored(segmenter, test, predicted, protocol, None)
 
 
 def _predicted(
@@ -105,12 +106,13 @@ def _keep(
 
 
 def _scored(
-    card: Card,
+    segmenter: Segmenter,
     test: Dataset,
     predicted: Sequence[Indices],
     protocol: Protocol,
     output: Path | None,
 ) -> dict[str, Any]:
+    card = segmenter._card
     unsampled = (n for r in test if r._label_frames for n in r._label_frames.timeline.labels)
     classes = tuple(dict.fromkeys((*card.classes, *test.classes, *unsampled)))
     pairs = [
@@ -129,6 +131,10 @@ def _scored(
     }
     scores = score_segmentation(truth, predicted, details=True, **common)
     details = {name: scores.pop(name) for name in ("classes", "transitions")}
+    rates = [rate for rate in map(scored_fps, test) if rate]
+    if segmenter._settings.causal and len(rates) == len(test):
+        idle = {index for index, name in enumerate(classes) if name in protocol.background}
+        scores["delay"] = step_delays(truth, predicted, idle, rates)
     counts = train_frames if any(card.class_frames) else test.frame_counts()  # an imported model
     commonest = classes.index(max(counts, key=lambda name: counts[name]))
     baseline = score_segmentation(truth, [np.full(len(y), commonest) for y in truth], **common)

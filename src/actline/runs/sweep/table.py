@@ -22,6 +22,11 @@ _SEGMENTATION = {
         for name, key in (("accuracy", "accuracy"), ("F1@25", "f1.25"))
         for group in ("head", "tail")
     },
+    "Until a new step is noticed": {
+        "steps noticed": "delay.noticed",
+        "median (s)": "delay.median",
+        "90th percentile (s)": "delay.p90",
+    },
 }
 _PLANNING = {
     "next: accuracy": "next.accuracy",
