@@ -2,16 +2,19 @@ import contextlib
 import functools
 import http.server
 import itertools
+import os
 import socket
 import threading
+from fractions import Fraction
 
+import av
 import pytest
 
 from actline import Watcher, load
 from actline.live import sources, streams
-from actline.live.streams import Clock, lateness
+from actline.live.streams import Broadcast, Clock, lateness
 from actline.video.decoding import Sample
-from clips import write_steps
+from clips import wandering, write_clip, write_steps
 
 
 @contextlib.contextmanager
@@ -70,18 +73,64 @@ def test_late_frames_are_skipped_and_the_clock_stays_right(of_videos, clip, monk
     assert times == pytest.approx([0.2, 0.6, 1.0, 1.4]) and "skipped" in caplog.text
 
 
-def test_a_file_behind_a_url_ends_and_is_never_skipped(actline, of_videos, tmp_path, monkeypatch):
+def first_samples(broadcast, n):
+    with contextlib.closing(broadcast.samples()) as samples:
+        return [sample for sample, _ in itertools.islice(samples, n)]
+
+
+def test_a_camera_that_is_slower_than_the_model_gives_every_frame(tmp_path):
+    clip = write_clip(tmp_path / "slow.ts", wandering(6), Fraction(1, 2))
+    with camera(clip.read_bytes(), ["drop"]) as address:
+        samples = first_samples(Broadcast(address, 2), 8)
+    assert [sample.picture.time for sample in samples] == [0] * 4 + [2] * 4
+
+
+def test_mjpeg_is_timed_by_the_machine_and_not_at_a_made_up_rate(tmp_path):
+    with av.open(str(tmp_path / "camera"), "w", format="mpjpeg") as container:
+        stream = container.add_stream("mjpeg", width=32, height=32, pix_fmt="yuvj420p")
+        for picture in wandering(60):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+    with camera((tmp_path / "camera").read_bytes(), ["drop"]) as address:
+        broadcast = Broadcast(address, 2)
+        broadcast._clock = Clock(itertools.count(0, 0.5).__next__)
+        assert [s.picture.time for s in first_samples(broadcast, 3)] == [0, 0.5, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no named pipes")
+def test_a_pipe_that_falls_silent_is_reported(tmp_path, monkeypatch):
+    content = write_clip(tmp_path / "clip.ts", wandering(200)).read_bytes()
+    said, is_reported = [], threading.Event()
+    monkeypatch.setattr(streams, "STALL_S", 0.3)
+    monkeypatch.setattr(streams, "notice", lambda text: (said.append(text), is_reported.set()))
+    os.mkfifo(tmp_path / "pipe")
+
+    def send():
+        with contextlib.suppress(OSError), (tmp_path / "pipe").open("wb", buffering=0) as pipe:
+            pipe.write(content[: len(content) // 2])
+            is_reported.wait(20)
+            pipe.write(content[len(content) // 2 :])
+
+    threading.Thread(target=send, daemon=True).start()
+    first_samples(Broadcast(str(tmp_path / "pipe"), 5), 75)
+    assert "no picture since" in said[0] or "stalled" in said[0]
+    assert "is back" in said[1]
+
+
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.ts"])
+def test_a_file_behind_a_url_ends_and_is_never_skipped(
+    actline, of_videos, tmp_path, monkeypatch, name
+):
     monkeypatch.setattr(streams, "_MOST_LAG_S", -1e9)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    write_steps(tmp_path / "clip.mkv", (2, 3, 2))
+    write_steps(tmp_path / name, (2, 3, 2))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         host = f"127.0.0.1:{server.server_port}"
-        served = actline("watch", of_videos, f"http://{host}/clip.mkv")
+        served = actline("watch", of_videos, f"http://{host}/{name}")
         missing = actline("watch", of_videos, f"http://me:secret@{host}/no.mkv?key=secret")
         server.shutdown()
-    assert served.out == actline("watch", of_videos, tmp_path / "clip.mkv").out != ""
+    assert served.out == actline("watch", of_videos, tmp_path / name).out != ""
     assert missing.status == 2 and "can't be read" in missing.err.splitlines()[-1]
     assert "secret" not in missing.err.splitlines()[-1]
 
@@ -130,3 +179,14 @@ def test_the_clock_bridges_broken_timestamps_with_the_machines_time():
     assert [clock.read(stamp) for stamp in stamps] == [0, 0.5, 0.5, 1, 3, 3.5, 5.5, 7.5, 9.5, 10]
     clock.lose_track()
     assert clock.read(7.6) == 12
+
+
+def test_reopening_does_not_run_the_clock_ahead():
+    """Every 4 s, a camera sends for 2 s, of which FFmpeg holds back the first."""
+    reads = [(4 * n + max(t, 1), t) for n in range(10) for t in (0, 0.5, 1, 1.5, 2)]
+    clock = Clock(iter(now for now, _ in reads).__next__)
+    for _, stamp in reads:
+        if stamp == 0:
+            clock.lose_track()
+        clock.read(stamp)
+    assert clock.time == reads[-1][0]

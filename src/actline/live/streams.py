@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from actline.errors import InputError, notice
 from actline.extras import require
@@ -20,9 +20,11 @@ T = TypeVar("T")
 OPEN_S, STALL_S, RETRY_S = 10.0, 5.0, 1.0
 _MOST_LAG_S = 0.5
 _JUMP_S = 10.0  # a timestamp further than this from the last is on another clock
-_GAP_S = 1.0
+_REORDERED_S = 1.0
 _READ_AHEAD = 8
 _OPTIONS = {"analyzeduration": "1000000"}  # µs; FFmpeg's five seconds would start us that late
+_NO_TIMESTAMPS = 0x80  # FFmpeg's flag of a format, such as MJPEG, whose times it makes up at 25 fps
+_WITHOUT_LENGTH = ("mpegts", "mpeg", "matroska,webm")  # formats whose files may state none
 
 
 def is_stream(source: str) -> bool:
@@ -42,21 +44,32 @@ class Broadcast:
         self.orientation = Orientation()
         self._address, self._fps = address, fps
         self._is_file = False  # one that is only served from elsewhere: it ends, and can wait
+        self._is_away = False
         self._clock = Clock()
         self._stop = threading.Event()
 
     def samples(self) -> Generator[tuple[Sample, bool], None, None]:
         """Each frame, and whether it is too late to be worth reading."""
+        # FFmpeg's own timeout comes first, but misses a pipe, and sound that goes on alone.
+        patience = 1.2 * STALL_S + 1 / self._fps
+        samples = _ahead(self._sampled(), self._stop, patience, self._report_silence)
         try:
-            for sample, is_late in lateness(_ahead(self._sampled(), self._stop), 1 / self._fps):
+            for sample, is_late in lateness(samples, 1 / self._fps):
                 yield sample, is_late and not self._is_file
         finally:
             self._stop.set()
 
+    def _report_silence(self) -> None:
+        if self._clock.has_started and not (self._is_away or self._is_file):
+            self._is_away = True
+            notice(f"{self.name} has sent no picture since {self._clock.time:.1f} s. Waiting.")
+
     def _sampled(self) -> Iterator[Sample]:
         sampler, last, shown_for = Sampler(self._fps), 0.0, 0.0
         for picture in self._pictures():
-            if picture.time - last > _GAP_S + 1 / self._fps and not self._is_file:
+            if self._is_away:
+                self._is_away = False
+                notice(f"{self.name} is back at {picture.time:.1f} s.")
                 sampler = Sampler(self._fps, frame_at(picture.time, self._fps))
             yield from sampler.until(picture)
             last, shown_for = picture.time, picture.time - last
@@ -65,14 +78,9 @@ class Broadcast:
     def _pictures(self) -> Iterator[Picture]:
         import av
 
-        is_away = False
         while not self._stop.is_set():
             try:
-                for picture in self._connected():
-                    if is_away:
-                        notice(f"{self.name} is back at {picture.time:.1f} s.")
-                    is_away = False
-                    yield picture
+                yield from self._connected()
                 if self._is_file and self._clock.has_started:
                     return
                 cause = "it ended"
@@ -83,9 +91,9 @@ class Broadcast:
                 raise InputError(
                     f"{self.name} can't be read: {cause}. Check that the address sends video."
                 )
-            if not is_away:
+            if not self._is_away:
                 notice(f"{self.name} was lost at {self._clock.time:.1f} s: {cause}. Reopening it.")
-            is_away = True
+            self._is_away = True
             self._clock.lose_track()
             self._stop.wait(RETRY_S)
 
@@ -98,11 +106,19 @@ class Broadcast:
             if (stream := container.streams.best("video")) is None:
                 return
             if not self._clock.has_started:
-                self._is_file = bool(container.duration)
+                self._is_file = _is_whole_file(container)
+            is_stamped = self._is_file or not container.format.flags & _NO_TIMESTAMPS
             for frame in filter(None, decoded_frames(container, stream)):
                 if not self._clock.has_started:
                     self.orientation = orientation_of(frame)
-                yield Picture(self._clock.read(frame.time, trusted=self._is_file), frame)
+                stamp = frame.time if is_stamped else None
+                yield Picture(self._clock.read(stamp, trusted=self._is_file), frame)
+
+
+def _is_whole_file(container: Any) -> bool:
+    if container.duration:
+        return True
+    return container.format.name in _WITHOUT_LENGTH and (container.size or 0) > 0
 
 
 class Clock:
@@ -112,6 +128,7 @@ class Clock:
         self.time, self._now = 0.0, now
         self._read_at: float | None = None
         self._offset: float | None = None
+        self._origin = 0.0  # the machine's time less ours, when we last set ours by it
 
     @property
     def has_started(self) -> bool:
@@ -123,10 +140,14 @@ class Clock:
     def read(self, stamp: float | None, *, trusted: bool = False) -> float:
         now = self._now()
         stated = None if stamp is None or self._offset is None else stamp + self._offset
-        if stated is not None and (trusted or -_GAP_S < stated - self.time < _JUMP_S):
+        if stated is not None and (trusted or -_REORDERED_S < stated - self.time < _JUMP_S):
             self.time = max(stated, self.time)
         else:
-            self.time += 0 if self._read_at is None else now - self._read_at
+            if self._read_at is not None:
+                # Each opening holds pictures back for a while, which must not be counted twice.
+                bridged = min(self.time + now - self._read_at, now - self._origin)
+                self.time = max(bridged, self.time)
+            self._origin = now - self.time
             self._offset = None if stamp is None else self.time - stamp
         self._read_at = now
         return self.time
@@ -153,7 +174,9 @@ def lateness(
         asked = now()
 
 
-def _ahead(items: Iterator[T], stop: threading.Event) -> Iterator[T]:
+def _ahead(
+    items: Iterator[T], stop: threading.Event, patience: float, on_silence: Callable[[], None]
+) -> Iterator[T]:
     """Another thread reads on while we work, or packets would be lost. It may block for long."""
     ready: queue.Queue[T | Exception | None] = queue.Queue(_READ_AHEAD)
 
@@ -171,8 +194,15 @@ def _ahead(items: Iterator[T], stop: threading.Event) -> Iterator[T]:
         except Exception as error:
             hand_over(error)
 
+    def take() -> T | Exception | None:
+        while True:
+            try:
+                return ready.get(timeout=patience)
+            except queue.Empty:
+                on_silence()
+
     threading.Thread(target=read, daemon=True).start()
-    while (item := ready.get()) is not None:
+    while (item := take()) is not None:
         if isinstance(item, Exception):
             raise item
         yield item
