@@ -2,8 +2,10 @@ import dataclasses
 import io
 import itertools
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import av
 import numpy as np
@@ -13,6 +15,7 @@ from rich.console import Console
 
 from actline import Forecaster, InputError, Segmenter, Update, Watcher, load
 from actline.cli.show_live import show_live
+from actline.data.feature_rows import feature_rows
 from actline.forecast.planner import reading
 from actline.forecast.planner.history import Steps
 from actline.forecast.result import Candidate, Interval
@@ -98,8 +101,40 @@ def test_stdin_and_a_feature_file_give_a_line_for_each_frame(
         "\ufeff" + as_text(FEATURES[:20], ",").replace("\n", "\r\n\r\n"),
         as_text(FEATURES[:20], ";").replace(".", ","),
         "# a note\nframe,a,b,c,d,e,f\n" + as_text(numbered, ","),
+        "t a b c d e f\n" + as_text(numbered),
+        "0,1,2,3,4,5\n" + as_text(FEATURES[:20], ","),
+        ",0,1,2,3,4,5\n" + as_text(numbered, ","),
+        "\n".join(map(str, FEATURES[:20].tolist())),
+        as_text(FEATURES[:20], ",").replace("\n", ",\r"),
+        as_text(FEATURES[:20], "\t").encode("utf-16"),
     ):
         assert lines_of(watch_stdin(text)) == lines
+
+
+def test_a_single_column_may_have_decimal_commas_or_a_header():
+    for text in (b"1,5\n2\n", b"time,x\n0,1.5\n1,2\n", b"x\n1,5\n2"):
+        assert np.array([*feature_rows(io.BytesIO(text), "stdin", 1, None)]).tolist() == [
+            [1.5],
+            [2],
+        ]
+
+
+def test_lost_rows_and_no_rows_are_named(watch_stdin):
+    rows = "".join(f"{n},1,0,0,0,0,0\n" for n in (0, 2, 4, 8, 14))
+    result = watch_stdin("frame,a,b,c,d,e,f\n" + rows)
+    assert len(lines_of(result)) == 5 and result.err.count("notice") == 1 and "line 5" in result.err
+    watch_stdin("").assert_refused("stdin ended before its first row")
+    watch_stdin(bytes(5_000_000)).assert_refused("never ends")
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="no paths for pipes")
+def test_a_pipe_carries_rows_to_a_model_of_feature_files(actline, forecaster, watch_stdin):
+    out, into = os.pipe()
+    with os.fdopen(out), os.fdopen(into, "w") as pipe:
+        pipe.write(as_text(FEATURES[:3]))
+        pipe.close()
+        found = lines_of(actline("watch", forecaster, f"/dev/fd/{out}"))
+    assert found == lines_of(watch_stdin(as_text(FEATURES[:3])))
 
 
 def test_a_missing_value_is_the_last_one_known(watch_stdin):
@@ -115,12 +150,28 @@ def test_a_missing_value_is_the_last_one_known(watch_stdin):
         (b"1 2 3 4 5 x", "'x'"),
         (b"1 2 3 4 5 inf", "infinite"),
         (b"\xff\0", ""),
+        pytest.param(b"1," + 200_000 * b"x", "not a row", id="long"),
     ],
 )
 def test_a_bad_row_is_named_after_the_good_ones_are_answered(watch_stdin, row, cause):
     result = watch_stdin(b"0 0 0 0 0 0\n" + row + b"\n")
     assert (result.status, len(result.out.splitlines())) == (2, 1)
     assert "stdin, line 2" in result.err and cause in result.err
+
+
+def test_a_value_that_overflows_the_network_is_not_answered(watch_stdin):
+    result = watch_stdin("3e38 -3e38 3e38 0 0 0\n" * 9)
+    assert result.status == 2 and "overflowed at" in result.err and "NaN" not in result.out
+
+
+def test_a_terminal_that_cannot_redraw_gets_lines(watch_stdin, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(io, "StringIO", Terminal)
+    monkeypatch.setenv("TERM", "dumb")
+    assert len(lines_of(watch_stdin(as_text(FEATURES[:3])))) == 3
 
 
 def test_each_row_is_answered_before_the_next_is_read_and_a_closed_pipe_is_no_error(forecaster):
@@ -152,6 +203,7 @@ def test_a_cameras_pictures_give_what_their_video_gives(actline, of_videos, tmp_
         for frame in container.decode():
             found += watcher.feed_picture(frame.to_ndarray(format="rgb24"), 500 + frame.time)
     assert [(u.time, u.label) for u in found] == [(w["time"], w["label"]) for w in wanted[:-1]]
+    assert watcher.feed_picture(wandering(1)[0], 500 + frame.time) == []  # a coarse clock repeats
     with pytest.raises(InputError, match="rising"):
         watcher.feed_picture(wandering(1)[0], 3)
     with pytest.raises(InputError, match="RGB bytes"):

@@ -1,6 +1,7 @@
 """`actline watch`."""
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -29,17 +30,21 @@ def watch(
 
     Prints a JSON line for each frame, or on a terminal shows a live view. Ctrl-C ends it.
     """
+    from rich.console import Console
+
     from actline.live.sources import from_address, from_rows
     from actline.live.watcher import Watcher
     from actline.runs.load import load
 
     watcher = Watcher(load(model, fold=fold, device=device or "auto"), fps=fps)
     if source == "-":
+        assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
         updates = from_rows(watcher, sys.stdin.buffer, "stdin")
     else:
         updates = from_address(watcher, source)
     with contextlib.suppress(KeyboardInterrupt):
-        if sys.stdout.isatty() and not as_json:
+        # A terminal that can't redraw would show the view only at the end.
+        if sys.stdout.isatty() and Console().is_interactive and not as_json:
             from actline.cli.show_live import show_live
 
             show_live(updates)

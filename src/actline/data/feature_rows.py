@@ -1,53 +1,123 @@
 """Reads features that come a line at a time, as from a pipe."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import codecs
+import csv
+import io
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from actline.data.number_cells import CLOCK, COMMENT, COUNTER, cells_of, number_in, separator_of
-from actline.errors import InputError, counted, listed
+from actline.errors import InputError, counted, listed, notice
+
+_LONGEST_LINE = 4_000_000  # characters; what never ends a line must not fill the memory
+_REMEDY = "Send a row of numbers for each frame."
 
 
 def feature_rows(
-    lines: Iterable[bytes], name: str, width: int, columns: Sequence[str] | None
+    file: io.BufferedIOBase, name: str, width: int, columns: Sequence[str] | None
 ) -> Iterator[NDArray[np.float32]]:
     """A row (width,) for each line, with NaN where a value is missing.
 
     A first line of names says where the model's `columns` are. Each line is one frame, whatever
     a column of frame numbers or times says.
     """
-    header: list[str] | None = None
     kept: list[int] | None = None
-    for number, raw in enumerate(lines, 1):
-        line, where = raw.decode("utf-8-sig", "replace").strip(" \r\n"), f"{name}, line {number}"
+    wanted, counter, numbering, n_rows = width, None, _Numbering(), 0
+    for number, line in enumerate(_lines(file, name), 1):
+        line, where = line.strip(" "), f"{name}, line {number}"
         if not line or COMMENT.match(line):
             continue
-        cells = cells_of(line, separator_of(line) if width > 1 or header else None)
-        values = [number_in(cell) for cell in cells]
-        if kept is None and None in values and all(v is None or np.isnan(v) for v in values):
-            header, kept = cells, _places(cells, where, width, columns)
+        if kept is None and _is_header(names := _cells(line, where, is_single=False)):
+            kept, wanted = _places(names, where, width, columns), len(names)
+            counter = next((n for n, cell in enumerate(names) if _counts_frames(cell)), None)
             continue
+        cells = _cells(line, where, is_single=wanted == 1)
+        values = [number_in(cell) for cell in cells]
         if None in values:
             raise InputError(
-                f"{where}: {cells[values.index(None)][:40]!r} is not a number. "
-                "Send a row of numbers for each frame."
+                f"{where}: {cells[values.index(None)][:40]!r} is not a number. {_REMEDY}"
             )
-        if len(cells) != (wanted := len(header) if header else width):
+        if len(cells) != wanted and cells[wanted:] != [""]:  # a separator may end the line
             raise InputError(
                 f"{where} has {counted(len(cells), 'number')}, where {wanted} are needed. Send "
-                "the features that the model was trained with, and nan for a missing one."
+                "the features that the model was trained with, and nan for a missing one. A column "
+                "of times or frame numbers needs a first line that names the columns."
             )
         kept = kept or list(range(width))
+        if counter is not None:
+            numbering.check(values[counter] or 0, where)
         with np.errstate(over="ignore"):
             row = np.array(values, dtype=np.float32)[kept]
         if np.isinf(row).any():
             raise InputError(f"{where} has an infinite value. Send nan for a missing one.")
+        n_rows += 1
         yield row
+    if not n_rows:
+        raise InputError(f"{name} ended before its first row. {_REMEDY}")
+
+
+class _Numbering:
+    """Says once that frame numbers don't rise evenly."""
+
+    def __init__(self) -> None:
+        self._last: list[float] = []
+        self._has_said = False
+
+    def check(self, number: float, where: str) -> None:
+        self._last = [*self._last[-2:], number]
+        if len(set(np.diff(self._last))) > 1 and not self._has_said:
+            self._has_said = True
+            notice(
+                f"{where}: the frame numbers don't rise evenly, but each row is taken as one "
+                "frame, so the times are off. Send a row of nan for each frame that is lost."
+            )
+
+
+def _lines(file: io.BufferedIOBase, name: str) -> Iterator[str]:
+    """Each as soon as it has come, however it ends."""
+    chunk, pending = file.read(2), ""
+    encoding = "utf-16" if chunk in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+    while chunk:
+        *whole, pending = (pending + decoder.decode(chunk)).split("\n")
+        yield from whole
+        if len(pending) > _LONGEST_LINE:
+            raise InputError(f"{name} has a line that never ends. {_REMEDY}")
+        chunk = file.read1()
+    yield from (pending + decoder.decode(b"", True)).split("\n")
+
+
+def _cells(line: str, where: str, *, is_single: bool) -> list[str]:
+    """In a single column, a comma is a decimal one."""
+    if line[0] + line[-1] in ("[]", "()"):  # a printed list, tuple or array
+        line = line[1:-1]
+    try:
+        return cells_of(line, None if is_single else separator_of(line))
+    except csv.Error:
+        raise InputError(f"{where} is not a row of numbers. {_REMEDY}") from None
+
+
+def _is_header(cells: list[str]) -> bool:
+    values = [number_in(cell) for cell in cells]
+    if None in values:
+        return all(value is None or np.isnan(value) for value in values)
+    return _is_by_pandas(cells)
+
+
+def _is_by_pandas(cells: list[str]) -> bool:
+    """It names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index."""
+    numbered = [str(n) for n in range(len(cells))]
+    return len(cells) > 2 and cells in (numbered, ["", *numbered[:-1]])
+
+
+def _counts_frames(name: str) -> bool:
+    return "frame" in name.casefold() and bool(COUNTER.fullmatch(name.casefold()))
 
 
 def _places(header: list[str], where: str, width: int, columns: Sequence[str] | None) -> list[int]:
-    if columns is not None:
+    if columns is not None and not _is_by_pandas(header):
         if lacking := [name for name in columns if name not in header]:
             raise InputError(
                 f"{where} lacks the columns {listed(lacking)}, which the model was trained with. "
@@ -59,6 +129,8 @@ def _places(header: list[str], where: str, width: int, columns: Sequence[str] | 
     kept = [
         n for n, name in enumerate(folded) if not (COUNTER.fullmatch(name) or CLOCK.fullmatch(name))
     ]
+    if len(kept) > width:
+        kept = [n for n in kept if header[n] != "t"]
     if len(kept) != width:
         raise InputError(
             f"{where} is no row of numbers, and no header of {counted(width, 'feature')}. "

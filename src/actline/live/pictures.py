@@ -38,7 +38,7 @@ class Camera:
             )
         if self._first is None:
             self._first = time
-        elif not self._last < time <= self._last + _LONGEST_PAUSE_S:
+        elif not self._last <= time <= self._last + _LONGEST_PAUSE_S:
             raise InputError(
                 f"A picture at {time:g} s follows one at {self._last:g} s. Give times in seconds, "
                 "rising, and less than an hour apart."

@@ -1,6 +1,7 @@
 """What `actline watch` follows: rows of numbers, a file or a stream."""
 
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -13,20 +14,27 @@ from actline.training.card import frames_of
 from actline.video.pipeline import pipeline_for
 
 
-def from_rows(watcher: Watcher, lines: Iterable[bytes], name: str) -> Iterator[Update]:
+def from_rows(watcher: Watcher, file: io.BufferedIOBase, name: str) -> Iterator[Update]:
     card = watcher._card
     assert card.feature_width is not None
-    return map(watcher.feed, feature_rows(lines, name, card.feature_width, card.feature_names))
+    return map(watcher.feed, feature_rows(file, name, card.feature_width, card.feature_names))
 
 
 def from_address(watcher: Watcher, source: str) -> Iterator[Update]:
     if is_stream(source):
+        if watcher._card.extraction is None and "://" not in source:
+            return _from_pipe(watcher, source)
         return _from_stream(watcher, Broadcast(source, watcher._fps))
     if not Path(source).exists():
         raise InputError(
             f"{source}: no such file. Give a video, a feature file, a stream's URL, or - for stdin."
         )
     return _from_file(watcher, Path(source))
+
+
+def _from_pipe(watcher: Watcher, source: str) -> Iterator[Update]:
+    with Path(source).open("rb") as file:
+        yield from from_rows(watcher, file, source)
 
 
 def _from_file(watcher: Watcher, path: Path) -> Iterator[Update]:

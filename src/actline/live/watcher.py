@@ -96,6 +96,11 @@ class Watcher:
     def _take(self, rows: NDArray[Any]) -> Update:
         first = self._stream.n_frames
         labels, belief = self._stream.feed(rows)
+        if np.isnan(belief).any():  # it is in the cached state too, so no later frame is safe
+            raise InputError(
+                f"The network overflowed at {self._stream.n_frames / self._fps:g} s, on a value "
+                "far larger than those in training. Start again, and give NaN for a missing value."
+            )
         steps, starts, _ = runs(labels)
         if len(steps) > 1 or steps[0] != self._label:
             self._label, self._step_start = int(steps[-1]), first + int(starts[-1])
