@@ -1,5 +1,7 @@
 """Several runs side by side."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,38 @@ def test_too_few_recordings_get_no_interval(actline, made):
     result = actline("report", made("a", [50, 60]), made("b", [10, 20], loss="focal"), "--json")
     assert gain(result) == {"difference": pytest.approx(40), "low": None, "high": None}
     assert "may be chance" in " ".join(result.json["verdict"])
+
+
+def test_a_fold_of_one_recording_is_not_taken_as_certain(actline, made):
+    before = made("before", [50, 50], [50], [50], [50], [50])
+    after = made("after", [40, 40], [90], [10], [80], [0], loss="focal")
+    assert gain(actline("report", before, after, "--json"))["low"] is None
+
+
+def test_the_interval_of_few_recordings_is_students(actline, made):
+    changes = np.array([-6, -2, 3, 7, 13, 15])
+    result = actline("report", made("a", [50] * 6), made("b", 50 - changes, loss="focal"), "--json")
+    error = changes.std(ddof=1) / np.sqrt(6)
+    assert gain(result)["high"] - gain(result)["low"] == pytest.approx(2 * 2.571 * error, rel=0.1)
+
+
+def test_a_setting_that_only_one_method_has_names_it(actline, made):
+    given = [{"causal": False}, {"causal": True}, {"causal": True, "full_fraction": 0.2}]
+    runs = [made(f"m-seed0-{n:010}", [10] * 5, **own) for n, own in enumerate(given)]
+    names = [method["name"] for method in actline("report", *runs, "--json").json["methods"]]
+    assert names == ["mstcn, not causal", "mstcn, causal", "mstcn, causal, 20% labelled"]
+
+
+def test_a_causal_runs_delay_is_shown_alone_and_beside_an_offline_run(actline, made, tmp_path):
+    offline, live = made("offline", [10] * 5), made("live", [20] * 5, causal=True)
+    path = live / "fold-1" / "scores.json"
+    stored = json.loads(path.read_text())
+    stored["scores"]["delay"] = {"noticed": 90, "median": 1234.0, "p90": 2000.0}
+    path.write_text(json.dumps(stored))
+    assert "90% of new steps, typically 1,234 s after" in actline("report", live).out
+    methods = actline("report", offline, live, "--json").json["methods"]
+    assert [method["scores"]["delay.median"] for method in methods] == [None, 1234]
+    assert 'data-table="scores-delay"' in (tmp_path / "report.html").read_text()
 
 
 def test_draws_are_one_method_named_by_what_sets_it_apart(actline, made, tmp_path):

@@ -44,22 +44,29 @@ def differences(study: Study) -> Differences:
             if not (resampled and key in resampled[0]):
                 continue
             if np.isfinite(gaps := resampled[index][key] - resampled[0][key]).any():
-                low, high = np.nanpercentile(gaps, [2.5, 97.5]).round(9).tolist()
-                own[key] = Difference(ours - theirs, low, high)
+                own[key] = Difference(ours - theirs, *_interval(gaps, study))
     return found
+
+
+def _interval(gaps: Numbers, study: Study) -> list[float]:
+    """Widened as Student's t widens a normal one: of ten recordings, it would else hold 87%."""
+    from scipy.special import ndtri, stdtrit
+
+    freedom = sum(len(tally.frames) - 1 for tally in study.tallies[study.first])
+    middle, *ends = np.nanpercentile(gaps, [50, 2.5, 97.5])
+    widening = stdtrit(freedom, 0.975) / ndtri(0.975)
+    return [round(float(middle + widening * (end - middle)), 9) for end in ends]
 
 
 def _resampled(study: Study) -> list[dict[str, Numbers]]:
     """Each method's mean over folds and runs. Every run is given the same draws of each fold."""
     sizes = {tuple(len(t.frames) for t in tallies) for tallies in study.tallies.values()}
-    if len(sizes) != 1 or sum(by_fold := sizes.pop()) < FEWEST_RECORDINGS or max(by_fold) < 2:
+    # A fold of one recording is the same in every draw, and so would count as certain.
+    if len(sizes) != 1 or sum(by_fold := sizes.pop()) < FEWEST_RECORDINGS or min(by_fold) < 2:
         return []
     rng = np.random.default_rng(0)
     # One fewer than a fold has: drawing n of n understates the variance by (n - 1) / n.
-    draws = [
-        rng.multinomial(max(n - 1, 1), np.full(n, 1 / n), N_RESAMPLES).astype(float)
-        for n in by_fold
-    ]
+    draws = [rng.multinomial(n - 1, np.full(n, 1 / n), N_RESAMPLES).astype(float) for n in by_fold]
     means = []
     for method in study.methods:
         found: dict[str, list[Numbers]] = {}

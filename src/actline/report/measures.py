@@ -12,10 +12,10 @@ class Measure(NamedTuple):
     name: str
     table: str
     plain: str = ""  # those that have one stand in the verdict
-    unit: str = "%"
 
 
 _ALL, _CLASSES, _MOC, _PLANS = "Overall", "Per class", "MoC", "Next step and time remaining"
+_DELAY = "Delay"
 
 
 def measures_for(cells: Sequence[Cell]) -> list[Measure]:
@@ -42,6 +42,9 @@ def _of_segmentation() -> list[Measure]:
         Measure("head.accuracy", "head accuracy", _CLASSES, "Common steps"),
         Measure("tail.accuracy", "tail accuracy", _CLASSES, "Rare steps"),
         *(Measure(f"{group}.f1.25", f"{group} F1@25", _CLASSES) for group in ("head", "tail")),
+        Measure("delay.noticed", "steps noticed", _DELAY),
+        Measure("delay.median", "median delay (s)", _DELAY),
+        Measure("delay.p90", "90th percentile delay (s)", _DELAY),
     ]
 
 
@@ -62,7 +65,7 @@ def _of_forecasts(cells: Sequence[Cell]) -> list[Measure]:
         Measure("next.calibration_error", "next step's calibration error", _PLANS),
         Measure("segments.calibration_error", "steps' calibration error", _PLANS),
         Measure("step_remaining.coverage", "step's end: coverage", _PLANS),
-        Measure("step_remaining.error", "step's end: error (s)", _PLANS, unit="s"),
+        Measure("step_remaining.error", "step's end: error (s)", _PLANS),
         Measure("remaining.coverage", "work's end: coverage", _PLANS),
-        Measure("remaining.error", "work's end: error (s)", _PLANS, unit="s"),
+        Measure("remaining.error", "work's end: error (s)", _PLANS),
     ]

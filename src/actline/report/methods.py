@@ -77,7 +77,16 @@ def _names(groups: Sequence[Sequence[Run]]) -> list[str]:
     settings = [flat_settings(group[0].settings) for group in groups]
 
     def words(own: Mapping[str, Any], among: Sequence[Mapping[str, Any]], keys: Any) -> list[str]:
-        varied = (k for k in keys if k in own and any(o.get(k, own[k]) != own[k] for o in among))
+        kin = [o for o in among if o.get("model") == own.get("model")]  # with the same settings
+        varied = (
+            k
+            for k in keys
+            if k in own
+            and (
+                any(o.get(k, own[k]) != own[k] for o in among)
+                or (own[k] is not False and any(k not in o for o in kin))
+            )
+        )
         return [_worded(key, own[key]) for key in varied]
 
     names = [
@@ -106,5 +115,5 @@ def _worded(key: str, value: Any) -> str:
     if key == "full_fraction":
         return f"{100 * value:g}% labelled"
     if isinstance(value, bool):
-        return key if value else f"no {key}"
+        return key if value else f"{'not' if key == 'causal' else 'no'} {key}"
     return f"{value} {key}" if key in _CHOICES else f"{key.rpartition('.')[2]} {value}"

@@ -46,6 +46,7 @@ def _of_one(study: Study) -> Verdict:
     leads = row.values(key).mean(axis=0) - baseline.values(key)[0]
     points = [*_on_testing(study, row, int((leads > 0).sum())), *_on_classes(study, row)]
     points += _on_forecasts(study, row, baseline) if study.cells else _on_segments(study)
+    points += _on_delay(row)
     cards = _cards(study, row, baseline)
     if ours <= theirs:
         return Verdict("poor", "No better than the baseline", headline, points, cards)
@@ -121,6 +122,19 @@ def _on_segments(study: Study) -> Iterator[str]:
         yield f"It {fault}: it marks {said:,} where there are {true:,}."
 
 
+def _on_delay(row: Row) -> Iterator[str]:
+    noticed, median = row.mean("delay.noticed"), row.mean("delay.median")
+    if noticed is not None and median is not None:
+        yield (
+            f"It never reads ahead. It notices {noticed:.0f}% of new steps, typically "
+            f"{_seconds(median)} after they begin."
+        )
+
+
+def _seconds(time: float) -> str:
+    return f"{time:.3g} s" if time < 100 else f"{time:,.0f} s"
+
+
 def _on_forecasts(study: Study, row: Row, baseline: Row) -> Iterator[str]:
     reads_features = study.first.settings.get("inputs") == "features"
     if reads_features and study.folds_of(study.first)[0].baseline_name == "persist":
@@ -138,10 +152,10 @@ def _on_forecasts(study: Study, row: Row, baseline: Row) -> Iterator[str]:
     error, coverage = row.mean("remaining.error"), row.mean("remaining.coverage")
     if error is not None and coverage is not None:
         usual = baseline.mean("remaining.error")
-        against = "" if usual is None else f", and a guess from the usual length by {usual:.3g} s"
+        guess = "" if usual is None else f", and a guess from the usual length by {_seconds(usual)}"
         yield (
-            f"Its time until the work ends is off by {error:.3g} s on average{against}. The range "
-            f"that it gives should hold 80% of the time, and holds {coverage:.0f}%."
+            f"Its time until the work ends is off by {_seconds(error)} on average{guess}. The "
+            f"range that it gives should hold 80% of the time, and holds {coverage:.0f}%."
         )
 
 
@@ -156,7 +170,7 @@ def _of_several(study: Study, differences: Differences) -> Verdict:
     )
     tested = f"the same {_tested_on(study)}, in {counted(len(study.folds), 'fold')}"
     if gap.low is None or gap.high is None:
-        need = f"the true labels of {FEWEST_RECORDINGS} test recordings or more, and two in a fold"
+        need = f"the true labels of {FEWEST_RECORDINGS} test recordings or more, two in each fold"
         points = [f"Tested on {tested}. Intervals need {need}, so any gap may be chance."]
     else:
         low, high = (gap.low, gap.high) if ahead is rival else (-gap.high, -gap.low)

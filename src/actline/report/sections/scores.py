@@ -10,6 +10,7 @@ from actline.report.bootstrap import N_RESAMPLES, Differences
 from actline.report.measures import Measure
 from actline.report.parts import Figure, Gain, Section, Table, Value
 from actline.report.study import Row, Study
+from actline.report.tables import shown
 
 _CAPTIONS = {
     "Overall": "Accuracy is the share of time with the right label. Edit compares the order of the "
@@ -17,6 +18,8 @@ _CAPTIONS = {
     "half, and counts false alarms against it.",
     "Per class": "Every class counts alike here, however rare. The tail is the classes with under "
     "the mean training time, unless the dataset names them.",
+    "Delay": "From a step's start until a causal model first names it, among the steps that it "
+    "notices at all. Less is better.",
     "MoC": "Mean over classes: the share of each class's time within the horizon that was forecast "
     "right, averaged so that rare steps count as much as common ones.",
     "Next step and time remaining": "Calibration error is the gap, in points, between stated "
@@ -64,8 +67,9 @@ def scores(study: Study) -> Section:
         measures = [measure for measure in study.measures if measure.table == title]
         header = ["", *(measure.name for measure in measures)]
         name = "-".join(["scores", *title.lower().split()[:2]]) if index else "scores"
-        parts.append(Table(name, title, _CAPTIONS[title], header, [*_rows(study, measures)]))
-    lead = "Scores are percentages. A fold is one way to hold recordings out for testing."
+        rows = [row for row in _rows(study, measures) if any(map(shown, row[1:]))]
+        parts.append(Table(name, title, _CAPTIONS[title], header, rows))
+    lead = "Scores are in percent unless in seconds. A fold is one way to hold recordings out."
     return Section("Scores", lead, parts)
 
 
