@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from actline import Forecaster, Segmenter, extras
-from actline.export.graphs import SegmenterGraph
+from actline.export.graphs import PlannerGraph, SegmenterGraph
+from actline.metrics.planning import UNKNOWN_END
 from helpers import CLASSES, TINY_LSTM, TINY_MODELS, TINY_PLANNER, dataset_of, kitchen
 
 LENGTHS = (1, 83, 700)
@@ -116,3 +117,13 @@ def test_a_graph_that_is_tied_to_one_length_is_not_written(actline, tmp_path, mo
     monkeypatch.setattr(SegmenterGraph, "forward", lambda self, x: x * int(x.shape[2]))
     result = actline("export", tmp_path / "model", tmp_path / "out.onnx")
     assert result.status == 1 and "disagree" in result.err and not list(tmp_path.glob("*.onnx"))
+
+
+def test_an_output_that_was_never_trained_is_named(caplog):
+    forecaster = Forecaster(inputs="labels", epochs=1, model_options=TINY_PLANNER)
+    forecaster.fit(dataset_of(kitchen(3)), progress=False)
+    PlannerGraph(forecaster)
+    assert "remaining" not in caplog.text
+    forecaster._card.work_ends.update(dict.fromkeys(forecaster._card.work_ends, UNKNOWN_END))
+    PlannerGraph(forecaster)
+    assert "ignore the output `remaining`" in caplog.text

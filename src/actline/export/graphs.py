@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.planner.network import PlannerNetwork
+from actline.metrics.planning import UNKNOWN_END
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.segmenter import Segmenter
 from actline.training.card import Card
@@ -73,6 +74,10 @@ class PlannerGraph(Graph):
                 "one, with no --model, --supervision or --attention."
             )
         self.network, self.card = network, forecaster._card
+        if set(self.card.work_ends.values()) == {UNKNOWN_END}:
+            notice(
+                "No training recording was labelled to its end, so ignore the output `remaining`."
+            )
         self.unit = self.card.mean_length / (self.card.fps or 1)
         self.is_recognised = forecaster.segmenter is not None
         self.facts = {"kind": "forecaster", "time_unit": "seconds" if self.card.fps else "frames"}
