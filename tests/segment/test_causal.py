@@ -95,3 +95,10 @@ def test_a_decoder_that_reads_ahead_is_refused_before_training():
     assert Segmenter(loss="cost-sensitive", causal=True).settings["decoder"] == "argmax"
     with pytest.raises(InputError, match="sncm reads later frames"):
         Segmenter("mstcn", decoder="sncm", causal=True)._prepare(dataset_of(kitchen(2)))
+
+
+def test_a_value_that_overflows_the_network_is_refused(segmenter):
+    features = FEATURES.copy()
+    features[30:40] = 3.4e38
+    with pytest.raises(InputError, match="overflowed"):
+        segmenter.predict(features)

@@ -205,6 +205,11 @@ class Segmenter(Model):
 
         logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
         probs = logits.softmax(dim=0).cpu().numpy()
+        if np.isnan(probs).any():
+            raise InputError(
+                f"The network overflowed on {recording.id}, which has a value far larger than "
+                "those in training. Correct it, or give NaN where a text file lacks a value."
+            )
         output = procedure.output_of_frames(logits.shape[1], stride, recording.n_frames)
         decoded = []
         for decoder, options in decodings:

@@ -114,6 +114,7 @@ def _confusion(study: Study, method: Method) -> Iterator[Figure | Table]:
     confusion, names = confusion[np.ix_(used, used)], [study.classes[i] for i in used.tolist()]
     percent = np.nan_to_num(100 * ratio(confusion, confusion.sum(axis=1, keepdims=True)))
     caption = "Each row shows what one step was taken for. Off the diagonal lie the mistakes."
+    caption += " A moment counts once for each horizon that covers it." if study.cells else ""
     caption += " Hover over a cell for its names." if len(names) > 40 else ""
     canvas = charts.heat(percent, names, names, ("true", "predicted"), most=100)
     yield Figure(f"confusion{suffix}", f"Confusion{owner}", caption, canvas)
