@@ -8,7 +8,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.number_cells import CLOCK, COMMENT, COUNTER, cells_of, number_in, separator_of
+from actline.data.number_cells import (
+    CLOCK,
+    COMMENT,
+    COUNTER,
+    cells_of,
+    is_by_pandas,
+    number_in,
+    separator_of,
+)
 from actline.errors import InputError, counted, listed, notice
 
 _LONGEST_LINE = 4_000_000  # characters; what never ends a line must not fill the memory
@@ -103,13 +111,7 @@ def _is_header(cells: list[str]) -> bool:
     values = [number_in(cell) for cell in cells]
     if None in values:
         return all(value is None or np.isnan(value) for value in values)
-    return _is_by_pandas(cells)
-
-
-def _is_by_pandas(cells: list[str]) -> bool:
-    """It names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index."""
-    numbered = [str(n) for n in range(len(cells))]
-    return len(cells) > 2 and cells in (numbered, ["", *numbered[:-1]])
+    return is_by_pandas(cells)
 
 
 def _counts_frames(name: str) -> bool:
@@ -117,7 +119,7 @@ def _counts_frames(name: str) -> bool:
 
 
 def _places(header: list[str], where: str, width: int, columns: Sequence[str] | None) -> list[int]:
-    if columns is not None and not _is_by_pandas(header):
+    if columns is not None and not is_by_pandas(header):
         if lacking := [name for name in columns if name not in header]:
             raise InputError(
                 f"{where} lacks the columns {listed(lacking)}, which the model was trained with. "

@@ -7,7 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.number_cells import CLOCK, COMMENT, COUNTER, cells_of, number_in, separator_of
+from actline.data.number_cells import (
+    CLOCK,
+    COMMENT,
+    COUNTER,
+    cells_of,
+    is_by_pandas,
+    number_in,
+    separator_of,
+)
 from actline.errors import InputError, notice
 from actline.files import read_text
 
@@ -30,9 +38,7 @@ def read_table(path: Path) -> Table:
     if lines[0][1].lstrip('"').startswith("scorer"):
         return _poses(path, lines, separator)
     first = cells_of(lines[0][1], separator)
-    # pandas names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index.
-    numbered = [str(n) for n in range(len(first))]
-    by_pandas = len(first) > 2 and first in (numbered, ["", *numbered[:-1]])
+    by_pandas = is_by_pandas(first)
     has_header = by_pandas or any(number_in(cell) is None for cell in first)
     values = _values(path, lines[has_header:], separator, len(first))
     if not has_header:

@@ -31,3 +31,9 @@ def number_in(cell: str) -> float | None:
         return float(cell.replace(",", "."))  # a comma within a cell is a decimal one
     except ValueError:
         return math.nan if cell.casefold() in _MISSING else _TRUTH.get(cell.casefold())
+
+
+def is_by_pandas(cells: list[str]) -> bool:
+    """It names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index."""
+    numbered = [str(n) for n in range(len(cells))]
+    return len(cells) > 2 and cells in (numbered, ["", *numbered[:-1]])
