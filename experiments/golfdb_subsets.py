@@ -12,7 +12,7 @@ from pathlib import Path
 from actline.data.folds import shuffled
 from actline.files import write_text
 
-SIZES = (2, 4, 8, 16, 32)
+SIZES = (2, 6, 18)
 
 
 def main(source: Path, output: Path) -> None:
