@@ -14,6 +14,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document and nothin
 Device = Annotated[
     str | None, Option(metavar="NAME", help="auto (the default), cpu, cuda, cuda:N or mps.")
 ]
+TensorBoard = Annotated[
+    bool, Option("--tensorboard", help="Also write losses and scores for TensorBoard.")
+]
 ModelFold = Annotated[
     int | None,
     Option(metavar="N", help="Which fold's model of a run. Default: the final one, or the first."),

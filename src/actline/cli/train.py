@@ -56,6 +56,7 @@ def segment(
     overlaps: o.Overlaps = None,
     points: o.Points = None,
     device: o.Device = None,
+    tensorboard: o.TensorBoard = False,
     config: Config = None,
     as_json: o.Json = False,
 ) -> None:
@@ -66,6 +67,7 @@ def segment(
     """
     flags = o.given(model=model, loss=loss, decoder=decoder, stride=stride)
     flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
+    flags |= o.given(tensorboard=tensorboard or None)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
     flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("segment", data, output, config, flags, as_json)
@@ -112,6 +114,7 @@ def forecast(
     overlaps: o.Overlaps = None,
     points: o.Points = None,
     device: o.Device = None,
+    tensorboard: o.TensorBoard = False,
     config: Config = None,
     as_json: o.Json = False,
 ) -> None:
@@ -126,6 +129,7 @@ def forecast(
     flags |= o.given(observed_from=observed_from and str(observed_from))
     flags |= o.given(length_unknown=length_unknown or None, segmenter=segmenter and str(segmenter))
     flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
+    flags |= o.given(tensorboard=tensorboard or None)
     flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
     flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
     _train("forecast", data, output, config, flags, as_json)

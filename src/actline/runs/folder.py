@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 
 RUN, RESULTS, SCORES, HISTORY = "run.json", "results.json", "scores.json", "history.json"
 MODEL, CHECKPOINTS, REPORT = "model", "checkpoints", "report.html"
-PREDICTIONS, ATTENTION = "predictions", "attention.safetensors"
+PREDICTIONS, ATTENTION, TENSORBOARD = "predictions", "attention.safetensors", "tensorboard"
 FORECASTS, CLOCK_FORECASTS = "forecasts.csv", "forecasts-on-a-clock.csv"
 
 

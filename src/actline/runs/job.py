@@ -7,9 +7,18 @@ from typing import Any, Protocol
 
 from actline.data.dataset import Dataset
 from actline.files import write_json
-from actline.runs.folder import CHECKPOINTS, HISTORY, MODEL
+from actline.runs.folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD
 from actline.runs.orders import write_orders
 from actline.training.model import Model
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Occasion:
+    """What a run asks of one training, none of which changes its weights."""
+
+    title: str
+    shared: Path | None  # keeps the parts of training that other runs can use too
+    tensorboard: bool
 
 
 class Job(Protocol):
@@ -34,24 +43,22 @@ class Job(Protocol):
     def describe(self) -> str:
         """The method in a few words, once a fold has been checked."""
 
-    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
-        """Leave the trained models in `folder`, going on from what is already there.
-
-        `shared` keeps the parts of training that other runs can use too.
-        """
+    def train(self, train: Dataset, folder: Path, occasion: Occasion) -> None:
+        """Leave the trained models in `folder`, going on from what is already there."""
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         """The `scores` of the models in `folder`, `baseline`, `baseline_name`, and any details."""
 
 
-def fit_into(model: Model, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
+def fit_into(model: Model, train: Dataset, folder: Path, occasion: Occasion) -> None:
     """Train one model resumably. The model folder comes last, so it marks the work as done."""
     if not (folder / MODEL).is_dir():
         trainer = dataclasses.replace(
             model._trainer(progress=True),
-            title=title,
+            title=occasion.title,
             checkpoints=folder / CHECKPOINTS,
-            shared=shared,
+            shared=occasion.shared,
+            tensorboard=folder / TENSORBOARD if occasion.tensorboard else None,
         )
         model._fit(train, trainer)
         write_json(folder / HISTORY, {"epochs": model.history})

@@ -32,6 +32,9 @@ class Request:
         self.data_options = checked(DataOptions, {name: rest.pop(name) for name in of_data}, where)
         self.fold = str(rest.pop("fold")) if "fold" in rest else None
         device = checked_value(rest.pop("device", "auto"), str, f"{where}: device")
+        self.tensorboard = checked_value(
+            rest.pop("tensorboard", False), bool, f"{where}: tensorboard"
+        )
         self.job = choose("task", kind, JOBS)(rest, device, where)
 
     def open(self) -> Dataset:
@@ -42,4 +45,4 @@ class Request:
         return Dataset.open(self.data, **options)
 
     def run(self, output: Path) -> dict[str, Any]:
-        return train_run(self.job, self.open(), output, self.fold)
+        return train_run(self.job, self.open(), output, self.fold, tensorboard=self.tensorboard)

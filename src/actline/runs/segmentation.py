@@ -13,7 +13,7 @@ from actline.files import write_text
 from actline.metrics.delay import step_delays
 from actline.metrics.segmentation import Protocol, score_segmentation
 from actline.runs.folder import MODEL, PREDICTIONS
-from actline.runs.job import fit_into
+from actline.runs.job import Occasion, fit_into
 from actline.runs.load import load_folder
 from actline.runs.outcomes import Outcome, scored_fps, spans_of, write_outcomes
 from actline.segment.segmenter import Decoding, Segmenter
@@ -43,9 +43,9 @@ class SegmentationJob:
         causal = "causal " if self.settings["causal"] else ""
         return causal + "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
 
-    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
+    def train(self, train: Dataset, folder: Path, occasion: Occasion) -> None:
         settings = self._used.get(train._fold_number, self.settings)
-        fit_into(Segmenter(**settings, device=self.device), train, folder, title, shared)
+        fit_into(Segmenter(**settings, device=self.device), train, folder, occasion)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         return score_together([self], test, folder, folder if keep_output else None)[0]

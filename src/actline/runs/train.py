@@ -5,9 +5,11 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.errors import InputError, counted, listed, log, notice
+from actline.extras import require
 from actline.files import write_json
-from actline.runs.folder import SCORES, RunFolder
-from actline.runs.job import Job
+from actline.runs.folder import SCORES, TENSORBOARD, RunFolder
+from actline.runs.job import Job, Occasion
+from actline.training.curves import plotting
 from actline.training.extraction import with_features
 
 
@@ -19,12 +21,15 @@ def train_run(
     *,
     final: bool = True,
     shared: Path | None = None,
+    tensorboard: bool = False,
 ) -> dict[str, Any]:
     """Train and score `fold`: a number, "all", "none", or by default the first. Gives the results.
 
     Nothing is written until every fold has passed its checks. Run again, it does what is left.
     Without `final`, a dataset with no split files gets no model fitted on all its recordings.
     """
+    if tensorboard:
+        require("tensorboard", "--tensorboard")
     run = RunFolder(output)
     if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
         _check_beside_data(output, dataset._path)
@@ -55,9 +60,12 @@ def train_run(
                 log.info("fold %s: already done", number)
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
-            job.train(train, folder, title, shared)
+            job.train(train, folder, Occasion(title=title, shared=shared, tensorboard=tensorboard))
             if test is not None:
-                write_json(folder / SCORES, job.score(test, folder, keep_output=True))
+                scored = job.score(test, folder, keep_output=True)
+                with plotting(folder / TENSORBOARD / "test" if tensorboard else None) as plot:
+                    plot(0, {"test": scored["scores"]})
+                write_json(folder / SCORES, scored)
                 run.write_results()
         return run.write_results()
 

@@ -1,5 +1,6 @@
 """The one training loop. A method describes its phases, and a Trainer runs them."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -12,15 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from actline.ahead import ahead
 from actline.errors import ActlineError, log
 from actline.training.checkpoints import History, restore_checkpoint, save_checkpoint
+from actline.training.curves import plotting
+from actline.training.devices import training_precision
 from actline.training.progress import reporting
 from actline.training.seeds import seeded
 
 Batch = TypeVar("Batch")
 
 # Where an epoch is quicker than writing a checkpoint, some epochs go without one.
-_TRAINING_PER_CHECKPOINT_TIME = 5
+_TRAINING_PER_CHECKPOINT_TIME = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +40,10 @@ class Phase(Generic[Batch]):
     state: nn.Module
     optimizer: Optimizer
     batches: Callable[[int, np.random.Generator], Sequence[Batch]]  # given the epoch
-    loss: Callable[[Batch], Tensor]
+    # Reads a batch's data, in another thread, while the batch before is trained on. Of the random
+    # streams it may draw only from the epoch's numpy generator, which `loss` then leaves alone.
+    fetch: Callable[[Batch], Any] | None = None
+    loss: Callable[[Any], Tensor]  # of what was fetched, or else of the batch
     learning_rate: Callable[[float, History], float]  # given the epochs done, as a fraction
     before_update: Callable[[], None] = lambda: None  # with the gradients in place
     after_epoch: Callable[[], dict[str, Any]] = dict  # in evaluation mode; adds to the history
@@ -51,6 +58,7 @@ class Trainer:
     title: str = ""
     checkpoints: Path | None = None
     shared: Path | None = None  # keeps the phases that runs may share
+    tensorboard: Path | None = None
 
     def run(self, phase: Phase[Any]) -> History:
         """Train what is left of the phase, and leave its state in evaluation mode."""
@@ -64,7 +72,12 @@ class Trainer:
             log.info("%s: resuming after epoch %d of %d", title, len(history), phase.epochs)
 
         next_checkpoint = 0.0
-        with reporting(title, phase.epochs, len(history), shown=self.progress) as report:
+        with (
+            reporting(title, phase.epochs, len(history), shown=self.progress) as report,
+            plotting(self.tensorboard and self.tensorboard / phase.name) as plot,
+        ):
+            for record in history:
+                plot(record["epoch"], record)
             for epoch in range(len(history), phase.epochs):
                 with seeded(self.device, self.seed, phase.name, epoch) as rng, torch.enable_grad():
                     history.append(self._epoch(phase, epoch, rng, history, report))
@@ -74,6 +87,7 @@ class Trainer:
                     now = time.monotonic()
                     next_checkpoint = now + _TRAINING_PER_CHECKPOINT_TIME * (now - started)
                 report(epoch + 1, history[-1]["loss"])
+                plot(epoch + 1, history[-1])
         phase.state.eval()
         return history
 
@@ -88,18 +102,14 @@ class Trainer:
         phase.state.train()
         batches = phase.batches(epoch, rng)
         summed = torch.zeros((), device=self.device)  # read once, so no step waits for the device
-        for index, batch in enumerate(batches):
-            done = epoch + index / len(batches)
-            report(done, history[-1]["loss"] if history else None)
-            rate = phase.learning_rate(done, history)
-            for group in phase.optimizer.param_groups:
-                group["lr"] = rate
-            loss = phase.loss(batch)
-            loss.backward()
-            phase.before_update()
-            phase.optimizer.step()
-            phase.optimizer.zero_grad()
-            summed += loss.detach()
+        fetched = ahead(map(phase.fetch, batches)) if phase.fetch else (b for b in batches)
+        precision = training_precision(self.device)
+        with contextlib.closing(fetched):
+            for index, batch in enumerate(fetched):
+                done = epoch + index / len(batches)
+                report(done, history[-1]["loss"] if history else None)
+                rate = phase.learning_rate(done, history)
+                summed += _update(phase, batch, rate, precision)
 
         mean = summed.item() / len(batches)
         if not math.isfinite(mean):
@@ -111,6 +121,18 @@ class Trainer:
         with torch.no_grad():
             record = phase.after_epoch()
         return {"phase": phase.name, "epoch": epoch + 1, "loss": mean, "rate": rate, **record}
+
+
+def _update(phase: Phase[Any], batch: Any, rate: float, precision: torch.autocast) -> Tensor:
+    for group in phase.optimizer.param_groups:
+        group["lr"] = rate
+    with precision:
+        loss = phase.loss(batch)
+    loss.backward()
+    phase.before_update()
+    phase.optimizer.step()
+    phase.optimizer.zero_grad()
+    return loss.detach()
 
 
 def adam(parameters: Iterable[nn.Parameter], **settings: Any) -> Optimizer:

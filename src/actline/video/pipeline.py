@@ -4,12 +4,12 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.ahead import ahead
 from actline.errors import InputError
 from actline.video import builtin
 from actline.video.cache import Entry, append
@@ -60,7 +60,7 @@ class Pipeline:
             self._preparer(video.orientation), samples(video, self._fps, start - known, stop)
         )
         complete = self._completer(str(video.path))
-        for batch in _ahead(_batches(prepared, self.batch_size)):
+        for batch in ahead(_batches(prepared, self.batch_size)):
             yield complete(batch)[known:]
             known = 0
 
@@ -103,12 +103,3 @@ def pipeline_for(extraction: Extraction, device: str) -> Pipeline:
 def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
     while batch := list(itertools.islice(items, size)):
         yield batch
-
-
-def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Another thread makes each item while the one before is used, so decoding costs no time."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(lambda: next(items, None))
-        while (item := coming.result()) is not None:
-            coming = thread.submit(lambda: next(items, None))
-            yield item

@@ -1,5 +1,6 @@
 """What a run does with each fold to train and score a forecaster."""
 
+import dataclasses
 import hashlib
 import shutil
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from actline.runs.anticipation.fractions import check_fractions, checked_fractio
 from actline.runs.anticipation.recognised import Recognised
 from actline.runs.anticipation.shown import check_unseen
 from actline.runs.folder import RunFolder
-from actline.runs.job import fit_into
+from actline.runs.job import Occasion, fit_into
 from actline.runs.load import load_folder, model_folders
 from actline.segment.segmenter import Segmenter
 from actline.settings import checked, checked_value
@@ -82,12 +83,13 @@ class AnticipationJob:
             return PERSIST
         return f"{used.model} ({used.supervision} supervision, from {used.inputs})"
 
-    def train(self, train: Dataset, folder: Path, title: str, shared: Path | None) -> None:
+    def train(self, train: Dataset, folder: Path, occasion: Occasion) -> None:
+        occasion = dataclasses.replace(occasion, shared=occasion.shared or folder / _SHARED)
         for observe, forecaster in self._forecasters(train).items():
-            place, name = folder, title
+            place, title = folder, occasion.title
             if observe is not None:
-                place, name = folder / f"observe-{observe:g}", f"{title} observe {observe:g},"
-            fit_into(forecaster, train, place, name, shared or folder / _SHARED)
+                place, title = folder / f"observe-{observe:g}", f"{title} observe {observe:g},"
+            fit_into(forecaster, train, place, dataclasses.replace(occasion, title=title))
         shutil.rmtree(folder / _SHARED, ignore_errors=True)
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
