@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -22,6 +23,11 @@ def unreadable(path: Path, error: OSError) -> InputError:
     if isinstance(error, IsADirectoryError):
         return InputError(f"{path} is a folder, where a file is needed.")
     return InputError(f"{path} can't be read: {error.strerror}. Check the path and permissions.")
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    """Whether a write met a full disk, a quota or a limit on the size of files."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -109,6 +115,8 @@ def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
+        if is_out_of_space(error):
+            raise
         raise InputError(
             f"{path} can't be made a folder: {error.strerror}. Choose another output path."
         ) from None
@@ -125,22 +133,34 @@ def replacing_file(path: Path) -> Iterator[IO[bytes]]:
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file is needed. Choose another output path.")
     make_folder(path.parent)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
+    # Not the process's id, which a writer on another machine may have too.
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{_PARTIAL}")
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        with blamed_on(path):
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Clear away what a killed writer left. Only for a folder that no one else is writing."""
-    for path in list(folder.rglob(f".*{_PARTIAL}")):
+@contextlib.contextmanager
+def blamed_on(path: Path) -> Iterator[None]:
+    """The system's error for a failed write names no file, so this adds it."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def remove_partial_files(folder: Path, of: str | None = None) -> None:
+    """Clear away what a killed writer left: anywhere under a folder, or `of` one file in it.
+
+    Only for files that no one else is writing.
+    """
+    for path in list(folder.glob(f".{of}.*{_PARTIAL}" if of else f"**/.*{_PARTIAL}")):
         if path.is_file():
             path.unlink()
 
@@ -159,14 +179,20 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     path = path.resolve()
     partial = path.with_name(f".{path.name}{_PARTIAL}")
     previous = path.with_name(f".{path.name}.previous")
-    shutil.rmtree(partial, ignore_errors=True)
+
+    def settle() -> None:
+        """Between the two renames there is no `path`, and the old folder must then come back."""
+        shutil.rmtree(partial, ignore_errors=True)
+        if previous.exists():  # it is renamed to be deleted, so that `previous` is always whole
+            previous.rename(partial if path.exists() else path)
+            shutil.rmtree(partial, ignore_errors=True)
+
+    settle()  # after a writer that was killed
     make_folder(partial)
     try:
         yield partial
         if path.exists():
-            shutil.rmtree(previous, ignore_errors=True)
             path.rename(previous)
         partial.rename(path)
-        shutil.rmtree(previous, ignore_errors=True)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        settle()

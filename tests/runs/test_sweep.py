@@ -115,6 +115,8 @@ def test_forecasts_are_swept_too(actline, folder):
     [
         ("seed = 1", "", ["unknown setting 'seed'", "'seeds'"]),
         ("folds = [9]", "", ["no fold 9"]),
+        ("development_fold = 3", "", ["development_fold is 3", "1, 2"]),
+        ("", '[grid]\ndevice = ["tpu"]', ["no device 'tpu'"]),
         ("", '[grid]\nloss = ["ce", "focl"]', ["row 'loss=focl'", "did you mean 'focal'"]),
         ("", '[grid]\nloss = "ce"', ["grid.loss must be a list"]),
         ("", '[[rows]]\nname = "a"\n[[rows]]\nname = "a"', ["2 rows are called 'a'"]),
@@ -134,7 +136,7 @@ def test_runs_share_a_conditional_module_and_rows_spread_over_draws(actline, tin
     grid = '[grid]\nsupervision = ["pseudo", "linear"]'
     table = actline(*command_for(folder, top, common, options, grid), "--json").json
     assert [row["runs"] for row in table["rows"]] == [2, 2, 2]
-    assert len(list((folder / "out" / "shared").iterdir())) == 2  # one a draw, for four runs
+    assert len(list((folder / "out" / "shared").glob("[!.]*"))) == 2  # one a draw, for four runs
     assert "actions.0.3.2" in table["rows"][0]["mean"]
 
     flags = ["--supervision", "linear", "--full-fraction", 0.5, "--observe", 0.3, "--draw", 1]

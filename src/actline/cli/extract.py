@@ -25,17 +25,20 @@ def extract(
     overlaps: o.Overlaps = None,
     points: o.Points = None,
     device: o.Device = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     as_json: o.Json = False,
 ) -> None:
     """Turn a dataset's videos into features, as training otherwise does first.
 
     They are cached. After an interruption, the same command goes on where it stopped.
     """
+    from actline.cluster import Workers
     from actline.runs.extract import extract_dataset
 
     flags = o.data_options(fps, background, no_background, None, None, None)
     flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
-    done = extract_dataset(data, flags, output, device or "auto")
+    done = extract_dataset(data, flags, output, device or "auto", Workers(workers, scheduler))
     if as_json:
         show_json(done)
     else:

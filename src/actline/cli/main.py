@@ -1,9 +1,12 @@
 """The `actline` program: its commands, and how a failure becomes one line and an exit status."""
 
+import contextlib
 import io
 import logging
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -27,6 +30,9 @@ from actline.cli import (
 )
 from actline.cli.show import printable
 from actline.errors import ActlineError, InputError, log
+from actline.files import is_out_of_space
+
+_INTERRUPTED = 130  # typer's word for Ctrl-C
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -83,6 +89,19 @@ def _say(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """So that a batch system's request to stop unwinds too, and leaves no partial file."""
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status 0 is done, 2 is bad usage or input, and 1 is anything else."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -92,7 +111,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        status = app(list(arguments) or ["--help"], prog_name="actline", standalone_mode=False)
+        with _sigterm_as_ctrl_c():
+            status = app(list(arguments) or ["--help"], prog_name="actline", standalone_mode=False)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "actline"
@@ -102,12 +124,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 1
     except OSError as error:
+        if is_out_of_space(error):
+            _say(
+                f"error: {error.filename or 'The output'} can't be written: {error.strerror}. "
+                "Make room, and run the same command again to go on."
+            )
+            return 1
         _say(f"error: {error.filename or 'system'}: {error.strerror or error}.")
         return 2 if isinstance(error, PermissionError) else 1
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-    if status == 130:  # typer's word for Ctrl-C
+    if status == _INTERRUPTED:
         _say("Stopped. Run the same command again to go on.")
         return 1
     return status or 0

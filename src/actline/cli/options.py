@@ -17,6 +17,13 @@ Device = Annotated[
 TensorBoard = Annotated[
     bool, Option("--tensorboard", help="Also write losses and scores for TensorBoard.")
 ]
+Workers = Annotated[
+    int | None,
+    Option(metavar="N", help="Work in N processes, each with a GPU or its share of the cores."),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Work on a Dask cluster, as tcp://HOST:8786.")
+]
 ModelFold = Annotated[
     int | None,
     Option(metavar="N", help="Which fold's model of a run. Default: the final one, or the first."),

@@ -23,33 +23,41 @@ def sweep(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the work, and do none.")] = False,
     device: o.Device = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    tensorboard: o.TensorBoard = False,
     as_json: o.Json = False,
 ) -> None:
     """Run a grid of settings over folds and seeds, and end in a table.
 
     Finished runs are not repeated, so the same command goes on after an interruption.
     """
-    from actline.runs.sweep.run import Sweep
+    from actline.cluster import Workers
+    from actline.runs.sweep.plan import Sweep
+    from actline.runs.sweep.results import notes_on, results_of, write_tables
+    from actline.runs.sweep.run import check_devices, run_sweep
     from actline.runs.sweep.table import tables
 
-    work = Sweep(file, output, data=data, device=device or "auto")
+    hired = Workers(workers, scheduler)
+    work = Sweep(file, output, data=data, device=device or "auto", tensorboard=tensorboard)
+    check_devices(work, hired)
     if dry_run:
         _list_work(work.trainings, as_json)
         return
-    work.run()
-    document = work.write_tables()
+    failures = run_sweep(work, hired)
+    document = write_tables(work, failures)
     if as_json:
         show_json(document)
     else:
-        print("\n".join(map(printable, work.notes())))
-        for title, rows in tables(work.results(), work.spec.development_fold).items():
+        print("\n".join(map(printable, notes_on(work))))
+        for title, rows in tables(results_of(work), work.spec.development_fold).items():
             print(f"\n{title}")
             show_table(rows)
     log.info("The tables are in %s", output / f"{file.stem}.md")
-    if work.failures:
-        first = work.failures[0]
+    if failures:
+        first = failures[0]
         raise ActlineError(
-            f"{len(work.failures)} of {counted(len(work.trainings), 'run')} failed, and the same "
+            f"{len(failures)} of {counted(len(work.trainings), 'run')} failed, and the same "
             f"command tries them again. The first was {first['run']}: {first['error']}"
         )
 

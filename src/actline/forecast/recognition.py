@@ -13,6 +13,7 @@ from actline.data.features import Features
 from actline.data.recording import Recording
 from actline.errors import InputError
 from actline.forecast.visible import FrameTag, Visible, renumbering
+from actline.locks import sole_writer
 from actline.segment.segmenter import CUSTOM, Segmenter
 from actline.timeline import Indices, runs
 from actline.training.card import frames_of
@@ -46,9 +47,10 @@ def trained(segmenter: Segmenter, labelled: Dataset, trainer: Trainer) -> Segmen
     folder = (
         trainer.shared / f"segmenter-{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}"
     )
-    if not folder.is_dir():
-        segmenter._fit(labelled, trainer)
-        segmenter.save(folder)
+    with sole_writer(folder):  # a second run waits, and then finds it trained
+        if not folder.is_dir():
+            segmenter._fit(labelled, trainer)
+            segmenter.save(folder)
     return Segmenter._restore(read_model(folder), str(trainer.device), None)
 
 

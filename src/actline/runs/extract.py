@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from actline.cluster import Workers
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.footage import report_broken
@@ -12,28 +13,30 @@ from actline.data.video_features import VideoFeatures
 from actline.data.videos import find_videos, record_extraction, recorded_extraction
 from actline.errors import InputError
 from actline.files import is_vacant, replacing_file
-from actline.training.devices import pick_device
+from actline.training.devices import gpus_for, pick_device
 from actline.training.extraction import extract
 from actline.video.cache import cache_folder
 from actline.video.extractors import Extraction
 
 
 def extract_dataset(
-    root: Path, stated: Mapping[str, Any], output: Path | None, device: str
+    root: Path, stated: Mapping[str, Any], output: Path | None, device: str, workers: Workers
 ) -> dict[str, Any]:
     """What `extract --json` prints."""
     if root.is_dir() and not find_videos(root):
         if root.name == "videos":
             raise InputError(f"{root} is part of a dataset. Give the folder above it.")
         raise InputError(f"{root} has no videos. Put them in {root / 'videos'}.")
-    pick_device(device)
+    if workers.are_local:
+        pick_device(device)
     dataset, contents = Dataset._read(root, stated, Faults(), from_videos=True)
     videos = {r.id: r._features for r in dataset if isinstance(r._features, VideoFeatures)}
     extraction = next(iter(videos.values())).extraction.pinned()
     if output is not None:
         _check_free(output, extraction)
 
-    failed = extract(videos.values(), device)
+    with workers.started(gpus_for(device)) as cluster:
+        failed = extract(videos.values(), device, cluster=cluster)
     report_broken([str(error) for error in failed.values()])
     broken = dict(contents.broken)
     broken |= {name: str(failed[f.name]) for name, f in videos.items() if f.name in failed}

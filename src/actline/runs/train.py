@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from actline.cluster import Cluster
 from actline.data.dataset import Dataset
 from actline.errors import InputError, counted, listed, log, notice
 from actline.extras import require
-from actline.files import write_json
 from actline.runs.folder import SCORES, TENSORBOARD, RunFolder
 from actline.runs.job import Job, Occasion
 from actline.training.curves import plotting
@@ -19,26 +19,27 @@ def train_run(
     output: Path,
     fold: str | None = None,
     *,
-    final: bool = True,
+    whole_run: bool = True,
     shared: Path | None = None,
     tensorboard: bool = False,
 ) -> dict[str, Any]:
     """Train and score `fold`: a number, "all", "none", or by default the first. Gives the results.
 
     Nothing is written until every fold has passed its checks. Run again, it does what is left.
-    Without `final`, a dataset with no split files gets no model fitted on all its recordings.
+    Without `whole_run`, other processes may train the other folds meanwhile, and a dataset with no
+    split files gets no model fitted on all its recordings.
     """
     if tensorboard:
         require("tensorboard", "--tensorboard")
     run = RunFolder(output)
     if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
         _check_beside_data(output, dataset._path)
-    parts = _parts(dataset, fold, final)
+    parts = _parts(dataset, fold, whole_run)
     if dataset._options.sample_fps:
         if not run.exists:
             run.check_free_for({})  # before an extraction that may take hours
         dataset = readable(dataset, job)
-        parts = _parts(dataset, fold, final)
+        parts = _parts(dataset, fold, whole_run)
     notes: dict[str, Any] = {"data": {"path": str(dataset._path and dataset._path.resolve())}}
     for number, (train, test) in parts.items():
         for name, fact in job.check(train, test).items():
@@ -51,7 +52,9 @@ def train_run(
         "data": dataset._options.as_dict() | {"fingerprint": fingerprint},
     }
 
-    with run.claimed(identity, notes):
+    run.check_free_for(identity)  # before a lock is left in a folder that isn't ours
+    with run.held(None if whole_run else next(iter(parts))):
+        run.write_record(identity, notes)
         log.info("Training %s on %s", job.describe(), dataset._name)
         _report_left_out(dataset, job)
         for number, (train, test) in parts.items():
@@ -61,16 +64,15 @@ def train_run(
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
             job.train(train, folder, Occasion(title=title, shared=shared, tensorboard=tensorboard))
-            if test is not None:
+            if number is not None and test is not None:
                 scored = job.score(test, folder, keep_output=True)
                 with plotting(folder / TENSORBOARD / "test" if tensorboard else None) as plot:
                     plot(0, {"test": scored["scores"]})
-                write_json(folder / SCORES, scored)
-                run.write_results()
+                run.write_scores(number, scored)
         return run.write_results()
 
 
-def readable(dataset: Dataset, job: Job) -> Dataset:
+def readable(dataset: Dataset, job: Job, cluster: Cluster | None = None) -> Dataset:
     """With the features that the job reads extracted, and without the videos that fail."""
     if not job.reads_features:
         return dataset
@@ -83,7 +85,8 @@ def readable(dataset: Dataset, job: Job) -> Dataset:
             )
         labelled._check_videos()
     # Whether a forecaster learns from unlabelled videos is settled only once it has seen them.
-    return with_features(dataset, labelled if job.kind == "segment" else dataset, job.device)
+    needed = labelled if job.kind == "segment" else dataset
+    return with_features(dataset, needed, job.device, cluster=cluster)
 
 
 def _chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:

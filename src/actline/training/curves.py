@@ -2,9 +2,12 @@
 
 import contextlib
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+from actline.files import blamed_on, make_folder
 
 Plot = Callable[[int, Mapping[str, Any]], None]  # takes a step and its figures
 
@@ -15,16 +18,24 @@ def plotting(folder: Path | None) -> Iterator[Plot]:
     if folder is None:
         yield lambda step, figures: None
         return
-    from torch.utils.tensorboard import SummaryWriter
+    # TensorBoard's own writer has a thread, in which a full disk would end in a traceback.
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     shutil.rmtree(folder, ignore_errors=True)
-    with SummaryWriter(str(folder), flush_secs=10) as writer:
+    make_folder(folder)
+    path = folder / f"events.out.tfevents.{time.time():.0f}.actline"
 
-        def plot(step: int, figures: Mapping[str, Any]) -> None:
-            for name, value in _numbers(figures):
-                writer.add_scalar(name, value, step)
+    def append(**content: Any) -> None:
+        with blamed_on(path), path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **content).SerializeToString())
 
-        yield plot
+    def plot(step: int, figures: Mapping[str, Any]) -> None:
+        values = [{"tag": name, "simple_value": value} for name, value in _numbers(figures)]
+        append(step=step, summary={"value": values})
+
+    append(file_version="brain.Event:2")
+    yield plot
 
 
 def _numbers(figures: Mapping[str, Any]) -> Iterator[tuple[str, float]]:

@@ -24,6 +24,11 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def gpus_for(name: str) -> int:
+    """How many CUDA devices the name leaves a choice of."""
+    return torch.cuda.device_count() if name in ("auto", "cuda") else 0
+
+
 def sent(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
     """On the device, without waiting for it: a copy from memory that isn't pinned would."""
     tensor = torch.as_tensor(values)

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 
 from actline.ahead import ahead
 from actline.errors import ActlineError, log
+from actline.locks import sole_writer
 from actline.training.checkpoints import History, restore_checkpoint, save_checkpoint
 from actline.training.curves import plotting
 from actline.training.devices import training_precision
@@ -62,10 +63,14 @@ class Trainer:
 
     def run(self, phase: Phase[Any]) -> History:
         """Train what is left of the phase, and leave its state in evaluation mode."""
-        title = f"{self.title} {phase.name}".strip()
-        checkpoint = self.checkpoints and self.checkpoints / f"{phase.name}.safetensors"
         if self.shared and phase.share_as:
             checkpoint = self.shared / f"{phase.name}-{phase.share_as}.safetensors"
+            with sole_writer(checkpoint):  # a second run waits, and then finds it trained
+                return self._run(phase, checkpoint)
+        return self._run(phase, self.checkpoints and self.checkpoints / f"{phase.name}.safetensors")
+
+    def _run(self, phase: Phase[Any], checkpoint: Path | None) -> History:
+        title = f"{self.title} {phase.name}".strip()
         history: History = []
         if checkpoint and checkpoint.exists():
             history = restore_checkpoint(checkpoint, phase.state, phase.optimizer)

@@ -28,6 +28,11 @@ class BrokenVideo(InputError):
         super().__init__(
             f"{path} can't be read as a video: {cause}. Copy or export it again, or remove it."
         )
+        self._given = path, cause
+
+    def __reduce__(self) -> tuple[type, tuple[Path, str]]:
+        """So that a worker can send it back."""
+        return type(self), self._given
 
 
 class Orientation(NamedTuple):

@@ -4,17 +4,22 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError
+from actline.errors import InputError, listed
+from actline.extras import require
+from actline.files import is_vacant
 from actline.runs.folder import SCORES, RunFolder
 from actline.runs.job import Job
 from actline.runs.request import JOBS, Request
 from actline.runs.sweep.spec import Row, Spec
+from actline.settings import checked_value
+
+RUNS, SHARED = "runs", "shared"
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,15 @@ class Scoring:
     path: Path
 
 
-@dataclass(frozen=True)
+@dataclass
 class Training:
-    """One fold of one run."""
+    """One fold of one run. It only names its dataset, so that it is small enough to send."""
 
     job: Job
-    dataset: Dataset
+    data: str  # a key of the sweep's `datasets`
     run: RunFolder
     fold: int
+    tensorboard: bool = False
     scorings: list[Scoring] = field(default_factory=list)
 
     @property
@@ -59,42 +65,81 @@ class Training:
         return f"{rows} ({', '.join(f'{name} {value}' for name, value in self.repeat)})"
 
 
-def plan(spec: Spec, rows: Sequence[Row], output: Path, where: str, device: str) -> list[Training]:
-    """Every setting and dataset is checked here, before anything is trained or written."""
-    datasets: dict[str, tuple[Dataset, str]] = {}
-    trainings: dict[tuple[Path, int], Training] = {}
-    for seed, draw in itertools.product(spec.seeds, spec.draws or [None]):
-        for row in rows:
-            try:
-                settings = {"device": device, **row.settings, "seed": seed}
-                settings |= {} if draw is None else {"draw": draw}
-                request = Request(spec.task, row.data, settings, where="settings")
-            except InputError as error:
-                raise InputError(f"{where}, row {row.name!r}: {error}") from None
-            given = request.job.settings.get("segmenter")  # which decides how videos are read
-            opened = repr((row.data, request.data_options, request.job.reads_features, given))
-            if opened not in datasets:
-                dataset = request.open()
-                datasets[opened] = (
-                    dataset,
-                    dataset._fingerprint(of_features=request.job.reads_features),
-                )
-            dataset, fingerprint = datasets[opened]
+class Sweep:
+    """Every setting and dataset is checked here, before anything is trained or written.
 
-            job = request.job
-            shared = {k: v for k, v in job.settings.items() if k not in job.scoring_settings}
-            trainer = JOBS[spec.task](shared, settings["device"], where)
-            key = _digest([shared, fingerprint, dataset._options.as_dict()])
-            run = RunFolder(output / "runs" / f"{_slug(shared)}-{key}")
-            own = {name: job.settings[name] for name in job.scoring_settings}
-            is_runs_own = all(trainer.settings[name] == value for name, value in own.items())
-            name = SCORES if is_runs_own else f"scores-{_digest(own)}.json"
-            for fold in spec.folds or dataset.folds or (1,):
-                dataset.fold(fold)  # refuses one that it lacks
-                training = Training(trainer, dataset, run, fold)
-                scoring = Scoring(row.name, job, run.part(fold) / name)
-                trainings.setdefault((run.path, fold), training).scorings.append(scoring)
-    return list(trainings.values())
+    Several sweep files may share one `output`, and then share the runs they have in common.
+    """
+
+    def __init__(
+        self, path: Path, output: Path, *, data: Path | None, device: str, tensorboard: bool
+    ) -> None:
+        self.path, self.output = path, output
+        self.spec = spec = Spec.read(path)
+        if not (is_vacant(output) or (output / RUNS).is_dir()):
+            raise InputError(
+                f"{output} exists and is neither a sweep's folder nor empty. Choose a new one."
+            )
+        self.rows = spec.expanded(path, data)
+        self.datasets: dict[str, Dataset] = {}
+        self._fingerprints: dict[str, str] = {}
+        self._trainings: dict[tuple[Path, int], Training] = {}
+        for seed, draw, row in itertools.product(spec.seeds, spec.draws or [None], self.rows):
+            settings = {"device": device, **row.settings, "seed": seed}
+            settings |= {} if draw is None else {"draw": draw}
+            settings |= {"tensorboard": True} if tensorboard else {}
+            self._add(row, settings)
+        self._check_development_fold()
+
+    @property
+    def trainings(self) -> list[Training]:
+        return list(self._trainings.values())
+
+    def _add(self, row: Row, settings: Mapping[str, Any]) -> None:
+        task, where = self.spec.task, str(self.path)
+        try:
+            # Checked on the CPU, since the device may be one that only the workers have.
+            request = Request(task, row.data, {**settings, "device": "cpu"}, where="settings")
+            device = checked_value(settings["device"], str, "settings: device")
+        except InputError as error:
+            raise InputError(f"{where}, row {row.name!r}: {error}") from None
+        if request.tensorboard:
+            require("tensorboard", "--tensorboard")
+        job, data = request.job, self._opened(request)
+        dataset = self.datasets[data]
+
+        shared = {k: v for k, v in job.settings.items() if k not in job.scoring_settings}
+        trainer = JOBS[task](shared, "cpu", where)
+        job.device = trainer.device = device
+        key = _digest([shared, self._fingerprints[data], dataset._options.as_dict()])
+        run = RunFolder(self.output / RUNS / f"{_slug(shared)}-{key}")
+        own = {name: job.settings[name] for name in job.scoring_settings}
+        is_runs_own = all(trainer.settings[name] == value for name, value in own.items())
+        name = SCORES if is_runs_own else f"scores-{_digest(own)}.json"
+        for fold in self.spec.folds or dataset.folds or (1,):
+            dataset.fold(fold)  # refuses one that it lacks
+            training = Training(trainer, data, run, fold)
+            training = self._trainings.setdefault((run.path, fold), training)
+            training.scorings.append(Scoring(row.name, job, run.part(fold) / name))
+            training.tensorboard |= request.tensorboard
+
+    def _opened(self, request: Request) -> str:
+        """The key of its dataset, which is read once however many rows use it."""
+        job = request.job
+        given = job.settings.get("segmenter")  # which decides how videos are read
+        key = repr((request.data, request.data_options, job.reads_features, given))
+        if key not in self.datasets:
+            dataset = self.datasets[key] = request.open()
+            self._fingerprints[key] = dataset._fingerprint(of_features=job.reads_features)
+        return key
+
+    def _check_development_fold(self) -> None:
+        folds = sorted({fold for dataset in self.datasets.values() for fold in dataset.folds})
+        if (fold := self.spec.development_fold) not in (None, *folds):
+            raise InputError(
+                f"{self.path}: development_fold is {fold}, and the data has no such fold. "
+                f"Choose from {listed(folds, 10)}, or leave it out."
+            )
 
 
 def _digest(value: Any) -> str:
