@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -28,3 +29,26 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
     with replacing_folder(tmp_path / "model") as partial:
         write_text(partial / "b", "new")
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["b", "model"]
+
+
+def test_the_old_folder_survives_ctrl_c_between_the_renames(tmp_path, monkeypatch):
+    write_text(tmp_path / "model" / "a", "old")
+    rename = Path.rename
+
+    def interrupted(path, target):
+        rename(path, target)
+        if path.name == "model":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model") as partial:
+        write_text(partial / "b", "new")
+    assert sorted(p.name for p in tmp_path.rglob("*")) == ["a", "model"]
+
+
+def test_the_old_folder_comes_back_after_a_kill_between_the_renames(tmp_path):
+    write_text(tmp_path / ".model.previous" / "a", "old")
+    write_text(tmp_path / ".model.partial" / "b", "new")
+    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model"):
+        raise KeyboardInterrupt
+    assert sorted(p.name for p in tmp_path.rglob("*")) == ["a", "model"]

@@ -1,5 +1,7 @@
 """Sweeps and extraction on a real Dask scheduler, with worker processes on 127.0.0.1."""
 
+import functools
+import itertools
 import json
 import os
 import re
@@ -8,7 +10,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -17,12 +18,13 @@ import psutil
 import pytest
 import torch
 from distributed import Client
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from actline import extras
+from actline import Segmenter, extras
 from actline.cluster import Workers, local
 from actline.errors import InputError
 from clips import damage, wandering, write_clip, write_video_dataset
-from helpers import weights_digest, write_dataset, write_lines
+from helpers import TINY_MODELS, weights_digest, write_dataset, write_lines
 
 SWEEP = """
 data = "data"
@@ -40,7 +42,8 @@ decoder = ["argmax", "ncm"]
 def client():
     """Of two workers that are started elsewhere, with as many threads as this process."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
+        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+            patch.setenv(name, "1")
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         with local.local_cluster(2, 0) as address, Client(address, set_as_default=False) as client:
@@ -49,7 +52,7 @@ def client():
 
 
 @pytest.fixture
-def folder(client, tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch):
     """The working folder, which is not the workers'."""
     write_dataset(tmp_path / "data")
     monkeypatch.chdir(tmp_path)
@@ -74,27 +77,19 @@ def checkpoints(output):
 
 
 def test_a_killed_worker_changes_nothing_in_the_table(actline, client, folder):
-    pids = client.run(os.getpid).values()
+    def die_in_the_second_epoch():
+        updates = itertools.count(1)
+        register_optimizer_step_post_hook(lambda *_: next(updates) < 9 or psutil.Process().kill())
 
-    def kill_a_worker_in_training():
-        for worker in map(psutil.Process, pids):
-            worker.suspend()
-            locks = [Path(f.path) for f in worker.open_files() if ".fold-" in f.path]
-            if any(checkpoints(lock.with_name(lock.stem[1:])) for lock in locks):
-                worker.kill()
-                return True
-            worker.resume()
-        time.sleep(0.05)
-        return False
-
-    with ThreadPoolExecutor(1) as thread:
-        killed = thread.submit(eventually, kill_a_worker_in_training)
-        result = actline(*sweep("cluster", 20), "--scheduler", client.scheduler.address, "--json")
-        assert killed.result()
+    pids = client.run(os.getpid)
+    doomed = min(pids)
+    client.run(die_in_the_second_epoch, workers=[doomed])
+    result = actline(*sweep("cluster"), "--scheduler", client.scheduler.address, "--json")
+    assert len(pids) == 2 and not psutil.pid_exists(pids[doomed])
     assert re.search(r"\[\d/4\] fold \d: segmenter: resuming after epoch", result.err)
     assert "Traceback" not in result.err
 
-    assert result.json == actline(*sweep("alone", 20), "--json").json
+    assert result.json == actline(*sweep("alone"), "--json").json
     assert [row["runs"] for row in result.json["rows"]] == [4, 4, 4]
     assert weights_digest(folder / "cluster") == weights_digest(folder / "alone")
     for name in ("table.md", "table.csv", "runs/*/results.json", "runs/*/run.json"):
@@ -111,20 +106,31 @@ def test_failures_are_noted_as_in_sequence(actline, client, folder):
     assert result.out == actline(*command, "alone").out
 
 
-def test_runs_that_share_a_phase_or_a_segmenter_train_it_once(actline, client, folder):
+def test_runs_that_share_a_phase_or_a_segmenter_train_it_once(actline, client, folder, monkeypatch):
+    tiny = TINY_MODELS["ensemble"]
+
+    def hold_tiny_segmenters(change=setattr):
+        change(
+            Segmenter, "__init__", functools.partialmethod(Segmenter.__init__, model_options=tiny)
+        )
+
+    client.wait_for_workers(2)
+    client.run(hold_tiny_segmenters)
+    hold_tiny_segmenters(monkeypatch.setattr)
     lines = [
         'task = "forecast"\ndata = "data"\nfolds = [1]',
-        '[settings]\nmodel = "lstm"\nobserve = 0.3\nepochs = 2\nfull_fraction = 0.5',
+        '[settings]\nmodel = "lstm"\nobserve = 0.3\nepochs = 1\nfull_fraction = 0.5',
         "model_options = { width = 16, n_snippets = 4 }",
-        '[grid]\nsupervision = ["segmenter", "linear"]\nmin_updates = [0]\nattention = [true]',
-        '[[rows]]\nname = "a"\n[[rows]]\nname = "b"\nobserve = [0.2, 0.3]',
+        '[[rows]]\nsupervision = "segmenter"',
+        '[[rows]]\nsupervision = "segmenter"\nattention = true',
+        '[[rows]]\nsupervision = "pseudo"\n[[rows]]\nsupervision = "linear"',
     ]
     command = ["sweep", write_lines(Path("table.toml"), lines), "--json", "-o"]
     result = actline(*command, "cluster", "--scheduler", client.scheduler.address)
     alone = actline(*command, "alone")
     assert result.json == alone.json
-    for trained in ("segmenter: epoch 2/2", "conditional: epoch 2/2"):
-        assert result.err.count(trained) == alone.err.count(trained) > 0
+    for trained in ("segmenter: epoch 1/1", "conditional: epoch 1/1"):
+        assert result.err.count(trained) == alone.err.count(trained) == 1
 
 
 def test_videos_are_extracted_into_the_users_cache(actline, client, tmp_path, monkeypatch):
@@ -142,9 +148,10 @@ def test_videos_are_extracted_into_the_users_cache(actline, client, tmp_path, mo
         np.testing.assert_array_equal(np.load(file), np.load(Path("alone", file.name)))
 
     monkeypatch.setenv("ACTLINE_CACHE", "cache-sweep")
-    result = actline(*sweep("out"), *on_cluster)
+    lines = ["folds = [1]", SWEEP.format(epochs=1)]
+    result = actline("sweep", write_lines(Path("table.toml"), lines), "-o", "out", *on_cluster)
     assert len(re.findall(r"Extracting \d+ frames", result.err)) == 1
-    assert len(list(Path("out").glob("runs/*/fold-*/scores.json"))) == 8
+    assert len(list(Path("out").glob("runs/*/fold-*/scores.json"))) == 2
 
 
 def test_tasks_get_the_users_environment_and_errors_come_back(client, monkeypatch):

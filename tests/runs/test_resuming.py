@@ -1,28 +1,53 @@
 """Training that is cut off anywhere ends, when run again, exactly as it would have."""
 
+import errno
+import functools
 import json
+import os
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from actline import Segmenter
+from actline.forecast.supervision import SUPERVISIONS
 from actline.training import loop
-from helpers import TINY_LSTM, TINY_MODELS, TINY_PLANNER, write_dataset, write_lines
+from helpers import (
+    TINY_FORECASTERS,
+    TINY_MODELS,
+    TINY_PLANNER,
+    weights_digest,
+    write_dataset,
+    write_lines,
+)
+
+
+def segmenter(model, *flags):
+    return "segment", ["--model", model, "--loss", "cost-sensitive", *flags], TINY_MODELS[model]
+
+
+def paper(model, supervision):
+    flags = ["--model", model, "--supervision", supervision, "--observe", 0.3]
+    hidden = [] if supervision == "full" else ["--full-fraction", 0.5]
+    return "forecast", [*flags, *hidden], TINY_FORECASTERS[model]
+
+
+def planner(*flags):
+    return "forecast", ["--observe", 0.3, *flags], TINY_PLANNER
+
 
 METHODS = {
-    name: ("segment", ["--model", name, "--loss", "cost-sensitive"], options)
-    for name, options in TINY_MODELS.items()
-} | {
-    name: (
-        "forecast",
-        ["--model", "lstm", "--supervision", name, "--full-fraction", 0.5],
-        TINY_LSTM,
-    )
-    for name in ("linear", "adaptive")
+    **{name: segmenter(name) for name in TINY_MODELS},
+    **{f"causal {name}": segmenter(name, "--causal") for name in ("ensemble", "mstcn")},
+    **{f"lstm, {name}": paper("lstm", name) for name in SUPERVISIONS},
+    **{f"{name}, adaptive": paper(name, "adaptive") for name in TINY_FORECASTERS},
+    "planner on labels": planner("--inputs", "labels", "--full-fraction", 0.7),
+    "planner with a segmenter": planner(),
+    "causal planner": planner("--causal"),
 }
-METHODS["planner"] = ("forecast", ["--inputs", "labels", "--full-fraction", 0.7], TINY_PLANNER)
 
 # Runs actline, and dies without any clean-up at the n-th time that a file is put in place.
 KILLED_AT_A_RENAME = """
@@ -44,11 +69,13 @@ class Killed(BaseException):
     pass
 
 
-def command_for(method, folder):
+def command_for(method, folder, folds="all"):
     task, flags, options = METHODS[method]
-    lines = ["epochs = 3", "[model_options]", *(f"{k} = {v}" for k, v in options.items())]
+    # The recipes' epochs are long, however small the data.
+    epochs = 2 if any(word in method for word in ("ensemble", "planner", "segmenter")) else 3
+    lines = [f"epochs = {epochs}", "[model_options]", *(f"{k} = {v}" for k, v in options.items())]
     config, data = write_lines(folder / "config.toml", lines), write_dataset(folder / "data")
-    return ["train", task, data, *flags, "--config", config, "--fold", "all", "-o"]
+    return ["train", task, data, *flags, "--fps", 2, "--config", config, "--fold", folds, "-o"]
 
 
 def contents(run):
@@ -57,30 +84,85 @@ def contents(run):
     return {str(path.relative_to(run)): path.read_bytes() for path in files}
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_cut_off_between_updates(actline, tmp_path, monkeypatch, method):
+@pytest.fixture
+def every_epoch_saved(monkeypatch):
     monkeypatch.setattr(loop, "_TRAINING_PER_CHECKPOINT_TIME", 0)
-    command, updates, limit = command_for(method, tmp_path), [], None
 
-    def after_update(*_):
-        updates.append(1)
-        if len(updates) == limit:
+
+@pytest.mark.parametrize("method", METHODS)
+def test_cut_off_in_every_epoch_of_every_phase(
+    actline, tmp_path, monkeypatch, every_epoch_saved, method
+):
+    held = functools.partialmethod(Segmenter.__init__, model_options=TINY_MODELS["ensemble"])
+    monkeypatch.setattr(Segmenter, "__init__", held)
+    monkeypatch.setattr("actline.cli.train.report_on_training", lambda run: None)
+    command, begun, run_epoch = command_for(method, tmp_path, 1), [], loop.Trainer._epoch
+
+    def noting(trainer, phase, epoch, *rest):
+        begun.append((phase.name, epoch))
+        return run_epoch(trainer, phase, epoch, *rest)
+
+    def die_unless_this_epoch_is_repeated(*_):
+        if begun.count(begun[-1]) == 1:
             raise Killed
 
-    with register_optimizer_step_post_hook(after_update):
-        assert actline(*command, tmp_path / "whole").status == 0
-        needed, stops = len(updates), 0
-        # Cut off again and again, each time a little more than an epoch further on.
-        limit = {"ensemble": 70, "planner": 70, "linear": 5, "adaptive": 5}.get(method, 8)
-        for _ in range(needed):
-            updates.clear()
-            try:
-                assert actline(*command, tmp_path / "cut").status == 0
-                break
-            except Killed:
-                stops += 1
-    assert 1 <= stops < needed
+    monkeypatch.setattr(loop.Trainer, "_epoch", noting)
+    assert actline(*command, tmp_path / "whole").status == 0
+    epochs = begun.copy()
+    begun.clear()
+    with register_optimizer_step_post_hook(die_unless_this_epoch_is_repeated):
+        for _ in epochs:
+            with pytest.raises(Killed):
+                actline(*command, tmp_path / "cut")
+        assert actline(*command, tmp_path / "cut").status == 0
+    assert len(epochs) >= 2 and Counter(begun) == dict.fromkeys(epochs, 2)
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_in_the_middle_of_a_write(actline, tmp_path, monkeypatch, name):
+    command, sync, writes = command_for("mstcn", tmp_path, 1), os.fsync, []
+
+    def signalled(descriptor):
+        writes.append(sync(descriptor))
+        if len(writes) == 3:
+            signal.raise_signal(getattr(signal, name))
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    monkeypatch.setattr(os, "fsync", signalled)
+    stopped = actline(*command, tmp_path / "cut")
+    signal.signal(signal.SIGINT, before)
+    assert stopped.status == 1
+    assert stopped.err.endswith("\nStopped. Run the same command again to go on.\n")
+    assert not list(tmp_path.rglob("*.partial"))
+    assert "resuming" in actline(*command, tmp_path / "cut").err
+    assert actline(*command, tmp_path / "whole").status == 0
+    assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(actline, tmp_path, every_epoch_saved):
+    resource = pytest.importorskip("resource")
+    command, limits = command_for("mstcn", tmp_path, 1), resource.getrlimit(resource.RLIMIT_FSIZE)
+    checkpoint, saved = tmp_path / "cut/fold-1/checkpoints/segmenter.safetensors", []
+
+    def fill_the_disk(*_):
+        if checkpoint.exists():
+            saved.append(checkpoint.read_bytes())
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+
+    try:
+        with register_optimizer_step_post_hook(fill_the_disk):
+            full = actline(*command, tmp_path / "cut", "--tensorboard")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert full.status == 1 and full.err.splitlines()[-1] == (
+        f"error: {checkpoint} can't be written: {os.strerror(errno.EFBIG)}. "
+        "Make room, and run the same command again to go on."
+    )
+    assert checkpoint.read_bytes() == saved[0] and not list(tmp_path.rglob("*.partial"))
+    assert "resuming after epoch 1" in actline(*command, tmp_path / "cut").err
+    assert actline(*command, tmp_path / "whole").status == 0
+    assert weights_digest(tmp_path / "cut") == weights_digest(tmp_path / "whole")
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")

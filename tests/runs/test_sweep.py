@@ -1,9 +1,17 @@
 import csv
+import errno
+import json
+import os
 import statistics
 
+import filelock
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from actline import Segmenter
+from actline import Segmenter, locks
+from actline.errors import log
+from actline.runs.folder import RunFolder
 from actline.segment.procedures.staged import Staged
 from helpers import weights_digest, write_dataset, write_lines
 
@@ -158,3 +166,82 @@ def test_the_data_flag_overrides_the_files_dataset_but_not_a_rows(actline, folde
     assert "2 to train" in actline(*command_for(folder, line), *flags).out
     command = command_for(folder, line, '[[rows]]\ndata = "elsewhere"')
     actline(*command, *flags).assert_refused("elsewhere does not exist")
+
+
+def curve(folder, name):
+    return [(e.step, e.value) for e in EventAccumulator(str(folder)).Reload().Scalars(name)]
+
+
+@pytest.mark.parametrize(("line", "flags"), [("tensorboard = true", []), ("", ["--tensorboard"])])
+def test_tensorboard_has_each_epoch_once_after_resuming(actline, folder, line, flags):
+    command, updates = [*command_for(folder, "folds = [1]", COMMON, line), *flags], []
+
+    def interrupt_the_second_epoch(*_):
+        updates.append(1)
+        if len(updates) == 9:
+            raise KeyboardInterrupt
+
+    with register_optimizer_step_post_hook(interrupt_the_second_epoch):
+        assert "Stopped" in actline(*command).err
+    [fold] = (folder / "out").glob("runs/*/fold-1")
+    assert [step for step, _ in curve(fold / "tensorboard/segmenter", "loss")] == [1]
+
+    row = actline(*command, "--json").json["rows"][0]
+    epochs = json.loads((fold / "history.json").read_text())["epochs"]
+    losses = [(epoch["epoch"], pytest.approx(epoch["loss"])) for epoch in epochs]
+    assert len(losses) == 2 and curve(fold / "tensorboard/segmenter", "loss") == losses
+    assert curve(fold / "tensorboard/test", "test/edit") == [
+        (0, pytest.approx(row["mean"]["edit"]))
+    ]
+
+
+def test_a_full_disk_stops_the_sweep_at_once(actline, folder, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    result = actline(*command_for(folder, COMMON))
+    assert result.status == 1 and result.err.count("No space left") == 1
+    assert "Make room" in result.err and "[2/2]" not in result.err
+
+
+def test_a_sweep_and_a_train_command_keep_out_of_each_other(actline, tiny, folder):
+    assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
+    [path] = (folder / "out" / "runs").iterdir()
+    train = ["train", "segment", folder / "data", *tiny["segment"], "--fold", 2, "-o", path]
+    with RunFolder(path).held(1):
+        actline(*train).assert_refused("Another process")
+    with RunFolder(path).held():
+        assert "Another process" in actline(*command_for(folder, COMMON)).err
+    assert not (path / "fold-2").exists()
+
+
+def test_a_fold_is_trained_beside_another_whose_files_it_leaves_alone(actline, folder):
+    assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
+    [path] = (folder / "out" / "runs").iterdir()
+    with RunFolder(path).held(1):
+        being_written = write_lines(path / "fold-1" / ".scores-a.json.1.partial", [])
+        left_behind = write_lines(path / "fold-2" / ".history.json.1.partial", [])
+        assert actline(*command_for(folder, COMMON)).status == 0
+    assert being_written.exists() and not left_behind.exists()
+    assert list(json.loads((path / "results.json").read_text())["folds"]) == ["1", "2"]
+
+
+def test_a_second_sweep_waits_for_a_fold_and_finds_it_done(actline, folder, fits, monkeypatch):
+    command = command_for(folder, "folds = [1]", COMMON)
+    assert actline(*command).status == 0
+    [fold] = (folder / "out").glob("runs/*/fold-1")
+    unfinished = fold.rename(folder / "unfinished")
+    first_sweep = filelock.FileLock(locks.lock_file(fold))
+    first_sweep.acquire()
+
+    def finish_once_waited_for(record):
+        if record.getMessage().startswith("Waiting for another process"):
+            unfinished.rename(fold)
+            first_sweep.release()
+        return True
+
+    monkeypatch.setattr(locks, "_SECONDS_OF_SILENCE", 0)
+    monkeypatch.setattr(log, "filters", [finish_once_waited_for])
+    result = actline(*command)
+    assert result.status == 0 and "already done" in result.err and len(fits) == 1
