@@ -65,6 +65,9 @@ class Workers:
             yield stack.enter_context(connected(address))
 
 
+NO_WORKERS = Workers(None, None)
+
+
 def described(error: Exception) -> str:
     """In one line, and with its kind if it is not one that actline expects."""
     known = isinstance(error, ActlineError | OSError)

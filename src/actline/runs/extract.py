@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from actline.cluster import Workers
+from actline.cluster import NO_WORKERS, Workers
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.footage import report_broken
@@ -20,7 +20,11 @@ from actline.video.extractors import Extraction
 
 
 def extract_dataset(
-    root: Path, stated: Mapping[str, Any], output: Path | None, device: str, workers: Workers
+    root: Path,
+    stated: Mapping[str, Any],
+    output: Path | None,
+    device: str,
+    workers: Workers = NO_WORKERS,
 ) -> dict[str, Any]:
     """What `extract --json` prints."""
     if root.is_dir() and not find_videos(root):
