@@ -22,6 +22,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from actline import Segmenter, extras
 from actline.cluster import Workers, local
+from actline.data.features import Features
 from actline.errors import InputError
 from clips import damage, wandering, write_clip, write_video_dataset
 from helpers import TINY_MODELS, weights_digest, write_dataset, write_lines
@@ -96,6 +97,18 @@ def test_a_killed_worker_changes_nothing_in_the_table(actline, client, folder):
         ours, theirs = (sorted(Path(side).glob(name)) for side in ("cluster", "alone"))
         read = json.loads if name.endswith("json") else str
         assert ours and [read(p.read_text()) for p in ours] == [read(p.read_text()) for p in theirs]
+
+
+def test_workers_do_not_read_the_features_again_for_their_checksums(actline, client, folder):
+    def rename(old, new):
+        setattr(Features, new, getattr(Features, old))
+        delattr(Features, old)
+
+    client.wait_for_workers(2)
+    client.run(rename, "_blocks", "_hidden")
+    result = actline(*sweep("out", 1), "--scheduler", client.scheduler.address)
+    client.run(rename, "_hidden", "_blocks")
+    assert result.status == 0, result.err
 
 
 def test_failures_are_noted_as_in_sequence(actline, client, folder):

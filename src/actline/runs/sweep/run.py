@@ -7,7 +7,7 @@ from typing import Any
 
 from actline.cluster import Cluster, Workers, described
 from actline.data.dataset import Dataset
-from actline.errors import InputError, log
+from actline.errors import ActlineError, InputError, log
 from actline.files import is_out_of_space, make_folder, write_json
 from actline.runs.segmentation import SegmentationJob, score_together
 from actline.runs.sweep.plan import RUNS, SHARED, Sweep, Training
@@ -56,8 +56,10 @@ def _extracted(sweep: Sweep, trainings: Sequence[Training], cluster: Cluster | N
     for data, job in {training.data: training.job for training in trainings}.items():
         try:
             datasets[data] = readable(sweep.datasets[data], job, cluster)
-        except InputError as error:
-            datasets[data] = InputError(str(error))
+        except Exception as error:
+            if is_out_of_space(error):
+                raise
+            datasets[data] = ActlineError(described(error))
     return datasets
 
 
