@@ -1,7 +1,7 @@
 """A dataset as a segmentation network reads it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,13 @@ from actline.data.recording import Recording
 from actline.errors import InputError, listed
 from actline.timeline import Indices
 from actline.training.card import Card, frames_of
+from actline.training.devices import sent
+
+
+class Example(NamedTuple):
+    recording: int  # its place in the training set
+    features: Tensor  # (1, D, T)
+    labels: Tensor  # (1, T)
 
 
 @dataclass(frozen=True)
@@ -45,13 +52,12 @@ class TrainingSet:
         """(T, D), still on disk."""
         return frames_of(self.recordings[index])
 
-    def example(self, index: int, stride: int, offset: int = 0) -> tuple[Tensor, Tensor]:
-        """Features (1, D, T) and labels (1, T) of every `stride`-th frame."""
-        taken = slice(offset, None, stride)
-        labels = torch.tensor(self.labels[index][None, taken], device=self.device)
-        return network_input(self.frames(index)[taken], self.device), labels
+    def example(self, index: int, stride: int) -> Example:
+        """Every `stride`-th frame of a recording, on the device."""
+        labels = sent(self.labels[index][None, ::stride].copy(), self.device)
+        return Example(index, network_input(self.frames(index)[::stride], self.device), labels)
 
 
 def network_input(frames: NDArray[Any], device: torch.device) -> Tensor:
     """(T, D) of any number type -> (1, D, T) float32, in whichever memory order it lay."""
-    return torch.from_numpy(np.array(frames, dtype=np.float32)).to(device).T[None]
+    return sent(np.array(frames, dtype=np.float32), device).T[None]

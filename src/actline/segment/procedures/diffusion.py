@@ -13,7 +13,7 @@ from actline.segment.backbones import diffact
 from actline.segment.backbones.diffact import DiffAct
 from actline.segment.losses import CrossEntropyLoss
 from actline.segment.procedures.staged import Staged
-from actline.segment.training_set import TrainingSet, network_input
+from actline.segment.training_set import Example, TrainingSet, network_input
 from actline.timeline import Indices
 
 
@@ -24,12 +24,22 @@ class Diffusion(Staged):
             options["encoder_layers"], options["condition_layers"], options["sampling_steps"]
         )
 
+    def fetch(self, data: TrainingSet, index: int, stride: int) -> Example:
+        """Every frame, since the step draws its offset."""
+        return data.example(index, 1)
+
     def recording_loss(
-        self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, index: int, stride: int
+        self,
+        network: nn.Module,
+        loss: CrossEntropyLoss,
+        data: TrainingSet,
+        example: Example,
+        stride: int,
     ) -> Tensor:
         assert isinstance(network, DiffAct)
+        index = example.recording
         offset = int(torch.randint(min(stride, len(data.labels[index])), ()))
-        features, labels = data.example(index, stride, offset)
+        features, labels = (t[..., offset::stride].clone() for t in example[1:])
         boundary = diffact.boundary_target(data.labels[index], network.boundary_sigma)
         return diffact.training_loss(
             network,

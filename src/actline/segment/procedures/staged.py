@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from actline.ahead import ahead
 from actline.errors import InputError
 from actline.segment.backbones.output import Output
 from actline.segment.losses import CostSensitiveLoss, CrossEntropyLoss
 from actline.segment.settings import SegmenterSettings
 from actline.segment.smoothing import smoothing_loss
-from actline.segment.training_set import TrainingSet, network_input
+from actline.segment.training_set import Example, TrainingSet, network_input
 from actline.timeline import Indices
 from actline.training.checkpoints import History
 from actline.training.loop import Phase, Trainer, adam, shuffled_batches
@@ -64,8 +65,8 @@ class Staged:
         assert settings.epochs and settings.batch_size and settings.learning_rate
         size, rate, stride = settings.batch_size, settings.learning_rate, settings.stride
 
-        def batch_loss(batch: list[int]) -> Tensor:
-            losses = [self.recording_loss(network, loss, data, index, stride) for index in batch]
+        def batch_loss(batch: list[Example]) -> Tensor:
+            losses = [self.recording_loss(network, loss, data, e, stride) for e in batch]
             return torch.stack(losses).mean()
 
         phase = Phase(
@@ -74,6 +75,7 @@ class Staged:
             state=nn.ModuleDict({"network": network, "loss": loss}),
             optimizer=adam(network.parameters(), weight_decay=settings.weight_decay),
             batches=lambda epoch, rng: shuffled_batches(range(len(data)), size, rng),
+            fetch=lambda batch: [self.fetch(data, index, stride) for index in batch],
             loss=batch_loss,
             learning_rate=lambda done, history: (
                 rate / 2 ** plateaus(history) if self.halve_on_plateau else rate
@@ -82,11 +84,18 @@ class Staged:
         )
         return trainer.run(phase)
 
+    def fetch(self, data: TrainingSet, index: int, stride: int) -> Example:
+        return data.example(index, stride)
+
     def recording_loss(
-        self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, index: int, stride: int
+        self,
+        network: nn.Module,
+        loss: CrossEntropyLoss,
+        data: TrainingSet,
+        example: Example,
+        stride: int,
     ) -> Tensor:
-        features, labels = data.example(index, stride)
-        return multi_stage_loss(self.output(network, features).logits, labels, loss)
+        return multi_stage_loss(self.output(network, example.features).logits, example.labels, loss)
 
     def update_multipliers(
         self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, stride: int
@@ -95,7 +104,7 @@ class Staged:
         if not isinstance(loss, CostSensitiveLoss):
             return {}
         examples = (data.example(index, stride) for index in range(len(data)))
-        pairs = [(labels, self.quick_labels(network, features)) for features, labels in examples]
+        pairs = [(e.labels, self.quick_labels(network, e.features)) for e in ahead(examples)]
         accuracy = loss.update(*zip(*pairs, strict=True)).cpu()
         multipliers, names = loss.multipliers.cpu(), [*data.card.classes, None]
         return {
