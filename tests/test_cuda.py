@@ -1,10 +1,16 @@
 """What is trained on a GPU must learn there, and give the same answers on a CPU."""
 
+import numpy as np
 import pytest
 import torch
 
 import actline
 from actline import Forecaster, Segmenter
+from actline.segment.losses import LOSSES
+from actline.segment.procedures import MODELS
+from actline.segment.procedures.staged import multi_stage_loss
+from actline.training.devices import training_precision
+from actline.training.loop import Trainer, _update
 from helpers import TINY_FORECASTERS, TINY_MODELS, dataset_of, kitchen
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
@@ -31,6 +37,51 @@ def test_a_segmenter_moves_from_gpu_to_cpu(model, tmp_path):
     for decoder in ("argmax", "tau-norm", "ncm", "sncm", "viterbi"):
         labels = (m.predict_frames(data[0], decoder=decoder) for m in (trained, moved))
         assert sum(a != b for a, b in zip(*labels, strict=True)) <= 1
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("model", TINY_MODELS)
+def test_autocast_stays_near_float32(model, dtype):
+    if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported():
+        pytest.skip("this GPU has no bfloat16")
+    torch.manual_seed(0)
+    network = MODELS[model].network(6, 4, **TINY_MODELS[model]).cuda().eval()
+    features, labels = torch.randn(1, 6, 150).cuda(), torch.arange(150)[None].cuda() // 40
+    loss = LOSSES["cost-sensitive"](labels, 4).cuda()
+
+    def outcome(mixed):
+        with torch.autocast("cuda", dtype, enabled=mixed):
+            logits = network(features).logits
+            value = multi_stage_loss(logits, labels, loss)
+        assert value.dtype == torch.float32
+        grads = torch.autograd.grad(256 * value, [*network.parameters()], materialize_grads=True)
+        return logits.float(), torch.cat([grad.flatten() for grad in grads])
+
+    for found, expected, share in zip(outcome(True), outcome(False), (0.04, 0.15), strict=True):
+        assert 0 < (found - expected).norm() < share * expected.norm()
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [*TINY_MODELS.items(), ("diffact", TINY_MODELS["diffact"] | {"soft_label_sigma": 1.4})],
+)
+def test_no_training_step_waits_for_the_gpu(model, options, loss, monkeypatch):
+    def steps(trainer, phase):
+        phase.state.train()
+        precision = training_precision(trainer.device)
+        batches = phase.batches(0, np.random.default_rng(0))[:8]
+        try:
+            for batch in batches:
+                _update(phase, phase.fetch(batch) if phase.fetch else batch, 1e-3, precision)
+                torch.cuda.set_sync_debug_mode("error")  # the first step may set things up
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return [{"steps": len(batches)}]
+
+    monkeypatch.setattr(Trainer, "run", steps)
+    segmenter = Segmenter(model, loss, batch_size=1, model_options=options, device="cuda")
+    assert segmenter.fit(dataset_of(kitchen())).history == [{"steps": 8}]
 
 
 @pytest.mark.parametrize("model", [*TINY_FORECASTERS, "planner"])

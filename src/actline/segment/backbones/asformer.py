@@ -19,6 +19,7 @@ from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
 from actline.segment.backbones.pointwise import bias, matrix, on_columns
 from actline.segment.backbones.recordings import padded, unpadded
+from actline.segment.precision import at_least_float32
 from actline.settings import Count, Probability, Whole
 
 _EPSILON = 1e-5
@@ -174,6 +175,7 @@ class _Layer(nn.Module):
 def _normalised(x: Tensor) -> Tensor:
     """Instance normalisation of (T, H), which is batch normalisation with frames as the batch."""
     if exporting() or len(x) > _LONGEST_FUSED:
+        x = at_least_float32(x)
         centred = x - x.mean(dim=0)
         return centred * (centred.square().mean(dim=0) + _EPSILON).rsqrt()
     # Unlike its wrapper in nn.functional, this takes a single frame.

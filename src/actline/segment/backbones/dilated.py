@@ -13,15 +13,17 @@ from torch.autograd.function import once_differentiable
 
 from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.pointwise import bias as bias_of
+from actline.segment.precision import for_products
 
 
 def dilated_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
     """What `conv` gives with "same" padding, for x (T, H) in either memory order -> (T, H)."""
     if exporting():
         return conv(x.T[None])[0].T
+    x, weight, bias = for_products(x, conv.weight, bias_of(conv))
     if not torch.is_grad_enabled():
-        return convolve(x, taps_of(conv.weight), bias_of(conv), conv.dilation[0])
-    return _DilatedConv.apply(x, conv.weight, conv.bias, conv.dilation[0])
+        return convolve(x, taps_of(weight), bias, conv.dilation[0])
+    return _DilatedConv.apply(x, weight, bias, conv.dilation[0])
 
 
 def taps_of(weight: Tensor) -> Tensor:

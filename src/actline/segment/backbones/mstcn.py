@@ -15,8 +15,10 @@ from actline.segment.backbones.dilated import convolve, convolve_backward, taps_
 from actline.segment.backbones.dropout import survivors
 from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
-from actline.segment.backbones.pointwise import on_columns, on_rows
+from actline.segment.backbones.pointwise import bias, on_columns, on_rows
+from actline.segment.precision import for_products
 from actline.settings import Count, Probability
+from actline.training.devices import sent
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
@@ -72,7 +74,7 @@ class _Stage(nn.Module):
         h = torch.stack([on_rows(one.T, self.conv_1x1) for one in x], dim=1).flatten(0, 1)
         keep = None
         if valid is not None:
-            keep = valid.T.reshape(-1, 1).to(torch.uint8)  # (T·B, 1)
+            keep = sent(valid, x.device).T.reshape(-1, 1).to(torch.uint8)  # (T·B, 1)
             h = h * keep  # the layers add nothing to the padding, so it stays zero
         for layer in self.layers:
             h = layer(h, n_recordings, keep)
@@ -107,9 +109,8 @@ class _Layer(nn.Module):
                 mask *= keep
         dilated, mix = self.conv_dilated, self.conv_1x1
         shift = dilated.dilation[0] * n_recordings
-        return _Residual.apply(
-            h, dilated.weight, dilated.bias, mix.weight, mix.bias, mask, scale, shift
-        )
+        operands = for_products(h, dilated.weight, bias(dilated), mix.weight, bias(mix))
+        return _Residual.apply(*operands, mask, scale, shift)
 
 
 class _Residual(torch.autograd.Function):

@@ -14,10 +14,14 @@ from actline.errors import InputError
 
 
 def unpadded(batch: Tensor, valid: Tensor | None) -> list[Tensor]:
-    """(B, ..., T) -> a view (..., length) of each recording. `valid` (B, T) is False in padding."""
+    """(B, ..., T) -> a view (..., length) of each recording. `valid` (B, T) is False in padding.
+
+    `valid` is read on the host. Left there, it makes nothing wait for the batch's device.
+    """
     if valid is None:
         lengths = [batch.shape[-1]] * batch.shape[0]
     else:
+        valid = valid.cpu()
         if (valid[:, 1:] & ~valid[:, :-1]).any() or not valid[:, 0].all():
             raise InputError(
                 "Each row of `valid` must be True for one frame or more, and then False. "

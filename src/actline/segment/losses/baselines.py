@@ -5,6 +5,7 @@ from torch import Tensor
 
 from actline.segment.losses.frame_loss import CrossEntropyLoss, Labels, training_frames
 from actline.settings import NonNegative, Probability
+from actline.training.devices import sent
 
 
 class ClassBalancedLoss(CrossEntropyLoss):
@@ -21,7 +22,7 @@ class ClassBalancedLoss(CrossEntropyLoss):
         self.register_buffer("weights", (weights / weights[frames > 0].mean()).float())
 
     def _weight(self, classes: Tensor, labels: Tensor, log_probs: Tensor) -> Tensor:
-        return self.weights.to(classes.device)[classes]
+        return sent(self.weights, classes.device)[classes]
 
     def _divisor(self, labelled: Tensor, weighted: Tensor) -> Tensor:
         return weighted.sum()
@@ -38,7 +39,7 @@ class LogitAdjustedLoss(CrossEntropyLoss):
         self.register_buffer("offsets", ((frames / frames.sum()) ** tau + 1e-12).log().float())
 
     def _adjusted(self, logits: Tensor) -> Tensor:
-        return logits + self.offsets.to(logits.device)[:, None]
+        return logits + sent(self.offsets, logits.device)[:, None]
 
 
 class FocalLoss(CrossEntropyLoss):

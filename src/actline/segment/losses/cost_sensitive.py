@@ -17,6 +17,7 @@ from actline.segment.losses.frame_loss import (
     training_frames,
 )
 from actline.settings import NonNegative
+from actline.training.devices import sent
 
 
 class CostSensitiveLoss(CrossEntropyLoss):
@@ -82,7 +83,7 @@ class CostSensitiveLoss(CrossEntropyLoss):
 
     def _weight(self, classes: Tensor, labels: Tensor, log_probs: Tensor) -> Tensor:
         previous = previous_actions(labels, self.n_classes)
-        return self.weights.to(labels.device)[previous[:, None], classes]
+        return sent(self.weights, labels.device)[previous[:, None], classes]
 
 
 def previous_actions(labels: Tensor, n_classes: int) -> Tensor:

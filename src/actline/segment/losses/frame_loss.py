@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from actline.errors import InputError
 from actline.metrics.transitions import transition_frames
+from actline.segment.precision import at_least_float32
 from actline.timeline import UNLABELLED, Indices
 
 Labels = Iterable[Tensor | ArrayLike]  # for each recording (T,), or for each padded batch (B, T)
@@ -36,9 +37,7 @@ class CrossEntropyLoss(nn.Module):
                 f"Got logits {tuple(logits.shape)} and labels {tuple(labels.shape)}. "
                 f"They must be (B, {self.n_classes}, T) and (B, T)."
             )
-        # In half precision, a sum over many frames overflows.
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        log_probs = self._adjusted(logits).log_softmax(dim=1)
+        log_probs = self._adjusted(at_least_float32(logits)).log_softmax(dim=1)
         uniform = log_probs.mean(dim=1, keepdim=True) if smoothing else None
         labelled = (labels >= 0)[:, None].to(log_probs.dtype)  # (B, 1, T)
         if soft is None:

@@ -37,17 +37,16 @@ class Diffusion(Staged):
         stride: int,
     ) -> Tensor:
         assert isinstance(network, DiffAct)
-        index = example.recording
-        offset = int(torch.randint(min(stride, len(data.labels[index])), ()))
-        features, labels = (t[..., offset::stride].clone() for t in example[1:])
-        boundary = diffact.boundary_target(data.labels[index], network.boundary_sigma)
+        labels = data.labels[example.recording]  # on the host, where the masks are made
+        taken = slice(int(torch.randint(min(stride, len(labels)), ())), None, stride)
+        boundary = diffact.boundary_target(labels, network.boundary_sigma)
         return diffact.training_loss(
             network,
-            features,
-            labels,
+            example.features[..., taken].clone() if stride > 1 else example.features,
+            torch.tensor(labels[None, taken]),
             None,
-            torch.tensor(boundary[None, offset::stride], device=data.device),
-            diffact.class_weights(data.card.class_frames).to(data.device),
+            torch.tensor(boundary[None, taken]),
+            diffact.class_weights(data.card.class_frames),
             # Plain DiffAct already weights its classes; any other loss replaces those weights.
             None if type(loss) is CrossEntropyLoss else loss,
         )

@@ -12,12 +12,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
+from actline.segment.precision import at_least_float32
+
 
 def neighbour_attention(qkv: Tensor, kernel: int, dilation: int) -> Tensor:
     """Queries, keys and values, stacked as (3H, T) -> (H, T)."""
     n_each_side = min(kernel // 2, (qkv.shape[1] - 1) // dilation)  # the others reach no frame
     attend = _NeighbourAttention.apply if qkv.is_cpu else all_neighbours_at_once
-    return attend(qkv, n_each_side * dilation, dilation)
+    return attend(at_least_float32(qkv), n_each_side * dilation, dilation)
 
 
 def all_neighbours_at_once(qkv: Tensor, reach: int, dilation: int) -> Tensor:

@@ -11,7 +11,9 @@ from actline.segment.backbones.diffact import diffusion
 from actline.segment.backbones.diffact.network import Denoiser, Encoder
 from actline.segment.backbones.output import Output
 from actline.segment.backbones.recordings import padded, unpadded
+from actline.segment.precision import at_least_float32
 from actline.settings import Count, NonNegative, Positive, Probability, Rule, Share, Whole
+from actline.training.devices import sent
 
 Odd = Annotated[int, Rule(lambda x: x >= 1 and x % 2 == 1, "an odd number, 1 or more")]
 Even = Annotated[int, Rule(lambda x: x >= 4 and x % 2 == 0, "an even number, 4 or more")]
@@ -110,7 +112,8 @@ class DiffAct(nn.Module):
             noisy = diffusion.to_labels(signal, self.signal_scale)
             logits, embedding = self.decoder(noisy, embedded, projections, train=False)
             if i + 1 < len(steps):
-                clean = diffusion.to_signal(logits.softmax(dim=0), self.signal_scale)
+                probs = at_least_float32(logits).softmax(dim=0)
+                clean = diffusion.to_signal(probs, self.signal_scale)
                 signal = diffusion.step_back(
                     signal, clean, steps[i], steps[i + 1], next(noise), self.eta
                 )
@@ -126,7 +129,8 @@ class DiffAct(nn.Module):
         generator = torch.Generator("cpu").manual_seed(0)  # so every device gets the same noise
         shape = self.n_classes, features.shape[1]
         while True:
-            yield torch.randn(shape, generator=generator, device="cpu").to(features)
+            noise = torch.randn(shape, generator=generator, device="cpu")
+            yield sent(noise, features.device).to(self.classifier.weight.dtype)
 
 
 def check_options(

@@ -16,6 +16,7 @@ from actline.segment.backbones.diffact.attention import neighbour_attention
 from actline.segment.backbones.dilated import dilated_conv
 from actline.segment.backbones.dropout import dropout, dropout_mask
 from actline.segment.backbones.pointwise import bias, matrix, on_columns
+from actline.training.devices import sent
 
 
 class Projection(NamedTuple):
@@ -152,7 +153,7 @@ class Denoiser(nn.Module):
         like, half = self.conv_in.weight, self.module.time_proj.in_features // 2
         exponents = torch.arange(half, dtype=like.dtype, device=like.device)
         frequencies = (exponents * (-math.log(10_000) / (half - 1))).exp()
-        angles = like.new_tensor(steps)[:, None] * frequencies
+        angles = sent(torch.tensor(steps, dtype=like.dtype), like.device)[:, None] * frequencies
         e = torch.cat([angles.sin(), angles.cos()], dim=1)
         for linear in self.time_in:
             e = F.silu(linear(e))

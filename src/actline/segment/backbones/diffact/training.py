@@ -13,7 +13,9 @@ from torch.nn import functional as F
 from actline.segment.backbones.diffact import diffusion
 from actline.segment.backbones.diffact.model import DiffAct
 from actline.segment.backbones.recordings import padded, unpadded
+from actline.segment.precision import at_least_float32
 from actline.segment.smoothing import smoothing_loss
+from actline.training.devices import sent
 
 # (logits (B, C, T), labels (B, T), soft labels (B, C, T) or None) -> a scalar
 ClassLoss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -74,8 +76,13 @@ def training_loss(
     `boundary` is `boundary_target`, subsampled as the labels are; it is rescaled here.
     `class_loss` takes the place of the denoiser's cross-entropy and its weights.
     Every term is a mean over the labelled frames of the whole batch.
+
+    Masks and soft labels are made on the host. So leave all but the features there, and the step
+    never waits for the network's device.
     """
+    labels, boundary = labels.cpu(), boundary.cpu()
     if valid is not None:
+        valid = valid.cpu()
         labels, boundary = labels.masked_fill(~valid, -1), boundary.masked_fill(~valid, 0)
     peaks = boundary.amax(dim=1, keepdim=True)
     boundary = boundary / peaks.masked_fill(peaks == 0, 1)
@@ -92,9 +99,10 @@ def training_loss(
 
 
 def draw_corruption(network: DiffAct, labels: Tensor, boundary: Tensor) -> Corruption:
-    """For one recording's labels and boundary target (T,)."""
+    """For one recording's labels and boundary target (T,), both on the host."""
+    device = network.classifier.weight.device
     step = int(torch.randint(diffusion.N_STEPS, ()))
-    noise = torch.randn(network.n_classes, len(labels), device=labels.device)
+    noise = torch.randn(network.n_classes, len(labels), device=device)
     shown = torch.ones_like(labels, dtype=torch.bool)
     match ["all", "none", "boundaries", "classes", "classes"][int(torch.randint(5, ()))]:
         case "none":
@@ -104,7 +112,7 @@ def draw_corruption(network: DiffAct, labels: Tensor, boundary: Tensor) -> Corru
         case "classes" if len(present := labels[labels >= 0].unique()):
             dropped = present[torch.randint(len(present), (network.classes_dropped,))]
             shown = (labels != dropped[:, None]).all(dim=0)
-    return Corruption(step, noise, shown)
+    return Corruption(step, noise, sent(shown, device))
 
 
 def loss_terms(
@@ -118,9 +126,13 @@ def loss_terms(
     class_loss: ClassLoss | None = None,
 ) -> Losses:
     """The parts of `training_loss` before their weights, given each recording's corruption."""
-    n_frames, labelled = labels.shape[1], labels >= 0
-    classes = torch.arange(network.n_classes, device=labels.device)
-    one_hot = (labels[:, None] == classes[:, None]).to(features.dtype)  # (B, C, T)
+    device, dtype = features.device, torch.promote_types(features.dtype, torch.float32)
+    n_frames, soft = labels.shape[1], None
+    if sigma := network.soft_label_sigma:
+        each = unpadded(_one_hot(labels, network.n_classes).to(dtype), valid)
+        soft = sent(padded([_soft_labels(x, sigma) for x in each], n_frames), device)
+    labels, boundary = sent(labels, device), sent(boundary, device)
+    one_hot, labelled = _one_hot(labels, network.n_classes).to(dtype), labels >= 0
     # Where the label is unknown, the denoiser is shown no preference for any class.
     clean = one_hot.masked_fill(~labelled[:, None], 1 / network.n_classes)
 
@@ -128,12 +140,9 @@ def loss_terms(
     outputs = [_logits(network, *recording) for recording in recordings]
     encoded, denoised = (padded(logits, n_frames) for logits in zip(*outputs, strict=True))
 
-    soft = None
-    if network.soft_label_sigma:
-        blurred = [_soft_labels(x, network.soft_label_sigma) for x in unpadded(one_hot, valid)]
-        target = soft = padded(blurred, n_frames)
-    else:
-        target = one_hot if weights is None else one_hot * weights.to(one_hot)[:, None]
+    target = one_hot if soft is None else soft
+    if soft is None and weights is not None:
+        target = one_hot * sent(weights, device).to(dtype)[:, None]
 
     def cross_entropy(logits: Tensor) -> Tensor:
         return -(target * logits.log_softmax(dim=1)).sum() / labelled.sum().clamp(min=1)
@@ -157,12 +166,17 @@ def _logits(
     projections = denoiser.conditioned_on(condition * shown.to(condition.dtype), train=train)
     noisy = diffusion.noised(clean, step, noise, network.signal_scale)
     denoised, _ = denoiser(noisy, denoiser.embed_steps([step])[0], projections, train=train)
-    return encoded, denoised
+    return at_least_float32(encoded), at_least_float32(denoised)
+
+
+def _one_hot(labels: Tensor, n_classes: int) -> Tensor:
+    """(B, T) -> (B, C, T) bool, all False at an unlabelled frame."""
+    return labels[:, None] == torch.arange(n_classes, device=labels.device)[:, None]
 
 
 def _soft_labels(one_hot: Tensor, sigma: float) -> Tensor:
     """(C, T) blurred over time. A labelled frame sums to 1, and an unlabelled one to 0."""
-    blurred = torch.from_numpy(gaussian_filter1d(one_hot.cpu().numpy(), sigma)).to(one_hot)
+    blurred = torch.from_numpy(gaussian_filter1d(one_hot.numpy(), sigma))
     return F.normalize(blurred, p=1, dim=0) * one_hot.sum(dim=0)
 
 
@@ -172,5 +186,6 @@ def _boundary_loss(logits: Tensor, boundary: Tensor, labelled: Tensor) -> Tensor
     same = (probs[..., 1:] * probs[..., :-1].detach()).sum(dim=1)  # (B, T − 1)
     differ = (1 - same).clamp(0, 1)  # rounding can leave it just outside
     pairs = labelled[:, 1:] & labelled[:, :-1]
-    losses = F.binary_cross_entropy(differ, boundary[:, 1:].to(differ), reduction="none")
+    with torch.autocast("cuda", enabled=False):  # which refuses this loss, even in float32
+        losses = F.binary_cross_entropy(differ, boundary[:, 1:].to(differ), reduction="none")
     return (losses * pairs).sum() / pairs.sum().clamp(min=1)
