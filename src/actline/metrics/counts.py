@@ -37,8 +37,10 @@ def count(
     is_scored = np.append(scored, False)  # UNLABELLED indexes the last
 
     # Cut at the boundaries of both, and each piece is one true and one predicted run's overlap.
-    cuts = np.union1d(true_starts, starts)
-    lengths = np.diff(cuts, append=len(truth))
+    # np.union1d would do, but its first call imports numpy.ma, which `actline score` can't afford.
+    bounds = np.sort(np.concatenate((true_starts, starts, [len(truth)])))
+    spans = bounds[1:] - bounds[:-1]
+    cuts, lengths = bounds[:-1][spans > 0], spans[spans > 0]
     true_run = np.searchsorted(true_starts, cuts, side="right") - 1
     run = np.searchsorted(starts, cuts, side="right") - 1
     piece_labels = true_labels[true_run]
@@ -59,7 +61,9 @@ def count(
     # is matched once however many claim it.
     order = np.lexsort((t, -iou, p))
     best = order[np.diff(p[order], prepend=-1) != 0]
-    matched = [by_class(true_labels[np.unique(t[best][iou[best] >= k / 100])]) for k in OVERLAPS]
+    best_claim = np.zeros(len(true_labels))
+    np.maximum.at(best_claim, t[best], iou[best])
+    matched = [by_class(true_labels[best_claim >= k / 100]) for k in OVERLAPS]
 
     true_steps, steps = true_labels[is_scored[true_labels]], labels[is_scored[labels]]
     counts = Counts(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError
-from actline.timeline import UNLABELLED, Indices
+from actline.timeline import UNLABELLED, Indices, runs
 
 Label = str | int
 # One recording: a name or a class index for each frame. None or a negative index is unlabelled.
@@ -38,11 +38,12 @@ def encoded(
     def encode(array: Any) -> Indices:
         if array.dtype.kind in "iu":
             return np.maximum(array.astype(np.int64, copy=False), UNLABELLED)
+        labels, starts, ends = runs(array)  # one look-up for a segment, not for each frame
         indices = [
             UNLABELLED if label is None else position.setdefault(label, len(position))
-            for label in array.tolist()
+            for label in labels.tolist()
         ]
-        return np.array(indices, dtype=np.int64)
+        return np.array(indices, dtype=np.int64).repeat(ends - starts)
 
     sequences = [encode(array) for array in arrays]
     return sequences[: len(truth)], sequences[len(truth) :], list(position)
@@ -54,10 +55,10 @@ def _as_array(frames: Frames) -> NDArray[Any]:
     if array.ndim == 1 and array.dtype.kind in "iu":
         return array
     if array.ndim == 1:
-        labels = array.tolist()
+        labels = frames if isinstance(frames, list) else array.tolist()
         kinds = set(map(type, labels)) - {type(None)}
         if all(issubclass(kind, str) for kind in kinds):
-            return array.astype(object) if kinds else np.full(len(labels), UNLABELLED)
+            return array.astype(object, copy=False) if kinds else np.full(len(labels), UNLABELLED)
         if all(issubclass(kind, numbers.Integral) for kind in kinds):
             return np.array([UNLABELLED if label is None else label for label in labels])
     raise InputError(
