@@ -1,1 +1,1 @@
-"""Timings, and the plain networks that they are measured against."""
+"""Timings. `python -m benchmarks` runs the main ones; backbones, extraction and live run alone."""

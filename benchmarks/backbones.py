@@ -20,8 +20,6 @@ If it is linear in the length, the figure for each frame doesn't grow.
 """
 
 import argparse
-import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -34,10 +32,10 @@ from actline.segment.backbones.diffact.training import draw_corruption
 from benchmarks.plain import asformer as plain_asformer
 from benchmarks.plain import diffact as plain_diffact
 from benchmarks.plain import mstcn as plain_mstcn
+from benchmarks.timing import MATMUL_FLOPS, Job, matmul, seconds
 
 N_CLASSES = 19
 AUTHORS_GFLOPS = 130
-MATMUL_SIZE = 1536
 TASKS = ("training", "inference")
 NETWORKS = {
     "mstcn": (plain_mstcn.MSTCN, mstcn.MSTCN),
@@ -68,8 +66,6 @@ CASES = [
     Case("asformer", 6000, 2048, (8.98, 1.41)),
     Case("diffact", 1500, 2048, (0.324, 1.06)),
 ]
-
-Job = Callable[[], object]
 
 
 def jobs(case: Case, task: str) -> tuple[Job, Job]:
@@ -115,23 +111,6 @@ def training(network, loss, fused: bool) -> Job:
     return step
 
 
-def seconds(calls: tuple[Job, ...], rounds: int) -> list[float]:
-    """The least time of each call. It runs twice in a row, so that once it finds memory warm."""
-    times = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, its_times in zip(calls, times, strict=True):
-            for _ in range(2):
-                start = time.perf_counter()
-                call()
-                its_times.append(time.perf_counter() - start)
-    return [min(its_times) for its_times in times]
-
-
-def matmul() -> Job:
-    a, out = torch.randn(2, MATMUL_SIZE, MATMUL_SIZE)
-    return lambda: torch.mm(a, a, out=out)
-
-
 def peak_bytes(call: Job) -> int:
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         call()
@@ -153,7 +132,7 @@ def speed_table(cases: list[Case], rounds: int) -> Table:
     for case in cases:
         for i, task in enumerate(TASKS):
             product, plain, fast = seconds((matmul(), *jobs(case, task)), rounds)
-            rate = 2 * MATMUL_SIZE**3 / product / 1e9
+            rate = MATMUL_FLOPS / product / 1e9
             authors = case.authors_s[i] * AUTHORS_GFLOPS / rate if case.authors_s else None
             table.add_row(
                 *(case.model, str(case.n_frames), str(case.n_features), task, f"{rate:.0f}"),
