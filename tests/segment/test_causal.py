@@ -7,7 +7,6 @@ from actline import InputError, Segmenter, load
 from actline.segment.backbones.causal import Past
 from actline.segment.decoders import CAUSAL_DECODERS
 from actline.segment.decoders.viterbi import StepPriors
-from actline.segment.stream import Stream
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen
 
 KINDS = {
@@ -52,13 +51,13 @@ def test_a_stream_in_any_pieces_equals_the_whole_recording(segmenter, decoder, m
     offline = segmenter.predict_frames(FEATURES)
     assert len(set(offline)) > 2
     for cuts in (range(1, len(FEATURES)), [5, 6, 31, 32, 100]):
-        stream = Stream(segmenter)
+        stream = segmenter._stream()
         pieces = [stream.feed(piece)[0] for piece in np.split(FEATURES, cuts)]
         assert [CLASSES[index] for index in np.concatenate(pieces)] == offline
 
 
 def test_a_streams_state_does_not_grow(segmenter):
-    stream, sizes = Stream(segmenter), set()
+    stream, sizes = segmenter._stream(), set()
     for _ in range(3):
         for row in FEATURES[:48]:
             stream.feed(row[None])

@@ -10,8 +10,9 @@ from actline import Dataset, Segmenter, load
 from actline.metrics import score_segmentation
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.decoders.viterbi import StepPriors
-from actline.segment.procedures.recipe import crops, profile
+from actline.segment.procedures.recipe import profile
 from actline.timeline import runs
+from actline.training import scratch
 from helpers import (
     CLASSES,
     TINY_MODELS,
@@ -134,7 +135,7 @@ def test_a_channel_that_was_constant_in_training_is_ignored(tmp_path):
 def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
     digests = []
     for limit in (10**9, 0):
-        monkeypatch.setattr(crops, "_MOST_VALUES_IN_MEMORY", limit)
+        monkeypatch.setattr(scratch, "_MOST_VALUES_IN_MEMORY", limit)
         segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"])
         segmenter.fit(dataset_of(kitchen()), progress=False).save(tmp_path / "m")
         digests.append(weights_digest(tmp_path / "m"))

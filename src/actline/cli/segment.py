@@ -68,7 +68,7 @@ def segment(
     if output is not None and opened and not is_page:
         paths = output_paths(output, [recording for _, recording in opened], to, len(broken))
     if decoder is not None:
-        segmenter._check_decoder(decoder)  # before an extraction that may take hours
+        segmenter._trained.check_decoder(decoder)  # before an extraction that may take hours
     broken |= extract((recording._features for _, recording in opened), device or "auto")
     opened = [(file, recording) for file, recording in opened if str(file) not in broken]
     if not opened and len(broken) == 1:

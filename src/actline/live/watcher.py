@@ -16,7 +16,6 @@ from actline.forecast.result import Candidate, Interval
 from actline.forecast.visible import renumbering
 from actline.live.pictures import Camera
 from actline.segment.segmenter import Segmenter
-from actline.segment.stream import Stream
 from actline.settings import Positive, checked_value
 from actline.timeline import Indices, rate_needed, runs
 
@@ -55,7 +54,7 @@ class Watcher:
         rate = self._card.rate_for(checked_value(fps, Positive | None, "--fps"), "The input")
         if rate is None:
             raise rate_needed("Watching in seconds")
-        self._fps, self._device, self._stream = rate, str(segmenter._device), Stream(segmenter)
+        self._fps, self._device, self._stream = rate, str(segmenter._device), segmenter._stream()
         self._follow = _follower(model) if isinstance(model, Forecaster) else None
         self._renumbered = renumbering(segmenter.classes, model.classes)
         self._row = np.zeros(self._card.feature_width or 0, dtype=np.float32)

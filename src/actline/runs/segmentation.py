@@ -16,7 +16,8 @@ from actline.runs.folder import MODEL, PREDICTIONS
 from actline.runs.job import Occasion, fit_into
 from actline.runs.load import load_folder
 from actline.runs.outcomes import Outcome, scored_fps, spans_of, write_outcomes
-from actline.segment.segmenter import Decoding, Segmenter
+from actline.segment.decoders import Decoding
+from actline.segment.segmenter import Segmenter
 from actline.segment.settings import SegmenterSettings
 from actline.settings import checked
 from actline.timeline import Indices

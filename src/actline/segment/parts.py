@@ -1,7 +1,9 @@
 """A segmenter's tensors: its network, and what the decoders learn of the training set."""
 
 import functools
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from actline.segment.decoders.ncm import SegmentNCM
 from actline.segment.decoders.viterbi import StepPriors
 from actline.segment.procedures.staged import Staged
 from actline.segment.training_set import TrainingSet
+from actline.segment.windows import windows
 from actline.settings import choose
 
 
@@ -22,24 +25,31 @@ class Parts(nn.Module):
         self.network, self.procedure = network, procedure
         self.class_means, self.priors = SegmentNCM(n_classes, width), StepPriors(n_classes)
 
+    @property
+    def device(self) -> torch.device:
+        return self.priors.transitions.device
+
     def fit_decoders(self, data: TrainingSet, stride: int) -> None:
         """All of them, so that any can be chosen after training."""
+        self.priors.fit([self.procedure.output_labels(labels, stride) for labels in data.labels])
+        self.class_means.fit(self._embeddings(data, stride))
+
+    def _embeddings(self, data: TrainingSet, stride: int) -> Iterator[tuple[Tensor, Tensor]]:
         procedure, network = self.procedure, self.network.eval()
-        self.priors.fit([procedure.output_labels(labels, stride) for labels in data.labels])
-        self.class_means.fit(
-            (
-                procedure.read(network, data.frames(index), stride, data.device)[1],
-                torch.tensor(procedure.output_labels(labels, stride)),
-            )
-            for index, labels in enumerate(data.labels)
-        )
+        for index, labels in enumerate(data.labels):
+            frames = data.frames(index)
+            for read, kept in windows(len(labels), network, stride):
+                counted = np.full_like(labels[read], -1)
+                counted[kept] = labels[read][kept]
+                _, embedding = procedure.read(network, frames[read], stride, data.device)
+                yield embedding, torch.tensor(procedure.output_labels(counted, stride))
 
     def evidence(self, logits: Tensor, embedding: Tensor, past: Past) -> Evidence:
         network = self.network
         smoothed = functools.partial(self.procedure.smoothed, network)
-        held = network.frames_per_step if isinstance(network, Causal) else 1
+        step = network.frames_per_step if isinstance(network, Causal) else 1
         return Evidence(
-            logits, embedding, network, self.class_means, self.priors, smoothed, held, past
+            logits, embedding, network, self.class_means, self.priors, smoothed, step, past
         )
 
     def check_decoder(self, decoder: str) -> None:

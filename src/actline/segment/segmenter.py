@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from actline.data.dataset import Dataset
@@ -15,17 +14,18 @@ from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.files import StrPath
-from actline.segment.backbones.causal import Past
-from actline.segment.decoders import DECODERS
+from actline.segment.decoders import DECODERS, Decoding
 from actline.segment.foreign import read_checkpoint
+from actline.segment.labelling import Labelled, labelled
 from actline.segment.losses import LOSSES
 from actline.segment.parts import Parts
 from actline.segment.procedures import MODELS
 from actline.segment.procedures.staged import OwnModule, output_of
 from actline.segment.settings import SegmenterSettings
+from actline.segment.stream import Stream
 from actline.segment.training_set import TrainingSet
 from actline.settings import checked, choose, completed
-from actline.timeline import Indices, Segment, Timeline, rate_needed, runs
+from actline.timeline import Segment, Timeline, rate_needed, runs
 from actline.training.card import Card, Source, frames_of
 from actline.training.extraction import extract_one
 from actline.training.loop import Trainer
@@ -35,8 +35,6 @@ from actline.training.seeds import seeded
 from actline.training.tensor_files import load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
-
-Decoding = tuple[str, Mapping[str, Any]]  # a decoder's name and options
 
 
 class Segmenter(Model):
@@ -151,8 +149,7 @@ class Segmenter(Model):
     @property
     def network(self) -> nn.Module:
         """The trained module: features (B, D, T) in, logits and embedding out."""
-        _ = self._card
-        return self._state.network
+        return self._trained.network
 
     def predict(
         self, source: Source, *, fps: float | None = None, decoder: str | None = None
@@ -193,34 +190,25 @@ class Segmenter(Model):
             (decoder, {}) if decoder and decoder != own else (own, self._settings.decoder_options)
         )
 
-    @torch.no_grad()
-    def _decode(
-        self, recording: Recording, decodings: Sequence[Decoding]
-    ) -> list[tuple[Indices, NDArray[Any]]]:
-        """By each decoder: each frame's class, and the probability that the network gives it."""
+    def _decode(self, recording: Recording, decodings: Sequence[Decoding]) -> list[Labelled]:
         for decoder, _ in decodings:
-            self._check_decoder(decoder)
+            self._trained.check_decoder(decoder)
         extract_one(recording._features, str(self._device))
-        procedure, network, stride = self._procedure, self.network.eval(), self._settings.stride
-
-        logits, embedding = procedure.read(network, frames_of(recording), stride, self._device)
-        probs = logits.softmax(dim=0).cpu().numpy()
-        if np.isnan(probs).any():
+        decoded = labelled(self._trained, frames_of(recording), self._settings.stride, decodings)
+        if np.isnan(decoded[0].belief).any():
             raise InputError(
                 f"The network overflowed on {recording.id}, which has a value far larger than "
                 "those in training. Correct it, or give NaN where a text file lacks a value."
             )
-        output = procedure.output_of_frames(logits.shape[1], stride, recording.n_frames)
-        decoded = []
-        for decoder, options in decodings:
-            evidence = self._state.evidence(logits, embedding, Past())
-            outputs = DECODERS[decoder](evidence, **options).cpu().numpy()
-            labels = procedure.tidied(network, outputs[output])
-            decoded.append((labels, probs[labels, output]))
         return decoded
 
-    def _check_decoder(self, decoder: str) -> None:
-        self._state.check_decoder(decoder)
+    def _stream(self) -> Stream:
+        return Stream(self._trained, self._settings.stride, self._decoding(None))
+
+    @property
+    def _trained(self) -> Parts:
+        _ = self._card
+        return self._state
 
     def _learns_from(self, train: Dataset) -> Dataset:
         return train._labelled()
@@ -246,7 +234,7 @@ class Segmenter(Model):
         self._fitted_card = None
         self._build(data.card)
         assert self._settings.decoder is not None
-        self._check_decoder(self._settings.decoder)
+        self._state.check_decoder(self._settings.decoder)
         return data
 
     def _fit(self, train: Dataset, trainer: Trainer) -> None:

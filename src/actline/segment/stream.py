@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from actline.segment.backbones.causal import Causal, Past
-from actline.segment.decoders import DECODERS
-from actline.segment.segmenter import Segmenter
+from actline.segment.decoders import DECODERS, Decoding
+from actline.segment.parts import Parts
 from actline.segment.training_set import network_input
 from actline.timeline import Indices
 
@@ -17,11 +17,11 @@ from actline.timeline import Indices
 class Stream:
     """Pieces of any size give what the whole recording gives."""
 
-    def __init__(self, segmenter: Segmenter) -> None:
-        network = segmenter.network.eval()
+    def __init__(self, parts: Parts, stride: int, decoding: Decoding) -> None:
+        network = parts.network.eval()
         assert isinstance(network, Causal)
-        self._network, self._parts, self._device = network, segmenter._state, segmenter._device
-        self._stride, self._decoding = segmenter._settings.stride, segmenter._decoding(None)
+        self._network, self._parts, self._device = network, parts, parts.device
+        self._stride, self._decoding = stride, decoding
         self._past = Past()
         self._waiting: Tensor | None = None  # (1, D, n): the frames of a step that isn't whole
         self._labels, self._belief = np.zeros(1, dtype=np.int64), np.zeros(1)  # of the last steps
@@ -47,14 +47,11 @@ class Stream:
         return self._labels[step], self._belief[step]
 
     def _advance(self, features: Tensor) -> None:
-        (name, options), size = self._decoding, self._network.frames_per_step
+        name, options = self._decoding
         output = self._network.advance(features, self._past)
-        logits, embedding = output.logits[-1, 0], output.embedding[0]
-        held = (steps.repeat_interleave(size, dim=1) for steps in (logits, embedding))
-        evidence = self._parts.evidence(next(held), next(held), self._past)
-        labels = DECODERS[name](evidence, **options)[::size].cpu().numpy()
+        logits = output.logits[-1, 0]
+        evidence = self._parts.evidence(logits, output.embedding[0], self._past)
+        labels = DECODERS[name](evidence, **options).cpu().numpy()
         belief = logits.softmax(dim=0).cpu().numpy()[labels, np.arange(len(labels))]
-        self._labels, self._belief = (
-            np.append(self._labels, labels),
-            np.append(self._belief, belief),
-        )
+        self._labels = np.append(self._labels, labels)
+        self._belief = np.append(self._belief, belief)

@@ -1,5 +1,6 @@
 """A dataset as a segmentation network reads it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,8 @@ from actline.errors import InputError, listed
 from actline.timeline import Indices
 from actline.training.card import Card, frames_of
 from actline.training.devices import sent
+
+_VALUES_IN_A_BLOCK = 1_000_000
 
 
 class Example(NamedTuple):
@@ -51,6 +54,14 @@ class TrainingSet:
     def frames(self, index: int) -> NDArray[Any]:
         """(T, D), still on disk."""
         return frames_of(self.recordings[index])
+
+    def blocks(self, index: int, stride: int) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Every `stride`-th frame, a few channels at a time, so that no recording is too long."""
+        frames = self.frames(index)[::stride]
+        size = max(16, _VALUES_IN_A_BLOCK // len(frames))
+        for start in range(0, frames.shape[1], size):
+            channels = slice(start, start + size)
+            yield channels, frames[:, channels]
 
     def example(self, index: int, stride: int) -> Example:
         """Every `stride`-th frame of a recording, on the device."""

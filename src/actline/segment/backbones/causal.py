@@ -49,7 +49,10 @@ class Causal(nn.Module, abc.ABC):
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
         """features (B, D, T). Padding lies at the end, so no real frame can read it."""
         steps = self.advance(self.led_in(features), Past())
+        return Output(*(self.held(values, features.shape[2]) for values in steps))
+
+    def held(self, steps: Tensor, n_frames: int) -> Tensor:
+        """(..., N) -> (..., T)."""
         if self.frames_per_step == 1:
             return steps
-        step = torch.arange(features.shape[2], device=features.device) // self.frames_per_step
-        return Output(steps.logits[..., step], steps.embedding[..., step])
+        return steps[..., torch.arange(n_frames, device=steps.device) // self.frames_per_step]

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actline.segment.backbones.causal import Causal, Past
+from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
 from actline.settings import Count, NonNegative, Whole
+
+_VALUES_IN_A_BLOCK = 500_000
 
 
 class Classifier(NamedTuple):
@@ -38,7 +41,7 @@ class Ensemble(nn.Module):
         pool: Count | None = None,  # frames averaged before anything is learnt
         hop: Count | None = None,  # above 1, learnt filters pool hop² times more
         radius: Whole | None = None,  # of the local mean, in steps
-        distrust: NonNegative | None = None,  # 0 to 1: see `Member.forward`
+        distrust: NonNegative | None = None,  # 0 to 1: see `Member.contrasted`
     ) -> None:
         super().__init__()
         self.pool, self.hop, self.distrust = pool or 1, hop or 1, distrust or 0.0
@@ -65,27 +68,59 @@ class Ensemble(nn.Module):
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
         """features (B, D, T), valid (B, T). The logits are the members' mean, as one stage."""
-        logits, embedding, mask = self._steps(features, valid, None)
-        _, mask = pooled(mask, mask, self.hop**2)
+        x, mask = self._prepared(features, valid, None)
+        logits, embedding = self._steps(x, mask, None)
+        n_frames = features.shape[2]
+        return Output(
+            self._at_frames(logits, mask, n_frames)[None],
+            self._at_frames(embedding, mask, n_frames),
+        )
 
-        def at_frames(steps: Tensor) -> Tensor:
-            factor = float(self.frames_per_step)
-            frames = F.interpolate(steps.transpose(1, 2), scale_factor=factor, mode="linear")
-            return frames[..., : features.shape[2]]
+    def prepared(self, features: Tensor) -> Tensor:
+        """Unpadded features (B, D, T), as far as they can be taken without any weight."""
+        return self._prepared(features, None, None)[0]
 
-        share = at_frames(mask).clamp(min=1e-6)  # keeps the padding out of the last real frames
-        return Output((at_frames(logits * mask) / share)[None], at_frames(embedding * mask) / share)
+    def logits_of_prepared(self, x: Tensor, n_frames: int) -> Tensor:
+        """(B, C, T), as `forward` gives them."""
+        mask = torch.ones_like(x[..., :1])
+        return self._at_frames(self._steps(x, mask, None)[0], mask, n_frames)
 
-    def _steps(
+    def _prepared(
         self, features: Tensor, valid: Tensor | None, past: Past | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits (B, N, C), embedding (B, N, H), and the mask of the first pooling."""
-        x = (features.transpose(1, 2) - self.mean) / self.scale
+    ) -> tuple[Tensor, Tensor]:
+        """What all members have in common, and its mask."""
+        x = features.transpose(1, 2)
         mask = torch.ones_like(x[..., :1]) if valid is None else valid[..., None].to(x.dtype)
-        x, mask = pooled(x, mask, self.pool)
-        outputs = [member(*member.stem(x, mask, past), past) for member in self.each()]
+        if exporting() or x.numel() <= _VALUES_IN_A_BLOCK:
+            x, mask = self._pooled(x, mask)
+        else:  # in blocks, which fit a cache and leave no second copy of the features
+            size = self.pool * max(1, _VALUES_IN_A_BLOCK // (self.pool * x.shape[2]))
+            blocks = map(self._pooled, x.split(size, dim=1), mask.split(size, dim=1))
+            x, mask = (torch.cat(parts, dim=1) for parts in zip(*blocks, strict=True))
+        return (self.each()[0].contrasted(x, mask, past) if self.hop == 1 else x), mask
+
+    def _pooled(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return pooled((x - self.mean) / self.scale, mask, self.pool)
+
+    def _steps(self, x: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Tensor]:
+        """Logits (B, N, C) and embedding (B, N, H)."""
+        outputs = []
+        for member in self.each():
+            steps, real = member.stem(x, mask, past)
+            if self.hop > 1:
+                steps = member.contrasted(steps, real, past)
+            outputs.append(member(steps, real, past))
         logits = torch.stack([logits for logits, _ in outputs]).mean(dim=0)
-        return logits, torch.cat([hidden for _, hidden in outputs], dim=2), mask
+        return logits, torch.cat([hidden for _, hidden in outputs], dim=2)
+
+    def _at_frames(self, steps: Tensor, mask: Tensor, n_frames: int) -> Tensor:
+        _, mask = pooled(mask, mask, self.hop**2)
+        factor = float(self.frames_per_step)
+        values, share = (
+            F.interpolate(z.transpose(1, 2), scale_factor=factor, mode="linear")[..., :n_frames]
+            for z in (steps * mask, mask)
+        )
+        return values / share.clamp(min=1e-6)  # keeps the padding out of the last real frames
 
 
 class CausalEnsemble(Ensemble, Causal):
@@ -95,8 +130,15 @@ class CausalEnsemble(Ensemble, Causal):
         return Causal.forward(self, features, valid)
 
     def advance(self, features: Tensor, past: Past) -> Output:
-        logits, embedding, _ = self._steps(features, None, past)
+        logits, embedding = self._steps(*self._prepared(features, None, past), past)
         return Output(logits.transpose(1, 2)[None], embedding.transpose(1, 2))
+
+    def prepared(self, features: Tensor) -> Tensor:
+        return self._prepared(self.led_in(features), None, Past())[0]
+
+    def logits_of_prepared(self, x: Tensor, n_frames: int) -> Tensor:
+        logits, _ = self._steps(x, torch.ones_like(x[..., :1]), Past())
+        return self.held(logits.transpose(1, 2), n_frames)
 
 
 class Member(nn.Module):
@@ -127,8 +169,8 @@ class Member(nn.Module):
         x, mask = pooled(x, mask, self.hop)
         return pooled(torch.cat([responses, x], dim=2), mask, self.hop)
 
-    def forward(self, x: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Tensor]:
-        """Steps (B, N, D) -> logits (B, N, C) and embedding (B, N, H). With a `past`, causally.
+    def contrasted(self, x: Tensor, mask: Tensor, past: Past | None) -> Tensor:
+        """Steps (B, N, D) -> (B, N, 2D). With a `past`, causally.
 
         As far as it distrusts the features' level, it removes their local mean (this person, this
         scene) and reads how fast they change.
@@ -142,7 +184,11 @@ class Member(nn.Module):
                 for name, z in (("total", x), ("count", mask))
             )
             x = x - 0.7 * self.distrust * (total / count.clamp(min=1))
-        h = self.project(torch.cat([x, change], dim=2))
+        return torch.cat([x, change], dim=2)
+
+    def forward(self, x: Tensor, mask: Tensor, past: Past | None) -> tuple[Tensor, Tensor]:
+        """Contrasted steps -> logits (B, N, C) and embedding (B, N, H)."""
+        h = self.project(x)
         for layer in self.layers:
             h = layer(h, mask, past)
         h = self.norm(h)
@@ -181,5 +227,7 @@ def _around(x: Tensor, n: int, past: Past | None, key: Hashable) -> Tensor:
 
 
 def _moving_sum(x: Tensor, size: int) -> Tensor:
+    if not exporting() and x.shape[1] == size:  # a live step
+        return x.sum(dim=1, keepdim=True)
     running = F.pad(x, (0, 0, 1, 0)).cumsum(dim=1)
     return running[:, size:] - running[:, :-size]

@@ -1,6 +1,6 @@
 """Ways from one recording's network output to its labels. None needs retraining."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,8 @@ from actline.segment.decoders.ncm import SegmentNCM
 from actline.segment.decoders.viterbi import StepPriors
 from actline.settings import NonNegative, Positive
 
+Decoding = tuple[str, Mapping[str, Any]]  # a decoder's name and options
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -20,7 +22,7 @@ class Evidence:
     class_means: SegmentNCM
     priors: StepPriors
     smoothed: Callable[[Tensor], Tensor] = lambda logits: logits  # the model's own filter, if any
-    held: int = 1  # each output stands this many times in a row
+    frames_per_output: int = 1  # above 1 in a stream of steps
     past: Past = field(default_factory=Past)  # where a stream's earlier outputs left off
 
 
@@ -55,9 +57,8 @@ def semi_markov(evidence: Evidence, *, weight: Positive = 0.08) -> Tensor:
 
 
 def forward_filter(evidence: Evidence, *, weight: Positive = 0.04) -> Tensor:
-    logits, held = evidence.logits, evidence.held
-    labels = evidence.priors.follow(logits[:, ::held], weight / held, evidence.past)
-    return labels.repeat_interleave(held)[: logits.shape[1]]
+    scaled = weight / evidence.frames_per_output
+    return evidence.priors.follow(evidence.logits, scaled, evidence.past)
 
 
 DECODERS: dict[str, Callable[..., Tensor]] = {

@@ -1,6 +1,6 @@
 """How the papers train and read a network of stages: whole recordings, one at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from actline.ahead import ahead
 from actline.errors import InputError
 from actline.segment.backbones.output import Output
-from actline.segment.losses import CostSensitiveLoss, CrossEntropyLoss
+from actline.segment.losses import CrossEntropyLoss
+from actline.segment.procedures.multipliers import update_multipliers
 from actline.segment.settings import SegmenterSettings
 from actline.segment.smoothing import smoothing_loss
 from actline.segment.training_set import Example, TrainingSet, network_input
@@ -80,7 +81,9 @@ class Staged:
             learning_rate=lambda done, history: (
                 rate / 2 ** plateaus(history) if self.halve_on_plateau else rate
             ),
-            after_epoch=lambda: self.update_multipliers(network, loss, data, stride),
+            after_epoch=lambda: update_multipliers(
+                loss, data, stride, self._predictions(network, data, stride)
+            ),
         )
         return trainer.run(phase)
 
@@ -97,28 +100,9 @@ class Staged:
     ) -> Tensor:
         return multi_stage_loss(self.output(network, example.features).logits, example.labels, loss)
 
-    def update_multipliers(
-        self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, stride: int
-    ) -> dict[str, Any]:
-        """The cost-sensitive loss's pass over the training set, and its record for the history."""
-        if not isinstance(loss, CostSensitiveLoss):
-            return {}
-        examples = (data.example(index, stride) for index in range(len(data)))
-        pairs = [(e.labels, self.quick_labels(network, e.features)) for e in ahead(examples)]
-        accuracy = loss.update(*zip(*pairs, strict=True)).cpu()
-        multipliers, names = loss.multipliers.cpu(), [*data.card.classes, None]
-        return {
-            "mean_transition_accuracy": 100 * accuracy.nanmean().item(),
-            "transitions": [  # previous action, class, accuracy, multiplier
-                [
-                    names[k],
-                    names[i],
-                    round(100 * accuracy[k, i].item(), 2),
-                    multipliers[k, i].item(),
-                ]
-                for k, i in accuracy.isfinite().nonzero().tolist()
-            ],
-        }
+    def _predictions(self, network: nn.Module, data: TrainingSet, stride: int) -> Iterator[Tensor]:
+        for example in ahead(data.example(index, stride) for index in range(len(data))):
+            yield self.quick_labels(network, example.features)[0]
 
     def output(self, network: nn.Module, features: Tensor) -> Output:
         return output_of(network, features)

@@ -1,7 +1,7 @@
 """Training windows, each at its own speed, and the noise that keeps a network from copying."""
 
+import itertools
 import math
-import tempfile
 
 import numpy as np
 import torch
@@ -10,10 +10,11 @@ from torch.nn import functional as F
 
 from actline.segment.procedures.recipe.profile import CROP_STEPS, least_deviation, smoothed
 from actline.segment.training_set import TrainingSet
+from actline.training.devices import sent
+from actline.training.scratch import scratch_array
 
 _WARP = 0.3  # speeds lie within a factor of e^0.3
 _NOISE_RANK = 64
-_MOST_VALUES_IN_MEMORY = 100_000_000
 
 
 class Crops:
@@ -32,16 +33,14 @@ class Crops:
         self._length = hop**2 * min(CROP_STEPS, longest)
 
         assert data.card.feature_width is not None
-        shape = (len(self._labels), data.card.feature_width)
-        if math.prod(shape) > _MOST_VALUES_IN_MEMORY:
-            with tempfile.TemporaryFile() as file:
-                self._frames = np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
-        else:
-            self._frames = np.empty(shape, np.float32)
+        self._frames = scratch_array((len(self._labels), data.card.feature_width))
         self.mean, self.scale = _moments(data, stride)
-        for index, start in enumerate(self._bounds[:-1]):
-            frames = smoothed(data, index, stride, pool, causal=causal)[::grain]
-            self._frames[start : start + len(frames)] = (frames - self.mean) / self.scale
+        for index, (start, end) in enumerate(itertools.pairwise(self._bounds)):
+            for channels, block in data.blocks(index, stride):
+                frames = smoothed(block, pool, causal=causal)[::grain]
+                self._frames[start:end, channels] = (frames - self.mean[channels]) / self.scale[
+                    channels
+                ]
 
     def draw(self, size: int, rng: np.random.Generator) -> list[Tensor]:
         """Around random labelled frames: inputs (B, L, D), mask (B, L, 1), step labels (B, N)."""
@@ -59,7 +58,7 @@ class Crops:
         mask = real[..., None].astype(np.float32)
         inputs = self._frames[taken]
         inputs *= mask
-        return [torch.from_numpy(array).to(self._device) for array in (inputs, mask, labels)]
+        return [sent(array, self._device) for array in (inputs, mask, labels)]
 
 
 def corrupted(x: Tensor, mask: Tensor, strength: float, typical_steps: int, width: int) -> Tensor:
@@ -87,11 +86,12 @@ def _moments(data: TrainingSet, stride: int) -> tuple[np.ndarray, np.ndarray]:
 
     A constant channel gets an infinite one, which silences it: its weights are never trained.
     """
-    parts = [
-        (len(frames), frames.mean(axis=0, dtype=np.float64), frames.var(axis=0, dtype=np.float64))
-        for frames in (data.frames(index)[::stride] for index in range(len(data)))
-    ]
-    sizes, means, variances = map(np.array, zip(*parts, strict=True))
+    sizes = [len(labels[::stride]) for labels in data.labels]
+    means, variances = np.empty((2, len(data), data.card.feature_width or 0))
+    for index in range(len(data)):
+        for channels, block in data.blocks(index, stride):
+            means[index, channels] = block.mean(axis=0, dtype=np.float64)
+            variances[index, channels] = block.var(axis=0, dtype=np.float64)
     mean = np.average(means, axis=0, weights=sizes)
     deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=sizes))
     scale = np.where(deviation > least_deviation(deviation), deviation, np.inf)

@@ -4,15 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from actline.segment.backbones.causal import Past
 from actline.segment.backbones.ensemble import Ensemble
 from actline.segment.losses import CrossEntropyLoss
+from actline.segment.procedures.multipliers import update_multipliers
 from actline.segment.procedures.recipe.crops import Crops, corrupted
 from actline.segment.procedures.recipe.profile import derive, typical_steps
+from actline.segment.procedures.recipe.rereading import Rereading
 from actline.segment.procedures.staged import Staged
 from actline.segment.settings import SegmenterSettings
 from actline.segment.training_set import TrainingSet
@@ -48,14 +49,15 @@ class Recipe(Staged):
         network.scale.copy_(torch.from_numpy(crops.scale))
         strength, width = max(network.distrust, _LEAST_CORRUPTION), len(crops.mean)
         typical = typical_steps(data, settings.stride, network.frames_per_step)
+        rereading = Rereading(network, data, settings.stride)
 
-        def batch_loss(rng: np.random.Generator) -> Tensor:
+        def batch_loss(drawn: list[list[Tensor]]) -> Tensor:
             losses = []
-            for member in network.each():
-                inputs, mask, labels = crops.draw(size, rng)
+            for member, (inputs, mask, labels) in zip(network.each(), drawn, strict=True):
                 past = Past() if settings.causal else None
-                inputs, mask = member.stem(inputs, mask, past)
-                logits, _ = member(corrupted(inputs, mask, strength, typical, width), mask, past)
+                steps, mask = member.stem(inputs, mask, past)
+                steps = corrupted(steps, mask, strength, typical, width)
+                logits, _ = member(member.contrasted(steps, mask, past), mask, past)
                 losses.append(loss(logits.transpose(1, 2), labels, smoothing=_LABEL_SMOOTHING))
             return torch.stack(losses).sum()
 
@@ -73,9 +75,12 @@ class Recipe(Staged):
                 decoupled_weight_decay=True,
             ),
             batches=lambda epoch, rng: [rng] * _UPDATES_PER_EPOCH,
+            fetch=lambda rng: [crops.draw(size, rng) for _ in network.members],
             loss=batch_loss,
             learning_rate=lambda done, _: rate * warm_cosine(done, epochs, _UPDATES_PER_EPOCH),
             before_update=clip_gradients,
-            after_epoch=lambda: self.update_multipliers(network, loss, data, settings.stride),
+            after_epoch=lambda: update_multipliers(
+                loss, data, settings.stride, rereading.predictions()
+            ),
         )
         return trainer.run(phase)

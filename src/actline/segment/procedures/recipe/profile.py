@@ -62,11 +62,9 @@ def typical_steps(data: TrainingSet, stride: int, frames_per_step: int) -> int:
     return round(float(np.clip(frames / frames_per_step, 2, CROP_STEPS / 4)))
 
 
-def smoothed(
-    data: TrainingSet, index: int, stride: int, pool: int, *, causal: bool = False
-) -> NDArray[np.float32]:
+def smoothed(frames: NDArray[Any], pool: int, *, causal: bool = False) -> NDArray[np.float32]:
     """(T, D): a moving average, which at any phase stands for the network's first pooling."""
-    frames = np.array(data.frames(index)[::stride], dtype=np.float32, order="C")
+    frames = np.asarray(frames, dtype=np.float32)
     if pool == 1:
         return frames
     if causal:
@@ -84,8 +82,12 @@ def _probe(data: TrainingSet, stride: int, pool: int) -> tuple[NDArray[Any], NDA
     labels = [recording[::stride] for recording in data.labels]
     spacing = math.ceil(sum(int((found >= 0).sum()) for found in labels) / _PROBE_FRAMES)
     taken = [np.flatnonzero(found >= 0)[::spacing] for found in labels]
+    rows = [
+        np.hstack([smoothed(block, pool)[frames] for _, block in data.blocks(index, stride)])
+        for index, frames in enumerate(taken)
+    ]
     return (
-        np.concatenate([smoothed(data, i, stride, pool)[frames] for i, frames in enumerate(taken)]),
+        np.concatenate(rows),
         np.concatenate([found[frames] for found, frames in zip(labels, taken, strict=True)]),
     )
 
