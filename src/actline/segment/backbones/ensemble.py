@@ -229,5 +229,6 @@ def _around(x: Tensor, n: int, past: Past | None, key: Hashable) -> Tensor:
 def _moving_sum(x: Tensor, size: int) -> Tensor:
     if not exporting() and x.shape[1] == size:  # a live step
         return x.sum(dim=1, keepdim=True)
-    running = F.pad(x, (0, 0, 1, 0)).cumsum(dim=1)
+    # Spare channels: rows that lie a power of two apart would compete for one line of the cache.
+    running = F.pad(x, (0, 16, 1, 0)).cumsum(dim=1)[..., :-16]
     return running[:, size:] - running[:, :-size]

@@ -98,7 +98,7 @@ def _linear_accuracy(x: NDArray[Any], labels: NDArray[Any], n_classes: int) -> f
     x = (x - x.mean(axis=0)) / np.maximum(deviations, least_deviation(deviations))
     counts = np.bincount(labels, minlength=n_classes)
     means = np.eye(n_classes, dtype=x.dtype)[labels].T @ x / np.maximum(counts, 1)[:, None]
-    rest = x - means[labels].astype(x.dtype)
+    rest = x - means.astype(x.dtype)[labels]
     weights = np.linalg.solve(rest.T @ rest / len(x) + 0.01 * np.eye(x.shape[1]), means.T)
     offsets = np.log(np.maximum(counts, 1e-30)) - (means.T * weights).sum(axis=0) / 2
     return float(np.mean((x @ weights + offsets).argmax(axis=1) == labels))
