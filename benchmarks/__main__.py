@@ -32,6 +32,8 @@ def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--rounds", type=int, default=4, help="each times a call twice")
     add("--frames", type=int, default=2100, help="of a recording; Breakfast's mean")
     add("--width", type=int, default=2048, help="of the features")
+    names = networks.BACKBONES
+    add("--backbones", nargs="+", choices=names, default=names, help="networks, loss: which")
     add("--recordings", type=int, default=47, help="size: the usual training set")
     add("--minutes", type=float, default=48, help="size: the usual recording to segment")
     add("--scored-recordings", type=int, default=1712, help="scoring; size usually scores a fourth")

@@ -22,7 +22,7 @@ from benchmarks.updates import last_phase, training_step
 def rows(options: Namespace, folder: Path) -> Iterator[tuple[str, ...]]:
     data = Dataset.open(synthetic.write_dataset(folder, 4, options.frames, options.width))
     yield "backbone", "step ms", "cost-sensitive", "added", "loss ms", "cost-sensitive", "added"
-    for name in MODELS:
+    for name in (name for name in options.backbones if name in MODELS):
         phases = [
             last_phase(Segmenter(name, loss, device="cpu"), data)
             for loss in ("ce", "cost-sensitive")

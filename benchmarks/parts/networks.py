@@ -19,12 +19,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from actline import Dataset, Forecaster, Segmenter
-from actline.forecast.backbones import BACKBONES
+from actline.forecast import backbones
+from actline.forecast.settings import PLANNER
 from actline.segment.procedures import MODELS
 from actline.segment.training_set import network_input
 from benchmarks import synthetic
 from benchmarks.timing import MATMUL_FLOPS, Job, matmul, seconds
 from benchmarks.updates import CPU, last_phase, training_step
+
+BACKBONES = (*MODELS, PLANNER, *backbones.BACKBONES)
 
 _FORECAST_BATCH = 16  # the paper's on Breakfast
 
@@ -55,21 +58,20 @@ def rows(options: Namespace, folder: Path) -> Iterator[tuple[str, ...]]:
     synthetic.write_dataset(folder, _FORECAST_BATCH, options.frames, options.width)
     data, product = Dataset.open(folder), matmul()
     yield "backbone", "task", "ms", "GFLOP", "GFLOP/s", "machine GFLOP/s", "share"
-    for name, task, call in _calls(data):
+    for name, task, call in _calls(options.backbones, data):
         best, taken = seconds((product, call), options.rounds)
         work, machine = flops(call) / 1e9, MATMUL_FLOPS / best / 1e9
         figures = f"{1000 * taken:.1f}", f"{work:.3f}", f"{work / taken:.1f}", f"{machine:.0f}"
         yield name, task, *figures, f"{work / taken / machine:.0%}"
 
 
-def _calls(data: Dataset) -> Iterator[tuple[str, str, Job]]:
-    for name in MODELS:
-        yield from _segmenter_calls(name, data[:4])
-    planner = Forecaster(inputs="labels", device="cpu")
-    yield from _forecaster_calls(planner, data)
-    for name in BACKBONES:
-        forecaster = Forecaster(name, "full", batch_size=_FORECAST_BATCH, device="cpu")
-        yield from _forecaster_calls(forecaster, data)
+def _calls(names: list[str], data: Dataset) -> Iterator[tuple[str, str, Job]]:
+    for name in names:
+        if name in MODELS:
+            yield from _segmenter_calls(name, data[:4])
+        else:
+            own = {"inputs": "labels"} if name == PLANNER else {"batch_size": _FORECAST_BATCH}
+            yield from _forecaster_calls(Forecaster(name, "full", device="cpu", **own), data)
 
 
 def _segmenter_calls(name: str, data: Dataset) -> Iterator[tuple[str, str, Job]]:
