@@ -4,6 +4,7 @@
 
 A row keeps its network's size, and gets one epoch, fold, seed and draw. This shows that it runs;
 its scores mean nothing. A file is named TABLES-DATASET-FEATURES.toml, which says what to generate.
+The largest sweeps keep about 6 GB in the temporary folder while they run.
 """
 
 import contextlib
