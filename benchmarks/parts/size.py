@@ -34,7 +34,9 @@ Measured = Iterator[tuple[str, str, Cost]]  # the task, its size and what it too
 
 def rows(options: Namespace, folder: Path) -> Iterator[tuple[str, ...]]:
     yield "task", "size", "seconds", "× usual", "anonymous GB", "resident GB"
-    yield _row("import the models", "", processes.python("-c", "from actline import Forecaster"))
+    if set(options.tasks) != {"score"}:
+        importing = processes.python("-c", "from actline import Forecaster")
+        yield _row("import the models", "", importing)
     for measure in (_training, _segmenting, _scoring):
         usual = {}
         for factor in (1, 10):

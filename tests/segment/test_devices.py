@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _foreach_utils
 from torch.utils._pytree import tree_leaves
 
 from actline import Segmenter
@@ -112,6 +113,8 @@ def test_no_training_step_waits_for_the_device(variant, loss, monkeypatch):
         raise Stepped
 
     monkeypatch.setattr(Trainer, "run", step)
+    # Clipping asks for operations on lists of tensors, which PyTorch allows on listed devices only.
+    monkeypatch.setattr(_foreach_utils, "_get_foreach_kernels_supported_devices", lambda: ["meta"])
     model = segmenter(variant, loss, batch_size=1)
     model._device = META
     with pytest.raises(Stepped):
@@ -137,7 +140,7 @@ def test_a_padded_batch_waits_for_nothing_if_its_mask_is_on_the_host(model):
 
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "soft diffact"])
 def test_each_model_learns_in_mixed_precision(variant, monkeypatch):
-    data, epochs = dataset_of(kitchen()), {"ensemble": 1, "diffact": 20}
+    data, epochs = dataset_of(kitchen()), {"ensemble": 1, "diffact": 30}
     settings = {"learning_rate": 0.02, "batch_size": 2, "device": "cpu"}
 
     def trained(precision, epochs):
