@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _foreach_utils
 from torch.utils._pytree import tree_leaves
 
 from actline import Segmenter
@@ -113,8 +112,6 @@ def test_no_training_step_waits_for_the_device(variant, loss, monkeypatch):
         raise Stepped
 
     monkeypatch.setattr(Trainer, "run", step)
-    # Clipping asks for operations on lists of tensors, which PyTorch allows on listed devices only.
-    monkeypatch.setattr(_foreach_utils, "_get_foreach_kernels_supported_devices", lambda: ["meta"])
     model = segmenter(variant, loss, batch_size=1)
     model._device = META
     with pytest.raises(Stepped):

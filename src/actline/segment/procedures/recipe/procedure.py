@@ -62,8 +62,9 @@ class Recipe(Staged):
             return torch.stack(losses).sum()
 
         def clip_gradients() -> None:
+            at_once = data.device.type in ("cpu", "cuda")  # PyTorch refuses it elsewhere
             for member in network.each():
-                nn.utils.clip_grad_norm_(member.parameters(), 1.0, foreach=True)
+                nn.utils.clip_grad_norm_(member.parameters(), 1.0, foreach=at_once)
 
         phase = Phase(
             name="segmenter",
