@@ -13,7 +13,7 @@ from actline.segment.backbones import diffact
 from actline.segment.backbones.diffact import DiffAct
 from actline.segment.losses import CrossEntropyLoss
 from actline.segment.procedures.staged import Staged
-from actline.segment.training_set import TrainingSet, network_input
+from actline.segment.training_set import Example, TrainingSet, network_input
 from actline.timeline import Indices
 
 
@@ -24,20 +24,29 @@ class Diffusion(Staged):
             options["encoder_layers"], options["condition_layers"], options["sampling_steps"]
         )
 
+    def fetch(self, data: TrainingSet, index: int, stride: int) -> Example:
+        """Every frame, since the step draws its offset."""
+        return data.example(index, 1)
+
     def recording_loss(
-        self, network: nn.Module, loss: CrossEntropyLoss, data: TrainingSet, index: int, stride: int
+        self,
+        network: nn.Module,
+        loss: CrossEntropyLoss,
+        data: TrainingSet,
+        example: Example,
+        stride: int,
     ) -> Tensor:
         assert isinstance(network, DiffAct)
-        offset = int(torch.randint(min(stride, len(data.labels[index])), ()))
-        features, labels = data.example(index, stride, offset)
-        boundary = diffact.boundary_target(data.labels[index], network.boundary_sigma)
+        labels = data.labels[example.recording]  # on the host, where the masks are made
+        taken = slice(int(torch.randint(min(stride, len(labels)), ())), None, stride)
+        boundary = diffact.boundary_target(labels, network.boundary_sigma)
         return diffact.training_loss(
             network,
-            features,
-            labels,
+            example.features[..., taken].clone() if stride > 1 else example.features,
+            torch.tensor(labels[None, taken]),
             None,
-            torch.tensor(boundary[None, offset::stride], device=data.device),
-            diffact.class_weights(data.card.class_frames).to(data.device),
+            torch.tensor(boundary[None, taken]),
+            diffact.class_weights(data.card.class_frames),
             # Plain DiffAct already weights its classes; any other loss replaces those weights.
             None if type(loss) is CrossEntropyLoss else loss,
         )
