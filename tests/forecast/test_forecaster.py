@@ -168,5 +168,5 @@ def test_a_backbone_trained_on_a_clock_takes_no_notice_of_fractions_or_lengths(d
 
     model = fitted(data, "one-shot", inputs="labels", length_unknown=True, learning_rate=0.03)
     seen, _ = model._observe(data[0], 6.0, None)
-    unknown = model._outlook(seen, None, 20)
-    assert len(unknown.spans) > 1 and model._outlook(seen, 400, 20) == unknown
+    [unknown] = model._outlooks([seen], None, 20)
+    assert len(unknown.spans) > 1 and model._outlooks([seen], 400, 20) == [unknown]

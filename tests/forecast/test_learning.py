@@ -85,5 +85,5 @@ def test_weak_recordings_teach_what_the_fully_labelled_ones_never_show():
         forecaster = Forecaster("lstm", model_options=SMALL)
         forecaster.fit(Dataset(full + weak), progress=False)
         seen = Observation(weak[0].features[:30], forecaster.classes, fps=1)
-        answers.append(tuple(forecaster._outlook(seen, 100, 50).actions[:2]))
+        answers.append(tuple(forecaster._outlooks([seen], 100, 50)[0].actions[:2]))
     assert answers == [("tea", "stir"), ("egg", "fry")]

@@ -17,7 +17,7 @@ from actline import Forecaster, InputError, Segmenter, Update, Watcher, load
 from actline.cli.show_live import show_live
 from actline.data.feature_rows import feature_rows
 from actline.forecast.planner import reading
-from actline.forecast.planner.history import Steps
+from actline.forecast.planner.history import StepsSoFar
 from actline.forecast.result import Candidate, Interval
 from clips import wandering, write_clip, write_steps
 from helpers import TINY_LSTM, dataset_of, kitchen, write_dataset
@@ -65,13 +65,13 @@ def test_each_update_is_what_the_model_says_offline_of_the_frames_so_far(forecas
 def test_the_planner_keeps_a_few_steps_and_answers_as_from_all(forecaster):
     model, rng = load(forecaster), np.random.default_rng(0)
     card, network = model._card, model.network.eval()
-    whole, kept = Steps([], [], True), Steps([], [], True)
+    whole, kept = StepsSoFar([], [], True), StepsSoFar([], [], True)
     for label, n_frames in rng.integers((-1, 1), (4, 4), (60, 2)).tolist():
         whole.add(label, n_frames)
         kept.add(label, n_frames)
         kept.condense(4, card.mean_length, torch.device("cpu"))
         assert len(kept.labels) <= 9
-        short, long = (reading.outlook(network, card, s, None, 1) for s in (kept, whole))
+        short, long = (reading.prospect(network, card, s) for s in (kept, whole))
         assert short.step_remaining == pytest.approx(long.step_remaining, rel=1e-4, abs=1e-5)
     assert len(whole.labels) > 40
 

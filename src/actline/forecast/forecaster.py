@@ -138,7 +138,7 @@ class Forecaster(Model):
                 "What it says of later times is a guess."
             )
 
-        outlook = self._outlook(seen, None, max(frame_count(horizon, rate), 1))
+        [outlook] = self._outlooks([seen], None, max(frame_count(horizon, rate), 1))
         return outlook.in_seconds(
             at, horizon, rate, seen.timeline() if seen.is_recognised else None
         )
@@ -179,10 +179,12 @@ class Forecaster(Model):
         labels = recognition.recognised(self.segmenter, frames)
         return Observation.of_recognised(labels, self.segmenter.classes, self.classes, fps)
 
-    @torch.no_grad()
-    def _outlook(self, seen: Observation, length: int | None, n_frames: int) -> Outlook:
+    @torch.inference_mode()
+    def _outlooks(
+        self, seen: Sequence[Observation], length: int | None, n_frames: int
+    ) -> list[Outlook]:
         length = length if self._method.takes_length(self._settings) else None
-        return self._method.outlook(self.network.eval(), self._card, seen, length, n_frames)
+        return self._method.outlooks(self.network.eval(), self._card, seen, length, n_frames)
 
     def _prepare(self, train: Dataset) -> tuple[list[Visible], Card]:
         given = self._given_segmenter

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from actline.forecast.observation import Observation
-from actline.forecast.outlook import Outlook
+from actline.forecast.outlook import Outlook, Prospect
 from actline.forecast.settings import ForecasterSettings
 from actline.forecast.visible import Visible
 from actline.timeline import Indices
@@ -15,7 +15,7 @@ from actline.training.checkpoints import History
 from actline.training.loop import Trainer
 
 # Takes the labels of the frames that have come since it was last called.
-Follower = Callable[[Indices], Outlook]
+Follower = Callable[[Indices], Prospect]
 
 
 class Method:
@@ -56,11 +56,19 @@ class Method:
         """How many frames ahead it was trained to look, if there is a limit."""
         return None
 
-    def outlook(
-        self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
-    ) -> Outlook:
-        """The next `n_frames`. `length` is the recording's, where the protocol gives that away."""
-        return Outlook.certain(seen.persisting(n_frames))
+    def outlooks(
+        self,
+        network: nn.Module,
+        card: Card,
+        seen: Sequence[Observation],
+        length: int | None,
+        n_frames: int,
+    ) -> list[Outlook]:
+        """The `n_frames` after each of a recording's cuts, from one pass of the network.
+
+        `length` is the recording's, where the protocol gives that away.
+        """
+        return [Outlook.certain(one.persisting(n_frames)) for one in seen]
 
     def follower(self, network: nn.Module, card: Card) -> Follower | None:
         """For live use, if it can tell what is next at a cost that doesn't grow with time."""

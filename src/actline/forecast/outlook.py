@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -15,15 +15,29 @@ from actline.timeline import Timeline
 N_CANDIDATES = 5
 
 
+@dataclass(frozen=True, kw_only=True)
+class Prospect:
+    """What needs no horizon, and so all that is asked live."""
+
+    next: tuple[Candidate, ...] | None = None
+    step_remaining: Sequence[float] | None = None  # the 10th, 50th and 90th percentile
+    remaining: Sequence[float] | None = None
+
+    def fields_in_seconds(self, fps: float) -> dict[str, Any]:
+        """As a Forecast and an Update hold them."""
+        step_remaining, remaining = (
+            None if frames is None else Interval(*(n / fps for n in frames))
+            for frames in (self.step_remaining, self.remaining)
+        )
+        return {"next": self.next, "step_remaining": step_remaining, "remaining": remaining}
+
+
 @dataclass(frozen=True)
-class Outlook:
+class Outlook(Prospect):
     spans: Sequence[Span]
     probabilities: Sequence[float | None]
     actions: Sequence[str]  # the current action and those after it, whatever their durations
-    next: tuple[Candidate, ...] | None = None
     attention: Tensor | None = None  # (future steps that start inside the horizon, N)
-    step_remaining: Sequence[float] | None = None  # the 10th, 50th and 90th percentile
-    remaining: Sequence[float] | None = None
     chances: Chances | None = field(default=None, compare=False)
 
     @classmethod
@@ -40,16 +54,6 @@ class Outlook:
                 self.spans, itertools.pairwise(edges), self.probabilities, strict=True
             )
         )
-        step_remaining, remaining = (
-            None if frames is None else Interval(*(n / fps for n in frames))
-            for frames in (self.step_remaining, self.remaining)
-        )
         return Forecast(
-            at=at,
-            horizon=horizon,
-            segments=segments,
-            next=self.next,
-            step_remaining=step_remaining,
-            remaining=remaining,
-            so_far=so_far,
+            at=at, horizon=horizon, segments=segments, so_far=so_far, **self.fields_in_seconds(fps)
         )

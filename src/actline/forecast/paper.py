@@ -111,14 +111,21 @@ class Paper(Method):
     def reach(self, card: Card) -> float:
         return TRAINED_HORIZON * card.mean_length
 
-    def outlook(
-        self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
-    ) -> Outlook:
+    def outlooks(
+        self,
+        network: nn.Module,
+        card: Card,
+        seen: Sequence[Observation],
+        length: int | None,
+        n_frames: int,
+    ) -> list[Outlook]:
         assert isinstance(network, Backbone)
-        inputs = one_hot(seen.frames, len(card.classes)) if seen.frames.ndim == 1 else seen.frames
-        summary = torch.from_numpy(network.summarise(inputs, seen.fps))
-        steps = network(summary[None].to(next(network.parameters()).device))
-        return _read(steps, network, card.classes, length or card.mean_length, n_frames)
+        n_classes, unit = len(card.classes), length or card.mean_length
+        inputs = (one_hot(x.frames, n_classes) if x.frames.ndim == 1 else x.frames for x in seen)
+        summaries = np.stack([network.summarise(frames, seen[0].fps) for frames in inputs])
+        steps = network(torch.tensor(summaries, device=next(network.parameters()).device))
+        each = zip(*(part.cpu() for part in steps), strict=True)
+        return [_read(Steps(*one), network, card, unit, n_frames) for one in each]
 
 
 def _examples(
@@ -128,13 +135,11 @@ def _examples(
     return cut_examples(recordings, settings.observe, unit, from_labels=card.feature_width is None)
 
 
-def _read(
-    steps: Steps, network: Backbone, classes: Sequence[str], unit: float, n_frames: int
-) -> Outlook:
-    """The steps of a batch of one, as frames."""
-    probs = steps.log_probs[0].cpu().double().softmax(dim=1).numpy()  # (M + 1, C)
+def _read(steps: Steps, network: Backbone, card: Card, unit: float, n_frames: int) -> Outlook:
+    """The steps of one cut, as frames."""
+    classes, probs = card.classes, steps.log_probs.double().softmax(dim=1).numpy()  # (M + 1, C)
     best = probs.argmax(axis=1)
-    ends = network.ends(steps.durations[0].cpu().numpy(), unit, n_frames).tolist()
+    ends = network.ends(steps.durations.numpy(), unit, n_frames).tolist()
 
     spans: list[Span] = []
     probabilities = []
@@ -154,7 +159,7 @@ def _read(
     candidates = [Candidate(classes[i], float(p)) for i, p in zip(others, shares, strict=True)]
 
     actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
-    attention = steps.attention[0, : ends.index(n_frames)] if steps.attention.numel() else None
+    attention = steps.attention[: ends.index(n_frames)] if steps.attention.numel() else None
     chances = Chances.of(classes, [0, *ends], probs[: len(ends)])
     following = tuple(candidates[:N_CANDIDATES])
-    return Outlook(spans, probabilities, actions, following, attention, chances=chances)
+    return Outlook(spans, probabilities, actions, attention, chances, next=following)

@@ -117,8 +117,7 @@ class Watcher:
     def _forecast(self, labels: Indices) -> dict[str, Any]:
         if self._follow is None:
             return {}
-        forecast = self._follow(self._renumbered[labels]).in_seconds(0, 1, self._fps, None)
-        return {name: getattr(forecast, name) for name in ("next", "step_remaining", "remaining")}
+        return self._follow(self._renumbered[labels]).fields_in_seconds(self._fps)
 
 
 def _causal_segmenter(model: object) -> Segmenter:

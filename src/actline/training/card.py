@@ -21,6 +21,7 @@ from actline.data.video_features import VideoFeatures
 from actline.data.videos import recorded_extraction
 from actline.errors import InputError
 from actline.files import StrPath
+from actline.metrics.planning import UNKNOWN_END
 from actline.settings import Count, Positive, Whole, checked_value
 from actline.timeline import BACKGROUND
 from actline.video.extractors import Extraction
@@ -103,6 +104,11 @@ class Card:
     def mean_length(self) -> float:
         """In frames. It stands in for a recording's length wherever that is unknown."""
         return fmean(self.trained_on[name] for name in self.work_ends or self.trained_on)
+
+    @functools.cached_property
+    def knows_work_ends(self) -> bool:
+        """Whether any recording was labelled far enough to show when its work ended."""
+        return any(end != UNKNOWN_END for end in self.work_ends.values())
 
     @property
     def made_with(self) -> Extraction | None:

@@ -13,7 +13,7 @@ from actline.timeline import UNLABELLED, runs
 
 
 @dataclass
-class Steps:
+class StepsSoFar:
     """With `earlier`, the first step stands for all those that it sums up, and has no label."""
 
     labels: list[int]

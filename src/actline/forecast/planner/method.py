@@ -10,10 +10,10 @@ from torch import nn
 from actline.errors import InputError, counted, listed, notice
 from actline.forecast.method import Follower, Method
 from actline.forecast.observation import Observation
-from actline.forecast.outlook import Outlook
+from actline.forecast.outlook import Outlook, Prospect
 from actline.forecast.planner import reading, training
 from actline.forecast.planner.cuts import Cutter, Labelled
-from actline.forecast.planner.history import Steps
+from actline.forecast.planner.history import StepsSoFar
 from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.forecast.visible import Visible
@@ -69,22 +69,27 @@ class Planner(Method):
         reading.fit_priors(network, [one.labels for one in labelled if one.is_whole])
         return training.train(network, labelled, cutter, settings, trainer)
 
-    def outlook(
-        self, network: nn.Module, card: Card, seen: Observation, length: int | None, n_frames: int
-    ) -> Outlook:
+    def outlooks(
+        self,
+        network: nn.Module,
+        card: Card,
+        seen: Sequence[Observation],
+        length: int | None,
+        n_frames: int,
+    ) -> list[Outlook]:
         assert isinstance(network, PlannerNetwork)
-        steps = Steps.of(seen, len(card.classes))
-        return reading.outlook(network, card, steps, length, n_frames)
+        steps = [StepsSoFar.of(one, len(card.classes)) for one in seen]
+        return reading.outlooks(network, card, steps, length, n_frames)
 
     def follower(self, network: nn.Module, card: Card) -> Follower:
         assert isinstance(network, PlannerNetwork)
-        steps = Steps([], [], is_recognised=True)
+        steps = StepsSoFar([], [], is_recognised=True)
 
-        def follow(labels: Indices) -> Outlook:
+        def follow(labels: Indices) -> Prospect:
             for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
                 steps.add(label, end - start)
             steps.condense(len(card.classes), card.mean_length, network.shortest.device)
-            return reading.outlook(network, card, steps, None, 1)
+            return reading.prospect(network, card, steps)
 
         return follow
 

@@ -78,7 +78,7 @@ class PlannerNetwork(nn.Module):
         labels: Tensor,
         durations: Tensor,
         context: Tensor,
-        times: Tensor,
+        times: Tensor | None,
         earlier: Tensor | None = None,
     ) -> Answer:
         """The members' calibrated mean.
@@ -86,9 +86,11 @@ class PlannerNetwork(nn.Module):
         labels and durations (B, S) are the observed segments in order; a label of -1 is padding or
         an unlabelled stretch. context (B, 3) is: whether the length is known, whether the labels
         are a recogniser's, and the log of unit ÷ mean training length. times (B, K) follow the cut.
+        Without them `future` is empty, which saves much of the work.
         `earlier` is what `carried` made of the steps for which the first segment stands.
         """
-        each = self.of_members(labels[None], durations[None], context[None], times[None], earlier)
+        times = None if times is None else times[None]
+        each = self.of_members(labels[None], durations[None], context[None], times, earlier)
         recognised = context[:, 1].long()
         temperatures = self.temperatures[recognised]
         # Temperatures are fitted to single members. A mean of probabilities is softer already.
@@ -105,7 +107,7 @@ class PlannerNetwork(nn.Module):
         labels: Tensor,
         durations: Tensor,
         context: Tensor,
-        times: Tensor,
+        times: Tensor | None,
         earlier: Tensor | None = None,
     ) -> Answer:
         """Each member's own answer. The inputs have a first axis too, of M or of 1."""
@@ -125,14 +127,17 @@ class PlannerNetwork(nn.Module):
         h = F.gelu(self.read_classes(dropout(traits.flatten(2), rate)) + self.read_moment(moment))
         h = dropout(h + self.mix(dropout(h, rate)), rate)  # (M, B, H)
 
-        later = (
-            self._log_bumps(times),
-            overdue(in_step + times),
-            self._position(elapsed + times, context),
-        )
-        gain, offset = self.read_time(torch.cat(later, dim=3)).chunk(2, dim=3)
-        z = F.gelu(torch.addcmul(offset, h[:, :, None], 1 + gain))  # (M, B, K, H)
-        future = _logits(self.to_future(z + F.gelu(self.mix_with_time(z))), traits)
+        if times is None:
+            future = h.new_empty(*h.shape[:2], 0, self.n_classes + 1)
+        else:
+            later = (
+                self._log_bumps(times),
+                overdue(in_step + times),
+                self._position(elapsed + times, context),
+            )
+            gain, offset = self.read_time(torch.cat(later, dim=3)).chunk(2, dim=3)
+            z = F.gelu(torch.addcmul(offset, h[:, :, None], 1 + gain))  # (M, B, K, H)
+            future = _logits(self.to_future(z + F.gelu(self.mix_with_time(z))), traits)
 
         rest = F.gelu(self.to_rest(h))
         following = _logits(self.to_next(h + rest)[:, :, None], traits)[:, :, 0]

@@ -1,21 +1,22 @@
 """Asks the planner's network about a moment, and reads its answer as steps."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from actline.forecast.chances import Chances
-from actline.forecast.outlook import N_CANDIDATES, Outlook
-from actline.forecast.planner.history import Steps
-from actline.forecast.planner.network import PlannerNetwork
+from actline.forecast.outlook import N_CANDIDATES, Outlook, Prospect
+from actline.forecast.planner.history import StepsSoFar
+from actline.forecast.planner.network import Answer, PlannerNetwork
 from actline.forecast.result import Candidate
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.formats.frame_spans import Span
-from actline.metrics.planning import UNKNOWN_END, may_hide_steps
-from actline.timeline import Indices, runs
+from actline.metrics.planning import may_hide_steps
+from actline.timeline import UNLABELLED, Indices, runs
 from actline.training.card import Card
 
 _GROWTH = 1.03  # each time asked about is this much later than the last: far times are vague
@@ -33,47 +34,102 @@ def fit_priors(network: PlannerNetwork, recordings: Sequence[Indices]) -> None:
     network.closing.fill_(int(np.bincount([y[y >= 0][-1] for y in finished]).argmax()))
 
 
-def outlook(
-    network: PlannerNetwork, card: Card, seen: Steps, length: int | None, n_frames: int
-) -> Outlook:
-    names, unit = card.classes, length or card.mean_length
-    edges = _edges(n_frames)
-    inputs = (
-        np.array(seen.frames) / unit,
-        [length is not None, seen.is_recognised, math.log(unit / card.mean_length)],
-        (edges[:-1] + edges[1:]) / 2 / unit,
-    )
-    device = network.shortest.device
-    answer = network(
-        torch.tensor([seen.labels], device=device),
-        *(torch.tensor(part, dtype=torch.float32, device=device)[None] for part in inputs),
-        earlier=seen.earlier,
-    )
-    future, following = (part[0].cpu().double().softmax(dim=-1).numpy() for part in answer[:2])
-    probs, ended = future[:, :-1], future[:, -1]
+def prospect(network: PlannerNetwork, card: Card, seen: StepsSoFar) -> Prospect:
+    [found] = _prospects(network, card, [seen], None, _asked(network, card, [seen], None, None))
+    return found
 
-    chosen = (probs * _favour(network, sum(seen.frames), length)).argmax(axis=1)
-    if length is None:
-        # A forecast fills its horizon. Past the likely end, that is with how recordings end.
-        is_over, closing = np.maximum.accumulate(ended > 0.5), int(network.closing)
-        chosen[is_over] = closing
-        probs[is_over, closing] += ended[is_over]
+
+def outlooks(
+    network: PlannerNetwork,
+    card: Card,
+    seen: Sequence[StepsSoFar],
+    length: int | None,
+    n_frames: int,
+) -> list[Outlook]:
+    edges = _edges(n_frames)
+    answer = _asked(network, card, seen, length, (edges[:-1] + edges[1:]) / 2)
     edges = np.minimum(edges, n_frames)
-    frames, belief = np.diff(edges), probs[np.arange(len(chosen)), chosen]
+    futures = answer.future.cpu().double().softmax(dim=2).numpy()  # (B, K, C + 1)
+    prospects, found = _prospects(network, card, seen, length, answer), []
+    for steps, future, ahead in zip(seen, futures, prospects, strict=True):
+        probs, ended = future[:, :-1], future[:, -1]
+        chosen = (probs * _favour(network, sum(steps.frames), length)).argmax(axis=1)
+        if length is None:
+            # A forecast fills its horizon. Past the likely end, that is with how recordings end.
+            is_over, closing = np.maximum.accumulate(ended > 0.5), int(network.closing)
+            chosen[is_over] = closing
+            probs[is_over, closing] += ended[is_over]
+        found.append(_outlook(card.classes, edges, chosen, probs, ahead))
+    return found
+
+
+def _asked(
+    network: PlannerNetwork,
+    card: Card,
+    seen: Sequence[StepsSoFar],
+    length: int | None,
+    frames_ahead: NDArray[np.float64] | None,
+) -> Answer:
+    assert len(seen) == 1 or all(steps.earlier is None for steps in seen)
+    unit, device = length or card.mean_length, network.shortest.device
+    shape = len(seen), max(len(steps.labels) for steps in seen)
+    labels, frames = np.full(shape, UNLABELLED), np.zeros(shape)
+    for row, steps in enumerate(seen):
+        n_steps = len(steps.labels)
+        labels[row, :n_steps], frames[row, :n_steps] = steps.labels, steps.frames
+    scale = math.log(unit / card.mean_length)
+
+    def floats(values: ArrayLike) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=device)
+
+    return network(
+        torch.tensor(labels, device=device),
+        floats(frames / unit),
+        floats([[length is not None, steps.is_recognised, scale] for steps in seen]),
+        None if frames_ahead is None else floats(frames_ahead / unit).expand(len(seen), -1),
+        earlier=seen[0].earlier,
+    )
+
+
+def _prospects(
+    network: PlannerNetwork,
+    card: Card,
+    seen: Sequence[StepsSoFar],
+    length: int | None,
+    answer: Answer,
+) -> Iterator[Prospect]:
+    pauses = card.background_classes
+    following = answer.next.cpu().double().softmax(dim=1).numpy()[:, :-1]
+    times = (network.unsquashed(answer.remaining) * (length or card.mean_length)).tolist()
+    for steps, probs, (step_remaining, remaining) in zip(seen, following, times, strict=True):
+        likeliest = [i for i in np.argsort(-probs, kind="stable").tolist() if i not in pauses]
+        if pauses.isdisjoint(steps.labels[-1:]):  # the work outlasts its step
+            remaining = list(map(max, remaining, step_remaining))
+        yield Prospect(
+            next=tuple(
+                Candidate(card.classes[i], float(probs[i])) for i in likeliest[:N_CANDIDATES]
+            ),
+            step_remaining=step_remaining,
+            remaining=remaining if card.knows_work_ends else None,
+        )
+
+
+def _outlook(
+    names: Sequence[str],
+    edges: Indices,
+    chosen: Indices,
+    probs: NDArray[np.float64],
+    ahead: Prospect,
+) -> Outlook:
+    """From the class that is chosen for each stretch (K,), and every class's chance (K, C)."""
+    right = probs[np.arange(len(chosen)), chosen] * np.diff(edges)  # frames, as expected
     steps = list(zip(*(part.tolist() for part in runs(chosen)), strict=True))
-    likeliest = np.argsort(-following[:-1], kind="stable")
-    candidates = [i for i in likeliest.tolist() if i not in card.background_classes][:N_CANDIDATES]
-    step_remaining, remaining = (network.unsquashed(answer.remaining[0]) * unit).tolist()
-    if card.background_classes.isdisjoint(seen.labels[-1:]):  # the work outlasts its step
-        remaining = np.maximum(remaining, step_remaining).tolist()
     return Outlook(
         [Span(int(edges[a]), int(edges[b]), names[label]) for label, a, b in steps],
-        [min(float(np.average(belief[a:b], weights=frames[a:b])), 1.0) for _, a, b in steps],
+        [min(float(right[a:b].sum() / (edges[b] - edges[a])), 1.0) for _, a, b in steps],
         [names[label] for label, _, _ in steps],
-        tuple(Candidate(names[index], float(following[index])) for index in candidates),
-        step_remaining=step_remaining,
-        remaining=None if set(card.work_ends.values()) == {UNKNOWN_END} else remaining,
         chances=Chances.of(names, edges, probs),
+        **vars(ahead),
     )
 
 

@@ -1,5 +1,6 @@
 """The users' protocol: cuts on a clock and horizons in seconds, so no length is given away."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ from actline.timeline import Indices, frame_at, rate_needed, runs
 from actline.training.card import Card
 
 _HORIZONS = (1, 3, 6, 12)  # in ticks of the clock
+_CUTS_PER_PASS = 16
 
 
 class _Cut(NamedTuple):
@@ -56,12 +58,15 @@ def score_on_a_clock(
     check_clock(card, test)
     tick = _tick(card, test)
     cuts, outlooks, persisting = list(_cuts(test, tick)), [], []
-    for cut in cuts:
-        n_frames = max(frame_at(_HORIZONS[-1] * tick, cut.recording._rate), 1)
-        seen, for_persist = shown(forecaster, cut.recording, cut.frame)
-        outlooks.append(forecaster._outlook(seen, None, n_frames))
-        usual = _usually_remaining(card, cut.frame)
-        persisting.append(Outlook.certain(for_persist.persisting(n_frames), remaining=usual))
+    usual = {frame: _usually_remaining(card, frame) for frame in {cut.frame for cut in cuts}}
+    for recording, frames in _batches(cuts):
+        n_frames = max(frame_at(_HORIZONS[-1] * tick, recording._rate), 1)
+        seen, for_persist = zip(*(shown(forecaster, recording, f) for f in frames), strict=True)
+        outlooks += forecaster._outlooks(seen, None, n_frames)
+        persisting += [
+            Outlook.certain(labels.persisting(n_frames), remaining=usual[frame])
+            for frame, labels in zip(frames, for_persist, strict=True)
+        ]
     if output is not None:
         write_text(output / CLOCK_FORECASTS, _table(cuts, outlooks))
         asked: dict[str, list[Asked]] = {}
@@ -74,6 +79,14 @@ def score_on_a_clock(
         "baseline": _scored(cuts, persisting, test, tick),
         "parameters": sum(p.numel() for p in forecaster.network.parameters()),
     }
+
+
+def _batches(cuts: Sequence[_Cut]) -> Iterator[tuple[Recording, list[int]]]:
+    """Each is of one recording, so that not even rounding depends on which others are scored."""
+    for recording, own in itertools.groupby(cuts, lambda cut: cut.recording):
+        frames = [cut.frame for cut in own]
+        for start in range(0, len(frames), _CUTS_PER_PASS):
+            yield recording, frames[start : start + _CUTS_PER_PASS]
 
 
 def _usually_remaining(card: Card, frame: int) -> list[float] | None:

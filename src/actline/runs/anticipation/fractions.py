@@ -96,7 +96,7 @@ def _outlooks(
         return Outlook.certain([]), Outlook.certain([])
     labels = None if recognised is None else recognised.timeline(recording, observe)
     seen, for_persist = shown(forecaster, recording, start, labels)
-    outlook = forecaster._outlook(seen, length, end - start)
+    [outlook] = forecaster._outlooks([seen], length, end - start)
     return outlook, Outlook.certain(for_persist.persisting(end - start))
 
 
