@@ -3,12 +3,9 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from actline.data.recording import Recording
+from actline.forecast.snippets import Frames, OneHot
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.forecast.visible import Visible, own_share
 from actline.metrics.anticipation import window
@@ -28,17 +25,12 @@ class Example:
     length: float  # the unit of its durations
     feature_source: Recording | None  # without its labels
 
-    def inputs(self, n_classes: int) -> NDArray[Any]:
+    def inputs(self, n_classes: int) -> Frames:
         """(n, D)."""
         if self.observed_labels is not None:
-            return one_hot(self.observed_labels, n_classes)
+            return OneHot(self.observed_labels, n_classes)
         assert self.feature_source is not None
         return frames_of(self.feature_source)[: self.n_observed]
-
-
-def one_hot(labels: Indices, n_classes: int) -> NDArray[np.float32]:
-    """(n, C). An unlabelled frame, or one of a class that the model lacks, is all zeros."""
-    return (labels[:, None] == np.arange(n_classes)).astype(np.float32)
 
 
 def cut_examples(

@@ -11,13 +11,15 @@ from torch import nn
 from actline.errors import InputError, counted, listed, notice
 from actline.forecast.backbones.base import Backbone
 from actline.forecast.chances import Chances
-from actline.forecast.examples import Example, cut_examples, one_hot
+from actline.forecast.example_table import ExampleTable
+from actline.forecast.examples import Example, cut_examples
 from actline.forecast.lessons import Lessons
 from actline.forecast.method import Method
 from actline.forecast.observation import Observation
 from actline.forecast.outlook import N_CANDIDATES, Outlook
 from actline.forecast.result import Candidate
 from actline.forecast.settings import ForecasterSettings
+from actline.forecast.snippets import OneHot
 from actline.forecast.steps import TRAINED_HORIZON, Steps
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.visible import Visible
@@ -94,14 +96,15 @@ class Paper(Method):
         trainer: Trainer,
     ) -> History:
         assert isinstance(network, Backbone) and settings.supervision is not None
-        lessons = Lessons(_examples(recordings, card, settings), network, card, settings, trainer)
+        table = ExampleTable(_examples(recordings, card, settings), network, card)
+        lessons = Lessons(table, settings, trainer)
 
         def conditional() -> Backbone:
             module = self.build(card, settings, trainer.device, "conditional")
-            module.start_for(lessons.summaries)
+            module.start_for(table.summaries)
             return module
 
-        network.start_for(lessons.summaries)
+        network.start_for(table.summaries)
         SUPERVISIONS[settings.supervision](lessons, network, conditional)
         return lessons.history
 
@@ -121,9 +124,9 @@ class Paper(Method):
     ) -> list[Outlook]:
         assert isinstance(network, Backbone)
         n_classes, unit = len(card.classes), length or card.mean_length
-        inputs = (one_hot(x.frames, n_classes) if x.frames.ndim == 1 else x.frames for x in seen)
+        inputs = (OneHot(x.frames, n_classes) if x.frames.ndim == 1 else x.frames for x in seen)
         summaries = np.stack([network.summarise(frames, seen[0].fps) for frames in inputs])
-        steps = network(torch.tensor(summaries, device=next(network.parameters()).device))
+        steps = network(torch.tensor(summaries, device=network.device))
         each = zip(*(part.cpu() for part in steps), strict=True)
         return [_read(Steps(*one), network, card, unit, n_frames) for one in each]
 

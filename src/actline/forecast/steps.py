@@ -22,11 +22,14 @@ class Steps(NamedTuple):
     durations: Tensor  # (B, M + 1); may be negative
     attention: Tensor  # (B, M, N); N is 0 without duration attention
 
-    def select(self, rows: Tensor | slice, n_future: int) -> "Steps":
+    def select(self, rows: slice) -> "Steps":
+        return Steps(*(part[rows] for part in self))
+
+    def first(self, n_future: int) -> "Steps":
         return Steps(
-            self.log_probs[rows, : n_future + 1],
-            self.durations[rows, : n_future + 1],
-            self.attention[rows, :n_future],
+            self.log_probs[:, : n_future + 1],
+            self.durations[:, : n_future + 1],
+            self.attention[:, :n_future],
         )
 
 

@@ -7,27 +7,26 @@ that tag, and so can guess a weak recording's future better than the primary mod
 import functools
 from collections.abc import Callable
 
-from torch import nn
-
+from actline.forecast.backbones.base import Backbone
 from actline.forecast.lessons import Lessons, Schedule
 from actline.forecast.refinement import AdaptiveRefinement, LinearRefinement, Refinement
 from actline.forecast.settings import BY_SEGMENTER
 
 _PRIMARY = Schedule(25, drops=(3, 15))
 
-Maker = Callable[[], nn.Module]  # builds the conditional module, where one is wanted
+Maker = Callable[[], Backbone]  # builds the conditional module, where one is wanted
 
 
-def labelled_only(lessons: Lessons, primary: nn.Module, conditional: Maker) -> None:
+def labelled_only(lessons: Lessons, primary: Backbone, conditional: Maker) -> None:
     lessons.teach("primary", primary, _PRIMARY, lessons.full)
 
 
-def with_tags(lessons: Lessons, primary: nn.Module, conditional: Maker) -> None:
+def with_tags(lessons: Lessons, primary: Backbone, conditional: Maker) -> None:
     lessons.teach("primary", primary, _PRIMARY, lessons.full, lessons.weak)
 
 
 def two_steps(
-    refinement: type[Refinement], lessons: Lessons, primary: nn.Module, conditional: Maker
+    refinement: type[Refinement], lessons: Lessons, primary: Backbone, conditional: Maker
 ) -> None:
     module = conditional()
     lessons.teach("conditional", module, Schedule(20, (5, 15)), lessons.full, reads_tag=True)
@@ -35,7 +34,7 @@ def two_steps(
     lessons.teach("primary", primary, _PRIMARY, lessons.full, lessons.weak, teacher=teacher)
 
 
-def three_steps(lessons: Lessons, primary: nn.Module, conditional: Maker) -> None:
+def three_steps(lessons: Lessons, primary: Backbone, conditional: Maker) -> None:
     # The conditional module gets half, so that the refinement also meets its errors on the rest.
     assert lessons.settings.batch_size is not None
     half, size = lessons.full[::2], max(lessons.settings.batch_size // 2, 1)
@@ -48,7 +47,7 @@ def three_steps(lessons: Lessons, primary: nn.Module, conditional: Maker) -> Non
     teach("primary", primary, Schedule(20, earlier_drops=1), lessons.full, lessons.weak)
 
 
-SUPERVISIONS: dict[str, Callable[[Lessons, nn.Module, Maker], None]] = {
+SUPERVISIONS: dict[str, Callable[[Lessons, Backbone, Maker], None]] = {
     "full": labelled_only,
     "subset": labelled_only,
     "weak-labels": with_tags,

@@ -4,8 +4,6 @@ Layers are named as in the checkpoints of Zhang et al., whose recursive decoder 
 Convolutions take snippets as channels and features as positions, so attention is D × D.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -14,13 +12,15 @@ from torch import Tensor, nn
 from actline.forecast.backbones.base import Backbone
 from actline.forecast.backbones.non_local import NonLocal, attend_all
 from actline.forecast.backbones.recursive import RecursiveDecoder
-from actline.forecast.snippets import max_pooled
+from actline.forecast.precision import unmixed
+from actline.forecast.snippets import Frames, max_pooled
 from actline.forecast.steps import Steps
 from actline.settings import Count, Probability
 
 _SPANNING_SNIPPETS = (5, 10, 15)  # each set covers all that was observed
 _RECENT_SECONDS, _RECENT_SNIPPETS = (5, 10, 15), 5
 _SNIPPET_LENGTH = 4
+_SUMMARIES_AT_ONCE = 64
 
 
 class AggregatesBackbone(Backbone):
@@ -60,11 +60,15 @@ class AggregatesBackbone(Backbone):
 
         The first layers sum thousands of inputs, so with large ones a single update overshoots.
         """
-        self.centre.copy_(summaries.mean(dim=(0, 1)))
-        length = (summaries - self.centre).norm(dim=2).mean()
+        centre, lengths = summaries.mean(dim=(0, 1)), summaries.new_empty(summaries.shape[:2])
+        for start in range(0, len(summaries), _SUMMARIES_AT_ONCE):
+            some = slice(start, start + _SUMMARIES_AT_ONCE)
+            lengths[some] = (summaries[some] - centre).norm(dim=2)
+        length = lengths.mean()
+        self.centre.copy_(centre)
         self.scale.copy_(torch.where(length > 0, length / _SNIPPET_LENGTH, 1))
 
-    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
+    def summarise(self, observed: Frames, fps: float | None) -> NDArray[np.float32]:
         """The spanning sets, then the recent ones."""
         assert fps is not None
         starts = (int(max(0, len(observed) - seconds * fps)) for seconds in _RECENT_SECONDS)
@@ -75,7 +79,7 @@ class AggregatesBackbone(Backbone):
     def forward(
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
-        summary = (summary - self.centre) / self.scale
+        summary, exact = (summary - self.centre) / self.scale, summary.dtype
         summary = summary if self.project is None else self.project(summary)
         sizes = [*_SPANNING_SNIPPETS, len(self.TABs) * _RECENT_SNIPPETS]
         *spanning_sets, recent_sets = summary.split(sizes, dim=1)
@@ -85,21 +89,22 @@ class AggregatesBackbone(Backbone):
             s, r = block(spanning_sets, recents)  # each (B, H)
             spanning.append(s)
             recent.append(r)
-            log_probs.append(classify(torch.cat([s, r], dim=1)).log_softmax(dim=1))
+            log_probs.append(classify(torch.cat([s, r], dim=1)).log_softmax(dim=1, dtype=exact))
 
-        duration = self.cls_curr_duration(torch.cat(recent, dim=1))
+        with unmixed(summary.device):
+            duration = self.cls_curr_duration(torch.cat(recent, dim=1).to(exact))
         if tag is None:
             probs = [log_prob.exp() for log_prob in log_probs]
             first_input = self.lstm_linear(torch.cat([*probs, *spanning, *recent], dim=1))
         else:
             first_input = torch.cat([self.decoder.embed(tag), duration], dim=1)
         current = torch.stack(log_probs).logsumexp(dim=0).log_softmax(dim=1)  # the blocks' mean
-        zeros = summary.new_zeros(len(summary), self.decoder.lstm.hidden_size)
+        zeros = duration.new_zeros(len(summary), self.decoder.lstm.hidden_size)
         return self.decoder(
             (current, duration),
-            first_input,
+            first_input.to(exact),
             (zeros, zeros),
-            torch.stack(spanning, dim=1),
+            torch.stack(spanning, dim=1).to(exact),
             n_future or self.n_future,
         )
 

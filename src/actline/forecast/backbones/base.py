@@ -4,9 +4,11 @@ import abc
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from actline.forecast.snippets import Frames
 from actline.forecast.steps import FUTURE_STEPS, Steps, step_ends, target_steps
 from actline.timeline import Indices
 
@@ -19,9 +21,13 @@ class Backbone(nn.Module, abc.ABC):
     # If not, its steps are fixed times: it has no durations to learn, and so no duration attention.
     is_recursive: ClassVar[bool] = True
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
     @abc.abstractmethod
-    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
-        """Observed frames (n, D) -> the input of `forward`, (N, D). It is computed only once."""
+    def summarise(self, observed: Frames, fps: float | None) -> NDArray[np.float32]:
+        """Observed frames (n, D) -> the input of `forward`, (N, D). Pool them with `snippets`."""
 
     @abc.abstractmethod
     def forward(
@@ -30,7 +36,10 @@ class Backbone(nn.Module, abc.ABC):
         """summary (B, N, D). Given each recording's `tag` (B,), it is the conditional module."""
 
     def start_for(self, summaries: Tensor) -> None:
-        """Suit the untrained weights to the training inputs (E, N, D), where that matters."""
+        """Suit the untrained weights to the training inputs (E, N, D), where that matters.
+
+        They are on the host, and may be too large to copy.
+        """
 
     def targets(self, future: Indices, unit: float) -> tuple[Indices, NDArray[np.float64]]:
         """The class and duration that each step should give for a window's labels."""

@@ -3,8 +3,6 @@
 The paper gives its sizes and parameter counts, which these layers match; the wiring is ours.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,7 +10,8 @@ from torch import Tensor, nn
 
 from actline.forecast.backbones.base import Backbone
 from actline.forecast.backbones.recursive import RecursiveDecoder
-from actline.forecast.snippets import snippets_and_last_frame
+from actline.forecast.precision import unmixed
+from actline.forecast.snippets import Frames, snippets_and_last_frame
 from actline.forecast.steps import Steps
 from actline.settings import Count
 
@@ -44,15 +43,16 @@ class LSTMBackbone(Backbone):
         weight, length = self.encoder.get_parameter("weight_ih_l0"), summaries.norm(dim=2).mean()
         weight.div_(weight.std() * torch.where(length > 0, length, 1))
 
-    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
+    def summarise(self, observed: Frames, fps: float | None) -> NDArray[np.float32]:
         return snippets_and_last_frame(observed, self.n_snippets)
 
     def forward(
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
-        encoding, (hidden, cell) = self.encoder(summary)  # (B, N, H), and two (1, B, H)
-        log_probs = self.current_class(hidden[0]).log_softmax(dim=1)
-        duration = self.current_duration(hidden[0])
+        with unmixed(summary.device):
+            encoding, (hidden, cell) = self.encoder(summary)  # (B, N, H), and two (1, B, H)
+            log_probs = self.current_class(hidden[0]).log_softmax(dim=1)
+            duration = self.current_duration(hidden[0])
         current_class = log_probs.argmax(dim=1) if tag is None else tag
         first_input = torch.cat([self.decoder.embed(current_class), duration], dim=1)
         state = (hidden[0], cell[0])

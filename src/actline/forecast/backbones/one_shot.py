@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actline.forecast.backbones.base import Backbone
-from actline.forecast.snippets import snippets_and_last_frame
+from actline.forecast.snippets import Frames, snippets_and_last_frame
 from actline.forecast.steps import TRAINED_HORIZON, Steps
 from actline.settings import Count, Probability
 from actline.timeline import Indices
@@ -49,7 +49,7 @@ class OneShotBackbone(Backbone):
             nn.Linear(2 * width, width), nn.ReLU(), nn.Dropout(dropout), nn.Linear(width, n_classes)
         )
 
-    def summarise(self, observed: NDArray[Any], fps: float | None) -> NDArray[np.float32]:
+    def summarise(self, observed: Frames, fps: float | None) -> NDArray[np.float32]:
         return snippets_and_last_frame(observed, self.n_snippets)
 
     def forward(
@@ -58,19 +58,21 @@ class OneShotBackbone(Backbone):
         batch, n_steps = len(summary), (n_future or self.n_future) + 1
         snippets = summary[:, :-1].mT
         encoding = torch.cat([scale(snippets) for scale in self.scales], dim=1).relu()  # (B, H, K)
-        time = self.time(torch.arange(n_steps).to(summary)[:, None] / _N_TIMES)  # (M, H)
+        numbers = torch.arange(n_steps, dtype=summary.dtype, device=summary.device)
+        time = self.time(numbers[:, None] / _N_TIMES)  # (M, H)
         weights = (time @ encoding / math.sqrt(time.shape[1])).softmax(dim=2)  # (B, M, K)
         skip = self.last_frame(summary[:, -1])
         skip = skip if tag is None else skip + self.embed(tag)
         gated = self.gate(time).sigmoid() * skip[:, None]  # (B, M, H)
-        joined = gated.baddbmm_(weights, encoding.mT)
+        # Mixed precision casts nothing for a product in place.
+        joined = gated.baddbmm_(weights.to(gated), encoding.mT.to(gated))
         # The first layer reads [joined; time], and the time's half is the same for every recording.
         weight, bias = self.classify[0].parameters()
         w_joined, w_time = weight.chunk(2, dim=1)
         hidden = F.linear(joined, w_joined).add_(F.linear(time, w_time, bias)).relu_()
         logits = self.classify[2:](hidden)
         return Steps(
-            logits.log_softmax(dim=2),
+            logits.log_softmax(dim=2, dtype=summary.dtype),
             summary.new_full((batch, n_steps), TRAINED_HORIZON / _N_TIMES),
             summary.new_zeros(batch, n_steps - 1, 0),
         )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actline.forecast.backbones.unroll import Unroll
+from actline.forecast.precision import unmixed
 from actline.forecast.steps import Steps
 
 
@@ -31,6 +32,18 @@ class RecursiveDecoder(nn.Module):
     ) -> Steps:
         """`current` is step 0's log-probabilities (B, C) and duration (B, 1); `first_input` is
         (B, H + 1), `state` is two (B, U), and `encoding` is (B, N, H)."""
+        with unmixed(first_input.device):
+            log_probs, durations, attention = self._decode(first_input, state, encoding, n_future)
+        return Steps(
+            torch.cat([current[0][:, None], log_probs.transpose(0, 1)], dim=1),
+            torch.cat([current[1], durations.T], dim=1),
+            attention.transpose(0, 1).contiguous(),
+        )
+
+    def _decode(
+        self, first_input: Tensor, state: tuple[Tensor, Tensor], encoding: Tensor, n_future: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The future steps' log-probabilities (M, B, C), durations (M, B), attention (M, B, N)."""
         w_input, w_hidden, b_input, b_hidden = self.lstm.parameters()
         batch, width = len(first_input), self.embed.embedding_dim
         # Every later input is a class's embedding and a duration, so its share of the gates is a
@@ -56,9 +69,4 @@ class RecursiveDecoder(nn.Module):
             *(w_hidden, w_duration, self.pred_duration.bias),
             *attending,
         )
-        log_probs = self.pred_class(hiddens).log_softmax(dim=2).transpose(0, 1)
-        return Steps(
-            torch.cat([current[0][:, None], log_probs], dim=1),
-            torch.cat([current[1], durations.T], dim=1),
-            attention.transpose(0, 1).contiguous(),
-        )
+        return self.pred_class(hiddens).log_softmax(dim=2), durations, attention

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from actline.forecast.precision import unmixed
 from actline.segment.backbones.dropout import dropout
 from actline.settings import Count, NonNegative, Probability
 
@@ -141,7 +142,8 @@ class PlannerNetwork(nn.Module):
 
         rest = F.gelu(self.to_rest(h))
         following = _logits(self.to_next(h + rest)[:, :, None], traits)[:, :, 0]
-        remaining = torch.stack(self.to_remaining(rest).chunk(2, dim=2), dim=2)
+        with unmixed(rest.device):
+            remaining = torch.stack(self.to_remaining(rest.to(traits)).chunk(2, dim=2), dim=2)
         return Answer(future, following, remaining + 2)
 
     def squashed(self, time: Tensor) -> Tensor:
@@ -226,7 +228,7 @@ def _logits(outputs: Tensor, traits: Tensor) -> Tensor:
     classes too. outputs (M, B, K, C + 1 + traits) -> (M, B, K, C + 1).
     """
     own, votes = outputs.split([outputs.shape[3] - _TRAITS, _TRAITS], dim=3)
-    return own + 3 * votes @ F.pad(traits, (0, 1))
+    return own.to(traits) + 3 * votes @ F.pad(traits, (0, 1))
 
 
 def _bumps(x: Tensor) -> Tensor:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
 from actline.data.folds import shuffled
+from actline.forecast.planner.calibration import calibrate
 from actline.forecast.planner.cuts import Cuts, Cutter, Labelled
 from actline.forecast.planner.network import QUANTILES, Answer, PlannerNetwork
 from actline.forecast.settings import ForecasterSettings
 from actline.timeline import Indices
 from actline.training.checkpoints import History
+from actline.training.devices import sent
 from actline.training.loop import Phase, Trainer, adam, warm_cosine
 from actline.training.seeds import seeded
 
@@ -48,7 +49,7 @@ def train(
 
     def batch_loss(rng: np.random.Generator) -> Tensor:
         cuts = cutter.draw(_rows(chances, size, rng), rng, jitter=jitter, shortest=shortest)
-        return _loss(network, *_answered(network, cuts, trainer.device))
+        return _loss(network, *_answered(network, cuts))
 
     history = trainer.run(
         Phase(
@@ -72,8 +73,8 @@ def train(
                 cuts = cutter.draw(
                     rows, rng, jitter=0, shortest=shortest, known=False, recognised=recognised
                 )
-                answered = _answered(network, cuts, trainer.device)
-                _calibrate(network, *answered, int(recognised), n_groups)
+                answered = _answered(network, cuts)
+                calibrate(network, *answered, int(recognised), n_groups)
     return history
 
 
@@ -118,16 +119,19 @@ def _rows(chances: Sequence[NDArray[np.float64]], size: int, rng: np.random.Gene
     return np.concatenate([np.searchsorted(c, rng.random(size) * c[-1], "right") for c in chances])
 
 
-def _answered(network: PlannerNetwork, cuts: Cuts, device: torch.device) -> tuple[Answer, Cuts]:
+def _answered(network: PlannerNetwork, cuts: Cuts) -> tuple[Answer, Cuts]:
     """Each member takes its own share of the cuts."""
-    cuts = Cuts(*(part.to(device).unflatten(0, (network.n_members, -1)) for part in cuts))
+    device = network.shortest.device
+    cuts = Cuts(*(sent(part, device).unflatten(0, (network.n_members, -1)) for part in cuts))
     return network.of_members(cuts.labels, cuts.durations, cuts.context, cuts.times), cuts
 
 
 def _loss(network: PlannerNetwork, answer: Answer, cuts: Cuts) -> Tensor:
     known = (cuts.remaining >= 0)[..., None]
     error = network.squashed(cuts.remaining.clamp(min=0))[..., None] - answer.remaining
-    pinball = error * (error.new_tensor(QUANTILES) - (error < 0).to(error.dtype))
+    pinball = error * (
+        sent(np.array(QUANTILES, np.float32), error.device) - (error < 0).to(error.dtype)
+    )
     return (
         _class_loss(answer.future, cuts.future)
         + 0.25 * _class_loss(answer.next, cuts.next)
@@ -140,30 +144,3 @@ def _class_loss(logits: Tensor, classes: Tensor) -> Tensor:
         logits.flatten(0, -2), classes.flatten(), ignore_index=-1, reduction="sum"
     )
     return summed / (classes >= 0).sum().clamp(min=1)
-
-
-def _calibrate(
-    network: PlannerNetwork, answer: Answer, cuts: Cuts, recognised: int, n_groups: int
-) -> None:
-    for head, pair in enumerate(((answer.future, cuts.future), (answer.next, cuts.next))):
-        network.temperatures[recognised, head] = _temperature(*pair)
-    truth = network.squashed(cuts.remaining).where(cuts.remaining >= 0, torch.nan)
-    errors = (truth[..., None] - answer.remaining).flatten(0, 1)
-    for index, quantile in enumerate(QUANTILES):
-        # A few people don't show how far a new one may lie from them, as in conformal prediction.
-        level = float(np.clip(0.5 + (quantile - 0.5) * (1 + 2 / n_groups), 0.02, 0.98))
-        shifts = errors[..., index].nanquantile(level, dim=0)
-        network.shifts[recognised, :, index] = shifts.nan_to_num(0)
-
-
-def _temperature(logits: Tensor, classes: Tensor) -> float:
-    """The one under which the likeliest class is right as often as it says."""
-    logits, classes = logits[classes >= 0], classes[classes >= 0]
-    if not len(classes):
-        return 1.0
-    accuracy = (logits.argmax(dim=1) == classes).double().mean().item()
-
-    def gap(temperature: float) -> float:
-        return abs((logits / temperature).softmax(dim=1).amax(dim=1).mean().item() - accuracy)
-
-    return minimize_scalar(gap, bounds=(0.7, 3), options={"xatol": 0.01}).x
