@@ -1,13 +1,17 @@
 import itertools
+import tempfile
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import actline
 from actline import Forecaster, InputError, Segment, Timeline
+from actline.forecast import teacher
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.visible import draw_fully_labelled
-from helpers import CLASSES, TINY_FORECASTERS, dataset_of, kitchen, weights_digest
+from actline.training import scratch
+from helpers import CLASSES, TINY_FORECASTERS, TINY_PLANNER, dataset_of, kitchen, weights_digest
 
 
 def fitted(data, model="lstm", **settings):
@@ -97,6 +101,30 @@ def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
         digests.append(weights_digest(tmp_path / "m"))
     assert digests[-1] == digests[-2]
     assert len(set(digests)) == len(variants)
+
+
+@pytest.mark.parametrize("model", TINY_FORECASTERS)
+def test_examples_on_disk_give_the_weights_of_those_in_memory(data, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(teacher, "_EXAMPLES_PER_PASS", 3)
+    fitted(data, model, supervision="adaptive").save(tmp_path / "memory")
+    monkeypatch.setattr(scratch, "_MOST_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(tempfile, "TemporaryFile", opened := Mock(wraps=tempfile.TemporaryFile))
+    fitted(data, model, supervision="adaptive").save(tmp_path / "disk")
+    assert opened.call_count >= 3  # the summaries, and the teacher's classes and durations
+    assert weights_digest(tmp_path / "disk") == weights_digest(tmp_path / "memory")
+
+
+@pytest.mark.parametrize("model", [*TINY_FORECASTERS, "planner"])
+def test_cuts_asked_together_get_the_answers_that_they_get_alone(data, model):
+    options = TINY_FORECASTERS.get(model, TINY_PLANNER)
+    forecaster = Forecaster(model, inputs="labels", epochs=1, model_options=options)
+    forecaster.fit(data, progress=False)
+    seen = [forecaster._observe(data[0], at, None)[0] for at in (1, 16, 9)]
+    for one, together in zip(seen, forecaster._outlooks(seen, None, 30), strict=True):
+        [alone] = forecaster._outlooks([one], None, 30)
+        assert together.spans == alone.spans
+        assert together.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
+        assert together.remaining == pytest.approx(alone.remaining, abs=1e-3)
 
 
 def test_the_three_steps_follow_the_papers_schedule(data):

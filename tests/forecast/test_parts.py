@@ -10,9 +10,11 @@ from actline.forecast.backbones.lstm import LSTMBackbone
 from actline.forecast.backbones.recursive import RecursiveDecoder
 from actline.forecast.losses import class_loss, inside_horizon
 from actline.forecast.refinement import AdaptiveRefinement, LinearRefinement
-from actline.forecast.snippets import snippet_bounds
+from actline.forecast.snippets import OneHot, max_pooled, snippet_bounds, snippets_and_last_frame
+from actline.forecast.step_reading import outlook_of
 from actline.forecast.steps import Steps, step_ends, target_steps
 from actline.metrics.anticipation import window
+from actline.training.card import Card
 
 
 @pytest.fixture
@@ -108,6 +110,32 @@ def test_snippets_are_never_empty_and_hold_every_frame(n_frames, n_snippets):
     bounds = snippet_bounds(n_frames, n_snippets)
     assert len(bounds) == n_snippets and all(start < end for start, end in bounds)
     assert {t for bound in bounds for t in range(*bound)} == set(range(n_frames))
+
+
+@given(st.lists(st.integers(-1, 4), min_size=1, max_size=60), st.integers(1, 9))
+def test_labels_pool_as_their_one_hot_frames_do(labels, n_snippets):
+    labels = np.array(labels)
+    written_out = (labels[:, None] == np.arange(4)).astype(np.float32)
+    for pool in (max_pooled, snippets_and_last_frame):
+        assert np.array_equal(pool(OneHot(labels, 4), n_snippets), pool(written_out, n_snippets))
+
+
+@pytest.mark.parametrize(
+    ("foreseen", "candidates"),
+    [
+        ([1, 1, 3, 2], ["serve", "mix"]),
+        ([1, 0, 3, 2], ["serve", "cut", "mix"]),
+        ([1, 0, 1, 3], ["cut", "mix", "serve"]),  # the same step again, after a pause
+        ([0, 0, 2, 3], ["mix", "cut", "serve"]),
+        ([1, 0, 0, 0], ["mix", "serve"]),
+    ],
+)
+def test_a_backbones_next_step_is_never_a_pause(foreseen, candidates):
+    card = Card.of_unknown_data(("background", "cut", "mix", "serve"), 1, None)
+    steps = Steps(3 * torch.eye(4)[foreseen], torch.full((4,), 0.1), torch.zeros(3, 0))
+    found = outlook_of(steps, LSTMBackbone(1, 4, width=2), card, 100, 40).next
+    assert [candidate.label for candidate in found] == candidates
+    assert sum(candidate.probability for candidate in found) == pytest.approx(1)
 
 
 def steps_of(probs, durations):

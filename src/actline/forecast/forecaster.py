@@ -13,7 +13,7 @@ from actline.errors import InputError, notice, suggestion
 from actline.forecast import recognition
 from actline.forecast.backbones import BACKBONES
 from actline.forecast.method import Method
-from actline.forecast.observation import Observation, features_before, holds_labels, labels_before
+from actline.forecast.observation import Observation
 from actline.forecast.outlook import Outlook
 from actline.forecast.paper import Paper
 from actline.forecast.planner.method import Planner
@@ -21,10 +21,11 @@ from actline.forecast.preparation import needs_segmenter, prepared
 from actline.forecast.result import Forecast
 from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.forecast.supervision import SUPERVISIONS
+from actline.forecast.user_input import features_before, holds_labels, labels_before
 from actline.forecast.visible import Visible
 from actline.segment.segmenter import Segmenter
 from actline.settings import NonNegative, Positive, checked, checked_value, choose
-from actline.timeline import Timeline, frame_count
+from actline.timeline import MAX_FRAMES, Timeline, frame_count
 from actline.training.card import Card, Source
 from actline.training.loop import Trainer
 from actline.training.model import Model
@@ -129,16 +130,20 @@ class Forecaster(Model):
         """
         horizon = checked_value(horizon, Positive, "--horizon")
         at = checked_value(at, NonNegative | None, "--at")
-        seen, at = self._observe(source, at, checked_value(fps, Positive | None, "--fps"))
+        fps = checked_value(fps, Positive | None, "--fps")
+        if known_rate := self.fps or fps:
+            _horizon_frames(horizon, known_rate)  # before a long input is read
+        seen, at = self._observe(source, at, fps)
         rate, reach = seen.fps, self._method.reach(self._card)
         assert rate is not None
+        n_frames = _horizon_frames(horizon, rate)
         if reach is not None and horizon * rate > reach + 1:
             notice(
                 f"The model was trained to look about {reach / rate:.0f} s ahead. "
                 "What it says of later times is a guess."
             )
 
-        [outlook] = self._outlooks([seen], None, max(frame_count(horizon, rate), 1))
+        [outlook] = self._outlooks([seen], None, n_frames)
         return outlook.in_seconds(
             at, horizon, rate, seen.timeline() if seen.is_recognised else None
         )
@@ -243,3 +248,12 @@ class Forecaster(Model):
         stored.fill(forecaster._state)
         forecaster._fitted_card = stored.card
         return forecaster
+
+
+def _horizon_frames(horizon: float, fps: float) -> int:
+    if horizon * fps > MAX_FRAMES:
+        raise InputError(
+            f"--horizon {horizon:g} at {fps:g} fps is more than {MAX_FRAMES:,} frames. "
+            "Give a shorter one, in seconds."
+        )
+    return max(frame_count(horizon, fps), 1)

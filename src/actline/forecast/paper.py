@@ -10,20 +10,18 @@ from torch import nn
 
 from actline.errors import InputError, counted, listed, notice
 from actline.forecast.backbones.base import Backbone
-from actline.forecast.chances import Chances
 from actline.forecast.example_table import ExampleTable
 from actline.forecast.examples import Example, cut_examples
 from actline.forecast.lessons import Lessons
 from actline.forecast.method import Method
 from actline.forecast.observation import Observation
-from actline.forecast.outlook import N_CANDIDATES, Outlook
-from actline.forecast.result import Candidate
+from actline.forecast.outlook import Outlook
 from actline.forecast.settings import ForecasterSettings
 from actline.forecast.snippets import OneHot
+from actline.forecast.step_reading import outlook_of
 from actline.forecast.steps import TRAINED_HORIZON, Steps
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.visible import Visible
-from actline.formats.frame_spans import Span
 from actline.settings import completed
 from actline.timeline import rate_needed
 from actline.training.card import Card
@@ -57,12 +55,11 @@ class Paper(Method):
             raise rate_needed(f"{settings.model} pools the last seconds of a recording, so it")
         examples = _examples(recordings, card, settings)
         if all(example.future is None for example in examples):
-            full = counted(len(card.work_ends), "fully labelled recording")
+            none = f"No fully labelled recording (of {len(card.work_ends)}) has a label"
             if settings.length_unknown:
-                raise InputError(f"None of {full} has a label where the clock cuts it. Label more.")
+                raise InputError(f"{none} where the clock cuts it. Label more.")
             raise InputError(
-                f"None of {full} has a "
-                f"label at {settings.observe:.0%} of its length with a frame before it. "
+                f"{none} at {settings.observe:.0%} of its length with a frame before it. "
                 "Try another --observe, or label more."
             )
         used = {example.id for example in examples}
@@ -128,7 +125,7 @@ class Paper(Method):
         summaries = np.stack([network.summarise(frames, seen[0].fps) for frames in inputs])
         steps = network(torch.tensor(summaries, device=network.device))
         each = zip(*(part.cpu() for part in steps), strict=True)
-        return [_read(Steps(*one), network, card, unit, n_frames) for one in each]
+        return [outlook_of(Steps(*one), network, card, unit, n_frames) for one in each]
 
 
 def _examples(
@@ -136,33 +133,3 @@ def _examples(
 ) -> list[Example]:
     unit = card.mean_length if settings.length_unknown else None
     return cut_examples(recordings, settings.observe, unit, from_labels=card.feature_width is None)
-
-
-def _read(steps: Steps, network: Backbone, card: Card, unit: float, n_frames: int) -> Outlook:
-    """The steps of one cut, as frames."""
-    classes, probs = card.classes, steps.log_probs.double().softmax(dim=1).numpy()  # (M + 1, C)
-    best = probs.argmax(axis=1)
-    ends = network.ends(steps.durations.numpy(), unit, n_frames).tolist()
-
-    spans: list[Span] = []
-    probabilities = []
-    for step, start, end in zip(range(len(ends)), [0, *ends], ends, strict=False):
-        label = classes[best[step]]
-        if end > start and spans and spans[-1].label == label:
-            spans[-1] = spans[-1]._replace(end=end)
-        elif end > start:
-            spans.append(Span(start, end, label))
-            probabilities.append(float(probs[step, best[step]]))
-
-    # The next step is by definition another than the current one.
-    changes = np.flatnonzero(best != best[0])
-    after = probs[changes[0] if len(changes) else 1 if network.is_recursive else -1]
-    others = [index for index in np.argsort(-after, kind="stable") if index != best[0]]
-    shares = after[others] / max(after[others].sum(), 1e-300)
-    candidates = [Candidate(classes[i], float(p)) for i, p in zip(others, shares, strict=True)]
-
-    actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
-    attention = steps.attention[: ends.index(n_frames)] if steps.attention.numel() else None
-    chances = Chances.of(classes, [0, *ends], probs[: len(ends)])
-    following = tuple(candidates[:N_CANDIDATES])
-    return Outlook(spans, probabilities, actions, attention, chances, next=following)

@@ -25,10 +25,17 @@ def prepared(
     if settings.causal:
         _check_causal(settings, given)
     recordings, class_frames = visible_recordings(train, settings)
+    full = [one.labels for one in recordings if one.is_full and one.labels is not None]
+    if not any((labels >= 0).any() for labels in full):
+        raise InputError(
+            f"{train._name}: no step of a fully labelled recording lasts as long as a frame. "
+            "Check --fps, and that times are in seconds."
+        )
     if settings.uses_weak and all(one.is_full for one in recordings):
+        remedy = "Lower --full-fraction, add a tags.csv" if len(train) > 1 else "Add recordings"
         raise InputError(
             f"--supervision {settings.supervision} learns from weakly labelled recordings, and "
-            "there are none. Lower --full-fraction, add a tags.csv, or use --supervision full."
+            f"there are none. {remedy}, or use --supervision full."
         )
     has_tagged = any(r.tags and not r._timeline for r in train)
     if has_tagged and settings.inputs == "labels" and settings.model != PERSIST:

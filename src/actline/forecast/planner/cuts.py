@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from actline.forecast.next_step import next_steps, possible_steps
 from actline.metrics.planning import may_hide_steps
 from actline.timeline import UNLABELLED, Indices, runs
 
@@ -57,21 +58,17 @@ class Cutter:
         self.labels, self.durations = np.full(shape, UNLABELLED), np.zeros(shape)
         self._hides = np.zeros(shape, dtype=bool)
         self._n_visible = np.array([len(classes) for classes, _, _ in found])
-        for row, (classes, starts, ends) in enumerate(found):
-            rest = (recordings[row].length or ends[-1]) - ends[-1]
-            self.labels[row, : len(classes)] = classes
-            self._hides[row, : len(classes)] = may_hide_steps(recordings[row].labels)
-            self.durations[row, : len(classes) + 1] = np.append(ends - starts, rest)
+        self._last_step = np.full(len(found), -1)
+        # After the last step comes the end of a whole recording, and of a weak one who knows what.
+        self._next = np.where(self.is_whole, n_classes, UNLABELLED)[:, None].repeat(shape[1], 1)
+        for row, (one, (classes, starts, ends)) in enumerate(zip(recordings, found, strict=True)):
+            n, rest = len(classes), (one.length or ends[-1]) - ends[-1]
+            self.labels[row, :n], self._hides[row, :n] = classes, may_hide_steps(one.labels)
+            self.durations[row, : n + 1] = np.append(ends - starts, rest)
+            self._last_step[row] = possible_steps(one.labels, background).max(initial=-1)
+            or_the_end = np.append(classes, self._next[row, -1])
+            self._next[row, :n] = or_the_end[next_steps(one.labels, background)]
         self.durations /= mean_length
-
-        columns = np.arange(shape[1])
-        # A stretch that may hide steps counts as a step of unknown class.
-        is_step = self._hides | ((self.labels >= 0) & ~np.isin(self.labels, list(background)))
-        self._last_step = np.where(is_step, columns, -1).max(axis=1)
-        later = np.pad(np.where(is_step, columns, shape[1])[:, 1:], ((0, 0), (0, 1)), "edge")
-        later = np.minimum.accumulate(later[:, ::-1], axis=1)[:, ::-1]
-        beyond = np.where(self.is_whole, n_classes, UNLABELLED)[:, None]
-        self._next = np.take_along_axis(np.hstack([self.labels, beyond]), later, axis=1)
 
     def draw(
         self,
@@ -168,4 +165,4 @@ def _holding(ends: NDArray[np.float64], moments: NDArray[np.float64]) -> Indices
 
 
 def _at(table: NDArray[Any], columns: Indices) -> NDArray[Any]:
-    return np.take_along_axis(table, columns, axis=1)
+    return table[np.arange(len(table))[:, None], columns]

@@ -1,5 +1,6 @@
 """Asks the planner's network about a moment, and reads its answer as steps."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +17,7 @@ from actline.forecast.result import Candidate
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.formats.frame_spans import Span
 from actline.metrics.planning import may_hide_steps
-from actline.timeline import UNLABELLED, Indices, runs
+from actline.timeline import MAX_FRAMES, UNLABELLED, Indices, runs
 from actline.training.card import Card
 
 _GROWTH = 1.03  # each time asked about is this much later than the last: far times are vague
@@ -135,8 +136,14 @@ def _outlook(
 
 def _edges(n_frames: int) -> Indices:
     """Of the stretches that each get one answer. They are the same for every horizon."""
+    edges = _all_edges()
+    return edges[: np.searchsorted(edges, n_frames) + 1]
+
+
+@functools.cache
+def _all_edges() -> Indices:
     edges = [0]
-    while edges[-1] < n_frames:
+    while edges[-1] < MAX_FRAMES:
         edges.append(max(edges[-1] + 1, int(edges[-1] * _GROWTH)))
     return np.array(edges)
 

@@ -12,7 +12,7 @@ from actline.errors import InputError, notice
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
-from actline.runs.anticipation.clock import check_clock, score_on_a_clock
+from actline.runs.anticipation.clock import checked_clock, score_on_a_clock
 from actline.runs.anticipation.fractions import check_fractions, checked_fractions, score_fractions
 from actline.runs.anticipation.recognised import Recognised
 from actline.runs.anticipation.shown import check_unseen
@@ -71,7 +71,7 @@ class AnticipationJob:
             if self._used.inputs == "features":
                 train._subset([*train._labelled(), *test])._checked_width()
             if self._used.length_unknown:
-                check_clock(card, test)
+                checked_clock(card, test)
             else:
                 check_fractions(test, self._observe, self._recognised)
         used = forecaster.settings | {"observe": self._observe}
