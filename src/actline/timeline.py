@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from actline.drawing.strips import draw_strips
 from actline.errors import InputError
 
 Indices = NDArray[np.int64]  # a class index for each frame
+Gaps = Literal["background", "unlabelled"]  # what a stretch with no annotation means
 
 UNLABELLED = -1
 BACKGROUND = "background"

@@ -81,3 +81,19 @@ def test_the_last_point_starts_a_step_that_ends_with_the_prediction(actline, tmp
     guess = write_lines(tmp_path / "a.txt", ["cut"] * 3 + ["mix"] * 7)
     result = actline("score", truth, guess, "--fps", 1, "--points", "starts", "--json")
     assert (result.json["accuracy"], result.err) == (100, "")
+
+
+def test_the_signature_follows_the_flag_and_not_the_recordings(actline, tmp_path):
+    guess = write_lines(tmp_path / "guess.txt", ["cut"] * 4)
+    for start in (0, 1):
+        truth = write_lines(tmp_path / "a.csv", ["start,end,label", f"{start},4,cut"])
+        for gaps in ("background", "unlabelled"):
+            scores = actline("score", truth, guess, "--fps", 1, "--gaps", gaps, "--json").json
+            assert ("gaps:unlabelled" in scores["signature"]) == (gaps == "unlabelled")
+
+
+def test_forecasts_on_a_clock_are_not_taken_for_segments(actline, tmp_path):
+    write_lines(tmp_path / "truth" / "a.txt", ["cut"] * 20)
+    rows = ["recording,at,start,end,label,probability", "a,10,10,20,cut,0.9"]
+    result = actline("score", tmp_path / "truth", write_lines(tmp_path / "f.csv", rows), "--fps", 1)
+    result.assert_refused("on a clock", "--length-unknown")

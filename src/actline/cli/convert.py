@@ -26,9 +26,10 @@ def convert(
     """Write one timeline of an annotation file in another format."""
     import dataclasses
 
-    from actline.formats import check_in_seconds, format_to_write, read_file, write_annotation
     from actline.formats.annotation_file import Reading
     from actline.formats.labels import report_alike
+    from actline.formats.reading import check_in_seconds, read_file
+    from actline.formats.saving import format_to_write, write_annotation
 
     name = format_to_write(output, to)
     reading = Reading.of(**o.reading(track, overlaps, points))

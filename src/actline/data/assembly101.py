@@ -66,7 +66,13 @@ def read_assembly101(root: Path, options: DataOptions) -> Contents:
     train_views, test_views, views = (
         tuple(itertools.chain(*side.values())) for side in (train, test, recordings)
     )
-    return Contents(list(views), classes, {1: Fold(train_views, test_views)})
+    # A label file counts from the video's start, and serves several views.
+    truths = {
+        r.id: Annotation(r._timeline, per_frame=True, path=r._label_file)
+        for r in views
+        if r._timeline
+    }
+    return Contents(list(views), classes, {1: Fold(train_views, test_views)}, truths=truths)
 
 
 def _recordings(

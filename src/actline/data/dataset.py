@@ -1,7 +1,6 @@
 """Recordings, their classes and their folds."""
 
 import copy
-import dataclasses
 import functools
 import hashlib
 import os
@@ -10,15 +9,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, overload
 
-from actline.data.assembly101 import assembly101_root, implied_options, read_assembly101
+from actline.data.checks import check_options, check_values, commonest_width
 from actline.data.faults import Faults
-from actline.data.folder import Contents, read_folder
-from actline.data.folds import Fold, draw_folds, group_of
+from actline.data.folder import Contents
+from actline.data.folds import Fold, draw_folds
+from actline.data.layouts import read_layout
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
-from actline.errors import InputError, listed, notice, suggestion
+from actline.errors import InputError, listed
 from actline.files import StrPath
-from actline.formats.labels import report_alike
+from actline.formats.annotation import Annotation
 from actline.timeline import BACKGROUND, frame_at
 
 
@@ -42,6 +42,7 @@ class Dataset:
         self._declared_classes = None if classes is None else tuple(classes)
         self._given_folds: Mapping[int, Fold] | None = None
         self._path: Path | None = None
+        self._truths: Mapping[str, Annotation] = {}  # see `Contents.truths`
         self._fold_number: int | None = None  # of the fold that this is one side of
 
         rates = {recording.fps for recording in self}
@@ -153,32 +154,12 @@ class Dataset:
     def _read(
         cls, root: Path, stated: Mapping[str, Any], faults: Faults, *, from_videos: bool = False
     ) -> tuple[Self, Contents]:
-        """With `from_videos`, no file in features/ takes a video's place."""
-        if not root.is_dir():
-            problem = "is a file, not a folder" if root.exists() else "does not exist"
-            raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
-        if assembly101_root(root) == root:
-            options = DataOptions.of(root, implied_options(root), **stated)
-            contents = read_assembly101(root, options)
-        else:
-            options = DataOptions.of(root, **stated)
-            contents = read_folder(root, options, faults, from_videos=from_videos)
-        if made := contents.extraction:
-            options = dataclasses.replace(
-                options, extractor=made.extractor, sample_fps=made.sample_fps
-            )
-        elif options.extractor or options.sample_fps:
-            faults.add(
-                InputError(
-                    f"An extractor or a sample rate is for videos, and {root} has none in videos/. "
-                    "Add them, or leave out --extractor and --sample-fps."
-                )
-            )
-            options = dataclasses.replace(options, extractor=None, sample_fps=None)
+        options, contents = read_layout(root, stated, faults, from_videos=from_videos)
         dataset = cls(contents.recordings, classes=contents.classes)
         dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
+        dataset._truths = contents.truths
         with faults.checking():
-            dataset._check_options()
+            check_options(dataset._name, options, dataset.classes, contents)
         return dataset, contents
 
     @property
@@ -192,6 +173,11 @@ class Dataset:
     @property
     def _has_features(self) -> bool:
         return any(recording._features is not None for recording in self)
+
+    def _truths_in(self, folder: Path) -> Mapping[str, Annotation]:
+        """Its own reading of the labels in `folder`, if they can't be read file by file."""
+        own = {self._path, *(a.path.parent for a in self._truths.values() if a.path)}
+        return self._truths if any(path and path.samefile(folder) for path in own) else {}
 
     def _classes_with(self, labels: Iterable[str]) -> tuple[str, ...]:
         """Only `labels` add to the mapping, so that hidden ones can't shape a network."""
@@ -234,8 +220,7 @@ class Dataset:
                 ".npy file in features/."
             )
         self._check_videos()
-        widths = Counter(r._features.width for r in self if r._features is not None)
-        width = widths.most_common(1)[0][0]
+        width = commonest_width(r._features for r in self if r._features is not None)
         paths = (r._features.path for r in self if r._features is not None and r._features.path)
         own_set = next((f"{p.parent.name}/" for p in paths if p.parent.name != "features"), "")
         for recording in self:
@@ -245,12 +230,7 @@ class Dataset:
                     f"{recording._label_source} has no features: {recording.id}.npy is missing "
                     f"from features/{own_set}. Add it, or remove the recording."
                 )
-            if features.width != width:
-                raise InputError(
-                    f"{features.name} has features {features.width} wide, but the other "
-                    f"recordings' are {width} wide. Make them all with one extractor."
-                )
-            features.check()
+            check_values(features, width)
         return width
 
     def _fingerprint(self, *, of_features: bool) -> str:
@@ -265,26 +245,3 @@ class Dataset:
             spans = [(s.start, s.end, s.label) for s in recording._timeline or ()]
             digest.update(repr((spans, [(t.time, t.label) for t in recording.tags])).encode())
         return digest.hexdigest()[:32]
-
-    def _check_options(self) -> None:
-        classes, options = self.classes, self._options
-        for label in options.tail or ():
-            if label not in classes:
-                raise InputError(
-                    f"--tail names {label!r}, which is no class of {self._name}"
-                    f"{suggestion(label, classes)}. Its classes: {listed(classes, 8)}."
-                )
-        for label in sorted(set(options.background) - {BACKGROUND, *classes}):
-            notice(f"The background label {label!r} is not in use{suggestion(label, classes)}.")
-        report_alike(classes)
-        for number, fold in (self._given_folds or {}).items() if options.groups else ():
-            train, test = (
-                {group_of(r.id, options.groups) for r in s} for s in (fold.train, fold.test)
-            )
-            if both := sorted(train & test):
-                notice(f"The split files of fold {number} put {listed(both)} on both sides.")
-        if self._declared_classes and options.gap_label in classes[len(self._declared_classes) :]:
-            notice(
-                f"Stretches with no annotation are taken as {options.gap_label!r}, which "
-                "mapping.txt doesn't list. If nobody labelled them, pass --gaps unlabelled."
-            )

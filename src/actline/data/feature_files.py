@@ -16,7 +16,7 @@ from actline.data.features import Features
 from actline.data.label_files import file_id, files_by_id
 from actline.errors import InputError, counted, listed, notice
 from actline.files import unreadable
-from actline.formats import read_file
+from actline.formats.reading import read_file
 from actline.video.probe import is_video
 
 ARRAY_SUFFIXES = (".npy", ".npz")

@@ -40,6 +40,8 @@ class Contents:
     features: Sequence[Features] = ()  # every readable one, of every fold
     extraction: Extraction | None = None  # where the features come from videos
     broken: Mapping[str, str] = field(default_factory=dict)  # what is wrong with each such video
+    # What scores are counted against, where label files mean nothing outside their layout.
+    truths: Mapping[str, Annotation] = field(default_factory=dict)
 
 
 def read_folder(

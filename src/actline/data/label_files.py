@@ -11,12 +11,12 @@ from pathlib import Path
 from actline.data.faults import Faults
 from actline.errors import InputError, listed, notice
 from actline.files import visible_files
-from actline.formats import read_file
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
 from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
 from actline.formats.media import as_id, is_media, stem
+from actline.formats.reading import read_file
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from actline.errors import InputError
 from actline.formats.annotation_file import Points, Reading
 from actline.formats.overlaps import Rule
 from actline.settings import Positive, checked, read_toml
-from actline.timeline import BACKGROUND
+from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import extractor_named
 
 FILE_NAME = "actline.toml"
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 class DataOptions:
     fps: Positive | None = None
     background: tuple[str, ...] = (BACKGROUND,)
-    gaps: Literal["background", "unlabelled"] = "background"
+    gaps: Gaps = "background"
     groups: str | None = None
     tail: tuple[str, ...] | None = None
     track: tuple[str, ...] | None = None

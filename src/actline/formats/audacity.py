@@ -4,8 +4,9 @@ import re
 
 from actline.errors import notice
 from actline.formats.entry import Entry
+from actline.formats.records import tab_records
+from actline.formats.rows import as_rows
 from actline.formats.source import Source
-from actline.formats.table import as_rows, tab_records
 
 UNNAMED = "unnamed"
 

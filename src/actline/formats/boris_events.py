@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from actline.formats.entry import Entry
-from actline.formats.table import Row
+from actline.formats.rows import Row
 
 NO_SUBJECT = "No focal subject"
 _FIX = "Pair its start and stop events in BORIS."

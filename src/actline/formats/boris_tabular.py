@@ -8,8 +8,10 @@ from actline.formats.boris_events import (
     offset_of,
 )
 from actline.formats.entry import Entry
+from actline.formats.records import split_records
+from actline.formats.rows import Row
 from actline.formats.source import Source
-from actline.formats.table import Row, Table, has_columns, header_name, split_records, table_with
+from actline.formats.table import Table, has_columns, header_name, table_with
 
 _COLUMNS = {"time": ["time"], "label": ["behavior"], "status": ["behavior_type", "status"]}
 

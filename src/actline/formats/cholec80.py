@@ -4,16 +4,10 @@ import itertools
 import re
 
 from actline.formats.entry import Entry
+from actline.formats.records import tab_records
+from actline.formats.rows import Row, as_rows, from_zero
 from actline.formats.source import Source
-from actline.formats.table import (
-    LABEL_HEADERS,
-    Row,
-    as_rows,
-    find_table,
-    from_zero,
-    naming,
-    tab_records,
-)
+from actline.formats.table import LABEL_HEADERS, find_table, naming
 
 _COLUMNS = {"frame": ["frame", "frame_index", "frame_number"], "label": [*LABEL_HEADERS, "phase"]}
 

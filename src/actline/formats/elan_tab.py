@@ -12,16 +12,10 @@ from actline.errors import InputError, notice
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry, Event
 from actline.formats.media import stem
+from actline.formats.records import split_records, tab_records
+from actline.formats.rows import Row, as_rows
 from actline.formats.source import Source
-from actline.formats.table import (
-    Row,
-    Table,
-    as_rows,
-    find_table,
-    is_total,
-    split_records,
-    tab_records,
-)
+from actline.formats.table import Table, find_table, is_total
 from actline.formats.times import CLOCK, TIMECODE, parse_seconds
 
 Records = Sequence[tuple[int, list[str]]]

@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from actline.errors import InputError
 from actline.files import read_text, write_text
-from actline.formats.table import Row, format_table, has_columns, read_rows
+from actline.formats.rows import Row
+from actline.formats.source import open_sources
+from actline.formats.table import format_table, has_columns, read_rows
 
 
 class Span(NamedTuple):
@@ -32,7 +35,15 @@ def read_spans(path: Path) -> dict[str, list[Span]]:
     return _by_recording(read_rows(path, read_text(path), _RECORDING | _SPAN, _FRAMES))
 
 
-def is_forecast_table(text: str) -> bool:
+def is_forecast_table(path: Path) -> bool:
+    """Forecasts on a clock are refused, since they would pass for a table of segments."""
+    text = open_sources(path, None)[0].text
+    if has_columns(text, {name: [name] for name in ("recording", "at", "start", "probability")}):
+        raise InputError(
+            f"{path} holds forecasts made on a clock, and only those made at fractions of a "
+            "recording (forecasts.csv) can be scored from a file. Its run's results.json has "
+            "the scores, and `actline evaluate RUN DATA --length-unknown` makes them again."
+        )
     return has_columns(text, {name: _FORECAST[name] for name in ("observe", "predict")})
 
 

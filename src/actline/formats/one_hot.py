@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from actline.errors import listed, notice
 from actline.formats.entry import Entry
+from actline.formats.rows import Row, from_zero
 from actline.formats.source import Source
-from actline.formats.table import Row, Table, find_table, from_zero
+from actline.formats.table import Table, find_table
 
 _FRAME_TITLES = ("", "unnamed_0", "frame", "frames", "index")
 _FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?|(true)|false", re.IGNORECASE)

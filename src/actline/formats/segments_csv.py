@@ -9,15 +9,9 @@ from actline.errors import notice
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.entry import Entry
 from actline.formats.media import is_media
+from actline.formats.rows import Row
 from actline.formats.source import Source
-from actline.formats.table import (
-    LABEL_HEADERS,
-    UNIT_OF,
-    Row,
-    Table,
-    find_table,
-    format_table,
-)
+from actline.formats.table import LABEL_HEADERS, UNIT_OF, Table, find_table, format_table
 
 _WORDS = {
     "start": ("start", "begin", "onset", "from", "in", "tmin"),

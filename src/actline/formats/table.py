@@ -3,15 +3,14 @@
 import csv
 import functools
 import io
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from actline.errors import InputError, notice
-from actline.formats.times import decimal_mark, parse_number, parse_seconds
-from actline.timeline import MAX_FRAMES
+from actline.formats.records import split_records
+from actline.formats.rows import Row, as_cell, as_rows
 
 # For each column that a reader needs, the names that its header may go by.
 Columns = Mapping[str, Sequence[str]]
@@ -20,8 +19,6 @@ LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class"
 
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t|"
-_FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
-_TAB_CELL = re.compile(r'(?: *"((?:[^"]|"")*)" *|([^\t]*))\t')
 _TOTALS = ("total", "totals", "grand_total", "sum")
 _UNITS = {
     "s": ("s", "sec", "secs", "second", "seconds", "hh_mm_ss", "h_mm_ss", "mm_ss", "m_ss"),
@@ -30,60 +27,6 @@ _UNITS = {
     "frame": ("frame", "frames"),
 }
 UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in names}
-_SECONDS_IN = {"ms": 0.001, "min": 60.0}
-
-
-@dataclass(frozen=True)
-class Row:
-    path: Path
-    line: int
-    cells: Mapping[str, str]
-    decimal_mark: str | None  # None if the table doesn't show which it uses
-    units: Mapping[str, str] = field(default_factory=dict)  # from a row under the header
-
-    @property
-    def place(self) -> str:
-        return f"line {self.line}"
-
-    def error(self, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {problem}")
-
-    def text(self, column: str) -> str:
-        cell = self.cells[column]
-        if not cell:
-            raise self.error(f"the {column} is empty. Fill it in, or delete the row.")
-        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-
-    def number(self, column: str, *, signed: bool = False) -> float:
-        return self._parsed(column, lambda text: parse_number(text, self.decimal_mark), signed)
-
-    def frame(self, column: str) -> int:
-        value = self.number(column)
-        if not value.is_integer() or value > MAX_FRAMES:
-            raise self.error(
-                f"the {column} is {self.cells[column]!r}. "
-                f"Give a whole number of frames, up to {MAX_FRAMES:,}."
-            )
-        return int(value)
-
-    def seconds(self, column: str, unit: str = "s", fps: float | None = None) -> float:
-        """A time in `unit`, or on a clock. `fps` is for time codes."""
-        unit = self.units.get(column, unit)
-        if unit == "frame":
-            raise self.error(f"the {column} is in frames. Give it in seconds.")
-        if unit in _SECONDS_IN and ":" not in self.cells[column]:
-            return round(self.number(column) * _SECONDS_IN[unit], 9)
-        return self._parsed(column, lambda text: parse_seconds(text, self.decimal_mark, fps))
-
-    def _parsed(self, column: str, parse: Callable[[str], float], signed: bool = False) -> float:
-        text = self.text(column)
-        try:
-            value = parse(text)
-        except ValueError as error:
-            raise self.error(f"the {column} {error}") from None
-        if value < 0 and not signed:
-            raise self.error(f"the {column} {text} is negative. Count from the recording's start.")
-        return value
 
 
 @dataclass(frozen=True)
@@ -147,25 +90,6 @@ class Table:
         return [replace(row, units=units) for row in rows] if units else rows
 
 
-def as_rows(
-    path: Path,
-    body: Sequence[tuple[int, Mapping[str, str]]],
-    numeric: Sequence[str],
-    delimiter: str | None,
-) -> list[Row]:
-    """Rows that share the decimal mark which their numbers show; see `decimal_mark`."""
-    mark = decimal_mark((cells[column] for _, cells in body for column in numeric), delimiter)
-    return [Row(path, line, cells, mark) for line, cells in body]
-
-
-def from_zero(path: Path, frames: list[int]) -> list[int]:
-    """The numbers of a table with a row for each frame, which R and MATLAB count from 1."""
-    if frames[:2] != [1, 2]:
-        return frames
-    notice(f"{path}: the first row is frame 1, so frames are counted from 1.")
-    return [frame - 1 for frame in frames]
-
-
 def is_total(cells: Sequence[str]) -> bool:
     first, *rest = [cell for cell in cells if cell] or [""]
     return header_name(first) in _TOTALS and not any(re.search(r"[A-Za-z]{2}", c) for c in rest)
@@ -210,45 +134,13 @@ def read_rows(path: Path, text: str, columns: Columns, numeric: Sequence[str]) -
     return table_with(path, text, columns).rows(columns, numeric)
 
 
-def tab_records(lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
-    """The cells of a table with tabs and no header, less any title above it.
-
-    Tools write the quotes in a cell as they are, and spreadsheets quote the whole cell.
-    """
-    records = [
-        (
-            number,
-            [
-                m[1].replace('""', '"') if m[2] is None else m[2]
-                for m in _TAB_CELL.finditer(line + "\t")
-            ],
-        )
-        for number, line in lines
-    ]
-    stripped = [(number, [cell.strip() for cell in cells]) for number, cells in records]
-    return list(itertools.dropwhile(lambda record: _is_title(record[1]), stripped))
-
-
-def _is_title(cells: Sequence[str]) -> bool:
-    """A row typed with spaces in place of tabs is not one."""
-    return not any(cells[1:]) and not re.search(
-        r"(^|\s)\d[\d:.,]*\s+\d[\d:.,]*(\s|$)|^\d", cells[0]
-    )
-
-
 def format_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
-    """CSV in which text stays text: a leading ' stops a formula, and `Row.text` drops it again."""
+    """CSV that a spreadsheet can open without running any cell."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(header)
-    writer.writerows([_format_cell(cell) for cell in row] for row in rows)
+    writer.writerows([as_cell(cell) for cell in row] for row in rows)
     return buffer.getvalue()
-
-
-def _format_cell(cell: str | float) -> str:
-    if isinstance(cell, str):
-        return "'" + cell if _FORMULA.match(cell) else cell
-    return f"{cell:.6f}".rstrip("0").rstrip(".")
 
 
 def header_name(cell: str) -> str:
@@ -266,29 +158,3 @@ def _possible_headers(head: str) -> list[tuple[int, str, tuple[str, ...], tuple[
                 titles = tuple(cell.strip() for cell in cells)
                 found.append((number, delimiter, titles, tuple(map(header_name, titles))))
     return found
-
-
-def split_records(
-    path: Path, text: str, delimiter: str, first_line: int = 1
-) -> Iterator[tuple[int, list[str]]]:
-    lines = io.StringIO(_without_space_after_quotes(text, delimiter))
-    # Strict, or one stray quote would swallow the rest of the file as a single label.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = first_line
-    try:
-        for cells in reader:
-            yield line, [cell.strip() for cell in cells]
-            line = first_line + reader.line_num
-    except csv.Error:
-        raise InputError(
-            f'{path}, line {line}: a quote (") is not closed where its cell ends. '
-            "Close it, and write a quote inside a cell twice."
-        ) from None
-
-
-def _without_space_after_quotes(text: str, delimiter: str) -> str:
-    """Padding after a quoted cell is harmless, but the strict reader would refuse it."""
-    if '"' not in text:
-        return text
-    ends = re.escape(delimiter) + "\n"
-    return re.sub(rf'(?<![^{ends}]) *("(?:[^"]|"")*+") *(?![^{ends}])', r"\1", text)

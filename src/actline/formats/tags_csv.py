@@ -7,9 +7,10 @@ from actline.errors import notice
 from actline.files import read_text
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry
+from actline.formats.rows import Row
 from actline.formats.segments_csv import KEYS, key_columns
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, Row, Table, find_table, naming, read_rows
+from actline.formats.table import LABEL_HEADERS, Table, find_table, naming, read_rows
 from actline.timeline import Tag
 
 _COLUMNS = {"time": ["time", "time_s", "seconds"], "label": LABEL_HEADERS}

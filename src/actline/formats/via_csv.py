@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 from actline.formats.entry import Entry
+from actline.formats.rows import Row
 from actline.formats.source import Source
-from actline.formats.table import Row, has_columns, table_with
+from actline.formats.table import has_columns, table_with
 from actline.formats.via import add_region, entry_for
 
 _NEEDED = {"files": ["file_list"], "metadata": ["metadata"]}

@@ -8,11 +8,11 @@ from typing import Any
 from actline.data.faults import Faults
 from actline.data.options import DataOptions
 from actline.errors import InputError
-from actline.formats import check_in_seconds, read_file
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.annotation_file import AnnotationFile
 from actline.formats.entry import Entry
 from actline.formats.labels import report_alike
+from actline.formats.reading import check_in_seconds, read_file
 from actline.formats.timeline_json import annotation_events, track_document
 
 

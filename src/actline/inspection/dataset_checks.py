@@ -1,11 +1,12 @@
 """Checks of a dataset that reading it doesn't make."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from actline.data.checks import check_values, commonest_width
 from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.feature_files import ARRAY_SUFFIXES, TEXT_SUFFIXES
@@ -26,16 +27,10 @@ def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int 
     files = [features for features in files if not isinstance(features, VideoFeatures)]
     if not files and not contents.with_features:
         return None
-    widths = Counter(features.width for features in files).most_common(1)
-    width = widths[0][0] if widths else None
+    width = commonest_width(files) if files else 0
     for features in files:
         with faults.checking():
-            if features.width != width:
-                raise InputError(
-                    f"{features.name} has features {features.width} wide, but the other "
-                    f"recordings' are {width} wide. Make them all with one extractor."
-                )
-            features.check()
+            check_values(features, width)
     for name, annotation in contents.annotations.items():
         if name not in contents.with_features and name not in contents.videos:
             faults.add(
@@ -44,7 +39,7 @@ def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int 
                     "Add it, or remove the recording."
                 )
             )
-    return width
+    return width or None
 
 
 def check_labels(dataset: Dataset, contents: Contents) -> None:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from actline.metrics.groups import tail_mask
 from actline.metrics.labels import Frames, Label, encoded
 from actline.metrics.transitions import correct_transition_frames, transition_frames
 from actline.settings import checked_value
-from actline.timeline import BACKGROUND, Indices
+from actline.timeline import BACKGROUND, Gaps, Indices
 
 Scores = dict[str, Any]
 
@@ -30,22 +30,27 @@ class Protocol:
     end: where the last segment ends. "T" is MS-TCN's rule; "T-1" is ASFormer's and DiffAct's.
     aggregation: "pooled" sums counts over recordings; "per-recording" averages accuracy and F1.
     background: the labels left out of edit and F1, though not of accuracy.
+    gaps: what stretches with no annotation were taken as. It only goes into the signature, which
+        without it says "unlabelled" if any frame of the truth is.
     """
 
     end: End = "T"
     aggregation: Aggregation = "pooled"
     background: Collection[Label] = (BACKGROUND,)
+    gaps: Gaps | None = None
 
     def __post_init__(self) -> None:
         checked_value(self.end, End, "end")
         checked_value(self.aggregation, Aggregation, "aggregation")
+        checked_value(self.gaps, Gaps | None, "gaps")
         labels = [self.background] if isinstance(self.background, str | int) else self.background
         object.__setattr__(self, "background", tuple(sorted(set(labels), key=str)))
 
     @property
     def signature(self) -> str:
         background = ",".join(map(str, self.background)) or "none"
-        return f"segmentation|v1|{self.aggregation}|end:{self.end}|background:{background}"
+        gaps = "|gaps:unlabelled" if self.gaps == "unlabelled" else ""
+        return f"segmentation|v1|{self.aggregation}|end:{self.end}|background:{background}{gaps}"
 
 
 def score_segmentation(
@@ -90,9 +95,9 @@ def score_segmentation(
     is_tail = tail_mask(names, train_frames, tail)
     if is_tail is not None:
         scores |= {"head": _class_mean(pooled, ~is_tail), "tail": _class_mean(pooled, is_tail)}
+    if protocol.gaps is None and any((labels < 0).any() for labels in true):
+        protocol = replace(protocol, gaps="unlabelled")
     scores["signature"] = protocol.signature
-    if any((labels < 0).any() for labels in true):
-        scores["signature"] += "|gaps:unlabelled"
     if tail is not None:
         listing = "\n".join(sorted(map(str, tail)))
         scores["signature"] += f"|tail:{zlib.crc32(listing.encode()):08x}"

@@ -1,27 +1,21 @@
 """Scores anyone's predictions, from files. Nothing here needs torch."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from actline.data.assembly101 import assembly101_root
 from actline.data.dataset import Dataset
-from actline.data.faults import Faults
-from actline.data.label_files import Labels, dataset_label_files, file_id, label_files, labels_by_id
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import unreadable
-from actline.formats import read_file
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
-from actline.formats.source import open_sources
 from actline.metrics.anticipation import window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
-from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
-
-Truths = Mapping[str, Path | Labels | Annotation]  # a path is a file that nothing needs read
+from actline.runs.score_pairs import read_pairs, read_truths
+from actline.timeline import Indices, frame_count, with_gaps_labelled
 
 
 def score_files(
@@ -42,21 +36,19 @@ def score_files(
     for path in (truth, predicted):
         if not path.exists():
             raise unreadable(path, FileNotFoundError())
-    if predicted.is_file() and is_forecast_table(open_sources(predicted, None)[0].text):
-        forecasts = _of_recording(read_forecasts(predicted), recording)
-        forecast_ids = list(dict.fromkeys(name for cell in forecasts.values() for name in cell))
-        true_files = _truths(truth, dataset, forecast_ids, options)
-        names = _paired(true_files, forecast_ids, truth, predicted)
-        annotations = {name: _read(true_files[name], options) for name in names}
+    if predicted.is_file() and is_forecast_table(predicted):
+        forecasts = {
+            cell: {name: spans for name, spans in by_name.items() if recording in (None, name)}
+            for cell, by_name in read_forecasts(predicted).items()
+        }
+        names = dict.fromkeys(name for cell in forecasts.values() for name in cell)
+        annotations = read_truths(truth, predicted, names, dataset, options)
         lengths = {r.id: r._n_label_frames for r in dataset or ()}
         return _score_forecast_table(
             annotations, forecasts, predicted, options, lengths, covered_only
         )
 
-    pairs = [
-        (_read(true, options), _read_prediction(guess, options))
-        for true, guess in _matched(truth, predicted, dataset, options, recording)
-    ]
+    pairs = read_pairs(truth, predicted, dataset, options, recording)
     classes = _classes([annotation for pair in pairs for annotation in pair], options)
     _check_vocabulary(pairs, options, truth, predicted)
     sized = list(zip(pairs, _lengths(pairs, options), strict=True))
@@ -68,44 +60,10 @@ def score_files(
         [_frames(true, n, classes, options) for (true, _), n in sized],
         [_frames(guess, n, classes, options) for (_, guess), n in sized],
         classes=classes,
-        protocol=protocol,
+        protocol=dataclasses.replace(protocol, gaps=options.gaps),
         train_frames=train_frames,
         tail=options.tail,
     )
-
-
-def _matched(
-    truth: Path,
-    predicted: Path,
-    dataset: Dataset | None,
-    options: DataOptions,
-    recording: str | None,
-) -> list[tuple[Path | Labels | Annotation, Labels]]:
-    """Each prediction, after its truth."""
-    if truth.is_file() and predicted.is_file():
-        true, guess = (read_file(path, options.fps) for path in (truth, predicted))
-        if recording is not None or not (true.entries[1:] or guess.entries[1:]):
-            # A file of one recording needs no name to be paired.
-            chosen = [f.entry(recording if f.entries[1:] else None) for f in (true, guess)]
-            return [(Labels(true, chosen[0]), Labels(guess, chosen[1]))]
-    true_names = {file_id(path) for path in _label_files(truth)}
-    guesses = labels_by_id(_label_files(predicted), true_names, options.fps, Faults())
-    if recording is not None:
-        if recording not in guesses:
-            raise InputError(
-                f"{predicted} has no prediction for {recording!r}{suggestion(recording, guesses)}."
-                f" Choose with --recording: {listed(guesses, 20)}."
-            )
-        guesses = {recording: guesses[recording]}
-    true_files = _truths(truth, dataset, guesses, options)
-    return [(true_files[n], guesses[n]) for n in _paired(true_files, [*guesses], truth, predicted)]
-
-
-def _of_recording(forecasts: Forecasts, recording: str | None) -> Forecasts:
-    return {
-        cell: {name: spans for name, spans in by_name.items() if recording in (None, name)}
-        for cell, by_name in forecasts.items()
-    }
 
 
 def _score_forecast_table(
@@ -138,65 +96,6 @@ def _check_cuts(forecasts: Forecasts, name: str, n_frames: int, table: Path) -> 
                 f"but the truth has {n_frames} frames and so is cut at {cut}. Check --fps; if the "
                 "recording outlasts its annotations, name its dataset with --data."
             )
-
-
-def _truths(
-    truth: Path, dataset: Dataset | None, wanted: Collection[str], options: DataOptions
-) -> Truths:
-    if dataset is None or assembly101_root(truth) is None:
-        paths = _label_files(truth)
-        unread = {file_id(path): path for path in paths}
-        if all(name in unread for name in wanted):  # else some file may hold many recordings
-            paths = [path for path in paths if file_id(path) in wanted]
-            unread = {name: path for name, path in unread.items() if name not in wanted}
-        else:
-            unread = {}
-        return {**unread, **labels_by_id(paths, wanted, options.fps, Faults())}
-    # Its label files count from the video's start, and each serves several views.
-    return {
-        r.id: Annotation(r._timeline, per_frame=True, path=r._label_file)
-        for r in dataset
-        if r._timeline
-    }
-
-
-def _label_files(path: Path) -> list[Path]:
-    """A file, the files in a folder, or the label files of a dataset."""
-    return [path] if path.is_file() else dataset_label_files(path) or label_files(path)
-
-
-def _paired(true_files: Truths, names: list[str], truth: Path, predicted: Path) -> list[str]:
-    if not names:
-        raise InputError(f"{predicted} holds no predictions. Give one for each recording.")
-    for name in names:
-        if name not in true_files:
-            raise InputError(
-                f"{predicted} has a prediction for {name!r}, but {truth} has no truth for it"
-                f"{suggestion(name, true_files)}. Name both alike, or remove the prediction; "
-                "within a file of many recordings, choose with --recording."
-            )
-    if missing := sorted(true_files.keys() - set(names)):
-        notice(
-            f"Scoring {len(names)} of the {len(true_files)} recordings in {truth}. "
-            f"There is no prediction for {listed(missing, 3)}."
-        )
-    return names
-
-
-def _read(labels: Path | Labels | Annotation, options: DataOptions) -> Annotation:
-    if isinstance(labels, Annotation):
-        return labels
-    assert isinstance(labels, Labels)
-    annotation = labels.annotation(options.reading, ends_later=True)
-    if options.fps is None and annotation.in_seconds:
-        raise rate_needed(f"{annotation.path} is in seconds, so scoring it frame by frame")
-    return annotation
-
-
-def _read_prediction(labels: Labels, options: DataOptions) -> Annotation:
-    """A model's one track is seldom named as the annotator's is."""
-    has_one_track = len(labels.file.track_names()) == 1
-    return _read(labels, dataclasses.replace(options, track=None) if has_one_track else options)
 
 
 def _classes(annotations: Sequence[Annotation], options: DataOptions) -> list[str]:

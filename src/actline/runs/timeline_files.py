@@ -12,8 +12,9 @@ from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, notice
 from actline.files import read_bytes, write_bytes
-from actline.formats import WRITABLE, format_to_write, write_annotation
+from actline.formats import WRITABLE
 from actline.formats.annotation import Annotation
+from actline.formats.saving import format_to_write, write_annotation
 from actline.settings import choose
 from actline.timeline import Timeline, rate_needed
 from actline.training.card import Card

@@ -1,0 +1,115 @@
+"""Recognises an annotation file by its content, and reads it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from actline.errors import InputError, listed, notice
+from actline.files import StrPath
+from actline.formats import (
+    frame_labels,
+    segments_csv,
+)
+from actline.formats.annotation_file import AnnotationFile, Reading
+from actline.formats.catalogue import DOCUMENTS, FORMATS
+from actline.formats.entry import Entry
+from actline.formats.source import Source, open_sources
+from actline.formats.table import find_table
+from actline.settings import Positive, checked_value
+from actline.timeline import Timeline, rate_needed
+
+
+def read_timeline(
+    path: StrPath,
+    *,
+    fps: float | None = None,
+    track: str | Sequence[str] | None = None,
+    recording: str | None = None,
+    overlaps: str | None = None,
+    points: str | None = None,
+) -> Timeline:
+    """Read an annotation file, recognised by its content. `fps` is for files that count frames.
+
+    `track` and `recording` choose within a file that has several. `overlaps` is "later",
+    "earlier" or "combine". With `points` "starts", each point event starts a step.
+    """
+    reading = Reading.of(track=track, overlaps=overlaps, points=points)
+    file = read_file(Path(path), fps)
+    entry = file.entry(recording)
+    check_in_seconds(file, entry, fps)
+    return file.annotation(entry, reading).timeline
+
+
+def read_file(path: Path, fps: float | None) -> AnnotationFile:
+    """Every recording and track in a file, as it stands."""
+    sources = open_sources(path, checked_value(fps, Positive | None, "--fps"))
+    named = [(source, name) for source in sources if (name := _format_of(source))]
+    if not named:
+        raise _unknown(sources[0])
+    if skipped := [s.sheet for s in sources if all(s is not source for source, _ in named)]:
+        notice(f"{path}: sheets with no table of annotations are left out ({listed(skipped)}).")
+    entries = []
+    for source, name in named:
+        for entry in _entries(source, name):
+            entry.id = entry.id or (source.sheet if named[1:] else None)
+            entries.append(entry)
+    seen: Counter[str | None] = Counter()
+    for entry in entries:  # so that --recording can tell any two apart
+        seen[entry.id] += 1
+        if seen[entry.id] > 1:
+            entry.id = f"{entry.id} #{seen[entry.id]}"
+    return AnnotationFile(path, named[0][1], tuple(entries or [Entry()]))
+
+
+def check_in_seconds(file: AnnotationFile, entry: Entry, fps: float | None) -> None:
+    if entry.counts_frames and fps is None:
+        own = FORMATS[file.format].own_fps
+        hint = f" In the {file.format} dataset it is {own:g}." if own else ""
+        raise InputError(
+            f"{rate_needed(f'{file.path} counts frames, so reading it in seconds')}{hint}"
+        )
+
+
+def _format_of(source: Source) -> str | None:
+    if frame_labels.is_obvious(source):  # a dataset may have thousands
+        return "frames"
+    is_document = source.xml is not None or source.json is not None
+    candidates = DOCUMENTS if is_document else FORMATS
+    return next((name for name, chosen in candidates.items() if chosen.recognises(source)), None)
+
+
+def _entries(source: Source, name: str) -> list[Entry]:
+    try:
+        return FORMATS[name].read(source)
+    except InputError:
+        raise
+    # Readers take a tool's own structure for granted, which an edit by hand can break anywhere.
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(
+            f"{source.path} looks like {name}, but isn't as that tool writes it: {cause}. "
+            "Export it again."
+        ) from None
+
+
+def _unknown(source: Source) -> InputError:
+    first_line = source.text.strip().partition("\n")[0][:60]
+    if first_line.startswith("scorer"):
+        return InputError(
+            f"{source.path} holds DeepLabCut poses, which are features, not annotations. "
+            "Give the file that names the behaviours."
+        )
+    table = find_table(source.path, source.text, lambda h: len(segments_csv.missing_columns(h)) < 3)
+    if table and source.xml is None and source.json is None:
+        missing = " or ".join(map(repr, segments_csv.missing_columns(table.header)))
+        return source.error(
+            table.line,
+            f"it is in no format that actline reads: of the columns {listed(table.titles, 8)}, "
+            f"none is known as {missing}. Name them start, end and label (in seconds), or "
+            "start_frame, end_frame and label.",
+        )
+    return InputError(
+        f"{source.path} is in no format that actline reads: it begins {first_line!r}. Give an "
+        "annotation tool's own file, a table with the header start,end,label (in seconds) or "
+        "start_frame,end_frame,label, or a .txt file with one label for each frame."
+    )

@@ -1,0 +1,71 @@
+"""Chooses the format of an annotation file to write, and writes it."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from actline.errors import InputError, log
+from actline.files import StrPath, write_text
+from actline.formats.annotation import Annotation
+from actline.formats.catalogue import FORMATS, WRITABLE
+from actline.formats.entry import Entry
+from actline.formats.reading import read_file
+from actline.formats.writing import report_lost_tags
+from actline.settings import Positive, checked_value, choose
+from actline.timeline import Timeline, rate_needed
+
+
+def write_timeline(
+    timeline: Timeline, path: StrPath, *, fps: float | None = None, to: str | None = None
+) -> None:
+    """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame."""
+    write_annotation(Annotation(timeline), Path(path), fps, to)
+
+
+def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: str | None) -> None:
+    """With no rate, labels that count frames can still be written as frames, and nothing else."""
+    name = format_to_write(path, to)
+    if checked_value(fps, Positive | None, "--fps") is None:
+        if name == "frames" and annotation.in_seconds:
+            raise rate_needed(f"Writing a label for each frame to {path}")
+        if name != "frames" and not annotation.in_seconds:
+            raise rate_needed(f"Writing seconds to {path}")
+    if path.is_file():
+        _check_replaceable(path)
+    if name == "frames":
+        report_lost_tags(annotation.tags, path, "it has only a label for each frame")
+    write = FORMATS[name].write
+    assert write is not None
+    write_text(path, write(annotation, path, fps))
+
+
+def format_to_write(path: Path, to: str | None) -> str:
+    suffix = path.suffix.lower()
+    implied = next((name for name, chosen in WRITABLE.items() if chosen.suffix == suffix), None)
+    if to is not None:
+        own = choose("format to write", to, WRITABLE).suffix
+        if implied not in (None, "frames") and own != suffix:
+            raise InputError(f"--to {to} writes {own} files, and {path} is not one. Change either.")
+        return to
+    if implied is None:
+        suffixes = ", ".join(sorted({str(chosen.suffix) for chosen in WRITABLE.values()}))
+        raise InputError(
+            f"{path}: can't tell which format to write. End the name in one of {suffixes}, "
+            "or name the format with --to."
+        )
+    return implied
+
+
+def _check_replaceable(path: Path) -> None:
+    """actline writes one track of one recording, so a file with more is somebody's project."""
+    entries: Sequence[Entry] = ()
+    was_disabled, log.disabled = log.disabled, True  # its notices are about a file that will go
+    try:
+        with contextlib.suppress(InputError):
+            entries = read_file(path, 24).entries  # any rate will do
+    finally:
+        log.disabled = was_disabled
+    if sum(bool(entry.tracks[name]) for entry in entries for name in entry.main_tracks) > 1:
+        raise InputError(
+            f"{path} holds several recordings or tracks, which would be lost. Write a new file."
+        )
