@@ -70,15 +70,20 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_versioned(path: Path, version: int) -> dict[str, Any]:
     """As `read_json`, refusing a later format than `version`."""
     document = read_json(path)
-    found = document.get("format_version")
-    if not isinstance(found, int):
+    if "format_version" not in document:
         raise InputError(f"{path} was not written by actline: it has no format_version.")
+    check_version(path, document["format_version"], version)
+    return document
+
+
+def check_version(path: Path, found: object, version: int) -> None:
+    if not isinstance(found, int):
+        raise InputError(f"{path}: format_version is {found!r}. Give the number {version}.")
     if found > version:
         raise InputError(
             f"{path} has format version {found}, and this actline reads up to {version}. "
             "Upgrade actline."
         )
-    return document
 
 
 def visible_files(folder: Path) -> list[Path]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, InputError, Recording
+from actline.data.feature_rows import feature_rows
 from helpers import kitchen, write_dataset, write_lines
 
 MADE = kitchen()
@@ -72,10 +73,31 @@ def test_a_missing_value_or_frame_takes_the_last_known_one(tmp_path, caplog):
         (["Frame #,t,Time [s],x", "0,0,0,7", "1,0.1,0.1,8"], [[7], [8]]),
         (["sep=;", "x;seen", "1,5;True", "2;False"], [[1.5, 1], [2, 0]]),
         (["1,5 2,5", "3,5 4"], [[1.5, 2.5], [3.5, 4]]),
+        (["x,y,", "1,2,", "3,4,"], [[1, 2], [3, 4]]),
+        (["1.5;2;;", "3;4;;"], [[1.5, 2], [3, 4]]),
+        (["frame,x", "0,7", ",", "1,8", ",", ","], [[7], [8]]),
+        (["x,y", "1,2", ",", "3,4"], [[1, 2], [1, 2], [3, 4]]),
+        (["x,y", '0.5,"1,250"', '1,"-2,000.5"'], [[0.5, 1250], [1, -2000.5]]),
+        (["x;y", "0,5;1.250", "1;2\xa0000,5"], [[0.5, 1250], [1, 2000.5]]),
+        (["frame,0,1", "0,7,7", "1,8,8"], [[7, 7], [8, 8]]),
+        (["Scorer,s,s,", "bodyparts,a,a,", "coords,x,y,", "0,1,2,", ",,,"], [[1, 2]]),
     ],
 )
 def test_no_frame_is_lost_and_no_counter_becomes_a_feature(tmp_path, lines, expected):
     assert Recording("a", write_lines(tmp_path / "a.csv", lines)).features.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "header", ["frame,index,x", "t,x,y", ",frame,x", "frame,0,1", "Time (s),frame,x", "a,b,c,"]
+)
+def test_a_file_and_a_pipe_drop_the_same_columns(tmp_path, header):
+    second = (9, 3, 5) if "index" in header else (0, 1, 2)  # of a finger, and no counter
+    end = "," * header.endswith(",")
+    rows = [f"{n},{value},{value * 2}{end}" for n, value in enumerate(second)]
+    path = write_lines(tmp_path / "a.csv", [header, *rows])
+    in_file = Recording("a", path).features
+    with path.open("rb") as pipe:
+        assert np.array_equal([*feature_rows(pipe, "stdin", in_file.shape[1], None)], in_file)
 
 
 def test_of_deeplabcuts_outputs_the_filtered_poses_are_read(tmp_path):
@@ -113,6 +135,10 @@ def test_an_unlikely_point_stays_where_it_was_last_seen(tmp_path):
         (["frame,a", "0,1", "1,1", "1,2"], "line 4: the frame numbers"),
         (["time,a", "0,1", "1,1", "2,1", "3,1", "30,2"], "not evenly spaced"),
         (["scorer,a", "0,1"], "DeepLabCut"),
+        (["0.5,\u22123", "1,2"], "line 1: '\u22123' is not a number"),
+        (["about 0.5,3", "1,2"], "line 1: 'about 0.5' is not a number"),
+        (["Run 3,,", "1,2,3"], "line 1: column 2 has no name"),
+        (["x,y", '1,"1,250"'], "line 2: '1,250' could mean"),
     ],
 )
 def test_a_bad_table_is_refused_at_its_line(tmp_path, lines, message):

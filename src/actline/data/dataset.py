@@ -19,6 +19,7 @@ from actline.data.recording import Recording
 from actline.errors import InputError, listed
 from actline.files import StrPath
 from actline.formats.annotation import Annotation
+from actline.settings import checked
 from actline.timeline import BACKGROUND, frame_at
 
 
@@ -51,9 +52,9 @@ class Dataset:
         for name, times in Counter(recording.id for recording in self).items():
             if times > 1:
                 raise InputError(f"{times} recordings have the id {name!r}. Give each its own.")
-        self._options = DataOptions.of(
-            None, fps=next(iter(rates), None), background=background, groups=groups, tail=tail
-        )
+        given: dict[str, Any] = {"background": background, "groups": groups, "tail": tail}
+        given["fps"] = next(iter(rates), None)
+        self._options = DataOptions(**checked(DataOptions, given, "Dataset options"))
 
     @classmethod
     def open(

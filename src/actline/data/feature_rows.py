@@ -1,19 +1,16 @@
 """Reads features that come a line at a time, as from a pipe."""
 
 import codecs
-import csv
 import io
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.feature_columns import Columns, is_by_pandas, is_header, sort_columns
 from actline.data.number_cells import (
-    CLOCK,
     COMMENT,
-    COUNTER,
     cells_of,
-    is_by_pandas,
     number_in,
     separator_of,
 )
@@ -37,9 +34,9 @@ def feature_rows(
         line, where = line.strip(" "), f"{name}, line {number}"
         if not line or COMMENT.match(line):
             continue
-        if kept is None and _is_header(names := _cells(line, where, is_single=False)):
-            kept, wanted = _places(names, where, width, columns), len(names)
-            counter = next((n for n, cell in enumerate(names) if _counts_frames(cell)), None)
+        if kept is None and is_header(names := _cells(line, where, is_single=False)):
+            names = names[:-1] if names[-1] == "" else names  # a separator may end the line
+            (kept, counter, _), wanted = _places(names, where, width, columns), len(names)
             continue
         cells = _cells(line, where, is_single=wanted == 1)
         values = [number_in(cell) for cell in cells]
@@ -101,24 +98,14 @@ def _cells(line: str, where: str, *, is_single: bool) -> list[str]:
     """In a single column, a comma is a decimal one."""
     if line[0] + line[-1] in ("[]", "()"):  # a printed list, tuple or array
         line = line[1:-1]
-    try:
-        return cells_of(line, None if is_single else separator_of(line))
-    except csv.Error:
-        raise InputError(f"{where} is not a row of numbers. {_REMEDY}") from None
+    return cells_of(line, None if is_single else separator_of(line))
 
 
-def _is_header(cells: list[str]) -> bool:
-    values = [number_in(cell) for cell in cells]
-    if None in values:
-        return all(value is None or np.isnan(value) for value in values)
-    return is_by_pandas(cells)
-
-
-def _counts_frames(name: str) -> bool:
-    return "frame" in name.casefold() and bool(COUNTER.fullmatch(name.casefold()))
-
-
-def _places(header: list[str], where: str, width: int, columns: Sequence[str] | None) -> list[int]:
+def _places(header: list[str], where: str, width: int, columns: Sequence[str] | None) -> Columns:
+    # No later row is here to show which columns count, so the model's width decides.
+    found = sort_columns(header, where, lambda _: False)
+    if len(found.features) > width:
+        found = sort_columns(header, where, lambda _: True)
     if columns is not None and not is_by_pandas(header):
         if lacking := [name for name in columns if name not in header]:
             raise InputError(
@@ -126,16 +113,10 @@ def _places(header: list[str], where: str, width: int, columns: Sequence[str] | 
                 "Name them, or send their numbers in that order with no header."
             )
         if len(set(columns)) == width:
-            return [header.index(name) for name in columns]
-    folded = [name.casefold() for name in header]
-    kept = [
-        n for n, name in enumerate(folded) if not (COUNTER.fullmatch(name) or CLOCK.fullmatch(name))
-    ]
-    if len(kept) > width:
-        kept = [n for n in kept if header[n] != "t"]
-    if len(kept) != width:
+            return found._replace(features=[header.index(name) for name in columns])
+    if len(found.features) != width:
         raise InputError(
             f"{where} is no row of numbers, and no header of {counted(width, 'feature')}. "
             "Send the features that the model was trained with."
         )
-    return kept
+    return found

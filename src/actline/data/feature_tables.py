@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.feature_columns import is_by_pandas, is_header, sort_columns
 from actline.data.number_cells import (
-    CLOCK,
     COMMENT,
-    COUNTER,
     cells_of,
-    is_by_pandas,
     number_in,
     separator_of,
 )
-from actline.errors import InputError, notice
+from actline.errors import InputError, counted, notice
 from actline.files import read_text
+from actline.formats.times import decimal_mark, parse_number
 
 Line = tuple[int, str]  # with its number in the file
 
 _LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
+_MOST_SKIPPED = 10  # frames for each row of values
 
 
 class Table(NamedTuple):
@@ -35,34 +35,38 @@ def read_table(path: Path) -> Table:
     if not lines:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
     separator = separator_of(lines[0][1])
-    if lines[0][1].lstrip('"').startswith("scorer"):
-        return _poses(path, lines, separator)
-    first = cells_of(lines[0][1], separator)
-    by_pandas = is_by_pandas(first)
-    has_header = by_pandas or any(number_in(cell) is None for cell in first)
-    values = _values(path, lines[has_header:], separator, len(first))
-    if not has_header:
-        if _counts_frames(values):
-            return Table(_on_frames(path, lines, values), None, True)
-        return Table(_single(values), None, bool(np.isnan(values).any()))
+    lines = _without_last_separators(lines, separator)
+    if lines[0][1].lstrip('"').casefold().startswith("scorer"):
+        return _poses(path, _filled_rows(lines, separator), separator)
+    if is_header(first := cells_of(lines[0][1], separator)):
+        return _named(path, lines, separator)
+    filled = _filled_rows(lines, separator)
+    values = _values(path, filled, separator, len(first))
+    if _counts_frames(values):
+        return Table(_on_frames(path, filled, values), None, True)
+    values = _with_empty_rows(path, values, filled, lines)
+    return Table(_single(values), None, bool(np.isnan(values).any()))
 
-    names, lines = first, lines[1:]
-    clocks = [n for n, name in enumerate(names) if CLOCK.fullmatch(name.casefold())]
-    clocks += [n for n, name in enumerate(names) if name == "t" and all(np.diff(values[:, n]) > 0)]
-    counters = [n for n, name in enumerate(names) if COUNTER.fullmatch(name.casefold())]
-    if not counters and by_pandas and _counts_frames(values):
-        counters = [0]
-    # Beside pandas's own index, it is the frames' column that shows which were skipped.
-    counter = min(counters, key=lambda n: "frame" not in names[n].casefold(), default=None)
-    again = [n for n in counters if all(np.diff(values[:, n]) > 0)]
-    kept = [n for n in range(len(names)) if n not in (counter, *clocks, *again)]
+
+def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
+    (number, header), *lines = lines
+    names, filled = cells_of(header, separator), _filled_rows(lines, separator)
+    values = _values(path, filled, separator, len(names))
+    kept, counter, clock = sort_columns(
+        names, f"{path}, line {number}", lambda n: all(values[1:, n] > values[:-1, n])
+    )
+    by_pandas = is_by_pandas(names)
+    if counter is None and by_pandas and _counts_frames(values):  # as with no header
+        counter, *kept = kept
     if not kept:
         raise InputError(f"{path} has only frame numbers or times. Add the features' columns.")
     columns = None if by_pandas else tuple(names[n] for n in kept)
     if counter is not None:
-        return Table(_on_frames(path, lines, values[:, [counter, *kept]]), columns, True)
-    for clock in clocks[:1]:
-        _check_even(path, lines, values[:, clock])
+        return Table(_on_frames(path, filled, values[:, [counter, *kept]]), columns, True)
+    if clock is None:
+        values = _with_empty_rows(path, values, filled, lines)
+    else:
+        _check_even(path, filled, values[:, clock])
     return Table(_single(values[:, kept]), columns, True)
 
 
@@ -79,7 +83,7 @@ def numeric_columns(path: Path) -> int:
 def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
     """x, y and likelihood of each body part. An unlikely point counts as missing."""
     head = [cells_of(line, separator) for _, line in lines[:4]]
-    n_head = next((n for n, row in enumerate(head, 1) if row[0] == "coords"), 0)
+    n_head = next((n for n, row in enumerate(head, 1) if row[:1] == ["coords"]), 0)
     if not n_head or len({len(row) for row in head[:n_head]}) > 1:
         raise InputError(
             f"{path} begins like DeepLabCut's poses, but lacks whole rows of bodyparts and coords. "
@@ -109,6 +113,36 @@ def _lines(text: str) -> list[Line]:
     return filled
 
 
+def _without_last_separators(lines: list[Line], separator: str | None) -> list[Line]:
+    """Those that end every line make no column."""
+    ends = (line.rstrip(" ") for _, line in lines)
+    if separator and (n := min(len(end) - len(end.rstrip(separator)) for end in ends)):
+        return [(number, line.rstrip(" ")[:-n]) for number, line in lines]
+    return lines
+
+
+def _filled_rows(lines: list[Line], separator: str | None) -> list[Line]:
+    """Less the rows of bare separators that spreadsheets leave."""
+    return [pair for pair in lines if pair[1].strip(f' "{separator or ""}')]
+
+
+def _with_empty_rows(
+    path: Path, values: NDArray[np.float64], filled: list[Line], lines: list[Line]
+) -> NDArray[np.float64]:
+    """With no column of frames or times, an empty row may be a frame in which nothing was seen."""
+    if len(filled) == len(lines):
+        return values
+    if len(lines) > _MOST_SKIPPED * len(filled):
+        raise InputError(f"{path} is mostly rows with no value. Delete them.")
+    notice(
+        f"{path} has {counted(len(lines) - len(filled), 'row')} with no value, each read as a "
+        "frame. Delete any that are not frames."
+    )
+    placed = np.full((len(lines), values.shape[1]), np.nan)
+    placed[np.isin([n for n, _ in lines], [n for n, _ in filled])] = values
+    return placed
+
+
 def _values(
     path: Path, lines: list[Line], separator: str | None, width: int
 ) -> NDArray[np.float64]:
@@ -120,22 +154,33 @@ def _values(
         )
         if values.shape == (len(lines), width):
             return values
-    values = np.empty((len(lines), width))
-    for row, (number, line) in zip(values, lines, strict=True):
+    every_cell = (cell for _, line in lines for cell in cells_of(line, separator))
+    mark, rows = decimal_mark(every_cell, separator), []
+    for number, line in lines:
         cells = cells_of(line, separator)
-        numbers = [number_in(cell) for cell in cells]
+        try:
+            numbers = [_number(cell, mark) for cell in cells]
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
         if None in numbers:
             raise InputError(
                 f"{path}, line {number}: {cells[numbers.index(None)][:40]!r} is not a number, so "
-                "this is not a feature file. Give a row of numbers for each frame."
+                "this is not a feature file. Give a row of numbers for each frame, under at most "
+                "one row of names, and delete any column of text."
             )
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {number}: the row has {len(cells)} cells, and the first has {width}."
                 " Give every row as many, with nan or an empty cell for a missing value."
             )
-        row[:] = numbers
-    return values
+        rows.append(np.array(numbers))
+    return np.array(rows)
+
+
+def _number(cell: str, mark: str | None) -> float | None:
+    """In a table whose decimal mark is the other, 1,250 and 1.250 mark thousands."""
+    may_be_grouped = ("." if mark == "," else ",") in cell or not cell.isascii()
+    return parse_number(cell, mark) if may_be_grouped and cell[-1].isdecimal() else number_in(cell)
 
 
 def _counts_frames(values: NDArray[np.float64]) -> bool:
@@ -168,7 +213,7 @@ def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> ND
             "recording's start all the same."
         )
     rows = ((numbers - numbers[0]) / step).astype(np.int64)
-    if rows[-1] > 10 * len(rows):
+    if rows[-1] > _MOST_SKIPPED * len(rows):
         raise InputError(
             f"{path} has {len(rows):,} rows, but its frame numbers run to {numbers[-1]:,.0f}. "
             "Correct them, or delete that column."

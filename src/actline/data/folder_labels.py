@@ -7,7 +7,7 @@ from pathlib import Path
 
 from actline.data.faults import Faults
 from actline.data.folds import id_of
-from actline.data.label_files import Labels, file_id, labels_by_id
+from actline.data.label_files import file_id, labels_by_id
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import read_text
@@ -34,7 +34,11 @@ def read_labels(
             faults.add(InputError(fault))
         with faults.checking():
             annotations[name] = labels.annotation(options.reading, ends_later=name in known)
-            _check_one_line(labels, annotations[name])
+            where = labels.file.where(labels.entry)
+            for segment in annotations[name].timeline:
+                _check_one_line(segment.label, segment.start, where)
+            for tag in annotations[name].tags:
+                _check_one_line(tag.label, tag.time, where)
     for path, names in strays.items():
         notice(
             f"{path}: left out {counted(len(names), 'recording')} ({listed(names, 3)}), since no "
@@ -45,14 +49,12 @@ def read_labels(
     return annotations, unreadable - annotations.keys()
 
 
-def _check_one_line(labels: Labels, annotation: Annotation) -> None:
+def _check_one_line(label: str, time: float, where: str) -> None:
     """A run's predictions have a label on each line, so a break in one would shift the rest."""
-    for segment in annotation.timeline:
-        if "\n" in segment.label:
-            raise InputError(
-                f"{labels.file.where(labels.entry)}: the label {segment.label!r} at "
-                f"{segment.start:g} s holds a line break. Put it on one line."
-            )
+    if "\n" in label or "\r" in label:
+        raise InputError(
+            f"{where}: the label {label!r} at {time:g} s holds a line break. Put it on one line."
+        )
 
 
 def _report_mixed_tracks(annotations: Iterable[Annotation]) -> None:
@@ -74,7 +76,7 @@ def check_against_mapping(
     faults: Faults,
 ) -> None:
     assert annotation.path is not None
-    for label in (*annotation.timeline.labels, *(tag.label for tag in annotation.tags)):
+    for label in annotation.labels:
         if label not in classes and label != options.gap_label:
             faults.add(
                 InputError(
@@ -116,5 +118,6 @@ def read_dataset_tags(
                     f"the label {tag.label!r} is not in mapping.txt"
                     f"{suggestion(tag.label, classes)}. Correct it, or add it there."
                 )
+            _check_one_line(tag.label, tag.time, f"{path}, {row.place}")
             tags[name].append(tag)
     return dict(tags)

@@ -11,6 +11,7 @@ from actline.data.faults import Faults
 from actline.data.recording import Recording
 from actline.errors import InputError, notice, suggestion
 from actline.files import numbered_lines, visible_files
+from actline.formats.labels import composed
 
 DRAWN_FOLDS = 5
 
@@ -59,6 +60,7 @@ def read_splits(
 
 def id_of(written: str, known: Collection[str]) -> str | None:
     """The recording that a list means, whether it gives an id, a file name or a path."""
+    written = composed(written)
     name = re.split(r"[/\\]", written.strip('"'))[-1]
     return next((n for n in (written, name, name.rpartition(".")[0]) if n in known), None)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
 from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
+from actline.formats.labels import composed
 from actline.formats.media import as_id, is_media, stem
 from actline.formats.reading import read_file
 
@@ -63,7 +63,7 @@ def file_id(path: Path) -> str:
     path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
     # Prediction files often have no extension, and their ids may hold dots.
     has_extension = re.fullmatch(r"\.([A-Za-z][A-Za-z0-9]{1,5}|3gp)", path.suffix)
-    return unicodedata.normalize("NFC", path.stem if has_extension else path.name)
+    return composed(path.stem if has_extension else path.name)
 
 
 def files_by_id(

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from actline.errors import InputError
 from actline.files import numbered_lines
+from actline.formats.labels import composed
 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[,;]\s*|\s+)(.+)")
 
 
 def read_mapping(path: Path) -> tuple[str, ...]:
     """Lines of `number name`, as the field writes them, or bare names."""
-    lines = [(n, line) for n, line in numbered_lines(path) if not line.startswith("#")]
+    lines = [(n, composed(line)) for n, line in numbered_lines(path) if not line.startswith("#")]
     if not lines:
         raise InputError(f"{path} is empty. List the classes as '0 name', or remove the file.")
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]

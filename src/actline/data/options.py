@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from actline.errors import InputError
+from actline.files import check_version
 from actline.formats.annotation_file import Points, Reading
+from actline.formats.labels import composed
 from actline.formats.overlaps import Rule
 from actline.settings import Positive, checked, read_toml
 from actline.timeline import BACKGROUND, Gaps
@@ -67,6 +69,11 @@ class DataOptions:
         options = checked(cls, {**(implied or {}), **stated, **given}, "Dataset options")
         if "extractor" in given:
             options["extractor"] = extractor_named(options["extractor"], Path())
+        for name in ("background", "tail"):  # as the files' labels are
+            if options.get(name):
+                options[name] = tuple(map(composed, options[name]))
+        if options.get("groups"):
+            options["groups"] = composed(options["groups"])
         return cls(**options)
 
 
@@ -74,11 +81,7 @@ def stated_options(folder: Path) -> dict[str, Any]:
     """What the folder's actline.toml says, if it has one."""
     path = folder / FILE_NAME
     stated = read_toml(path) if path.exists() else {}
-    if (version := stated.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version!r}, and this actline reads {FORMAT_VERSION}. "
-            "Upgrade actline."
-        )
+    check_version(path, stated.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     options = checked(DataOptions, stated, str(path))
     if "extractor" in options:
         try:

@@ -40,6 +40,11 @@ class Annotation:
         return replace(self, timeline=timeline, tags=tags, unfinished=None)
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """Of segments and tags, each once."""
+        return tuple(dict.fromkeys((*self.timeline.labels, *(tag.label for tag in self.tags))))
+
+    @property
     def in_seconds(self) -> bool:
         """Whether its times are seconds even when no rate is known."""
         return not (self.per_frame or self.counts_frames)

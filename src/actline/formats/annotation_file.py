@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from actline.errors import InputError, listed, notice, suggestion
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.entry import Entry, Event
+from actline.formats.labels import composed
 from actline.formats.media import as_id, base_name, stem
 from actline.formats.overlaps import Rule, without_overlaps
 from actline.settings import checked
@@ -24,6 +25,9 @@ class Reading:
     track: tuple[str, ...] | None = None  # several are laid over each other
     overlaps: Rule | None = None
     points: Points | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "track", self.track and tuple(map(composed, self.track)))
 
     @classmethod
     def of(cls, **flags: Any) -> Self:
@@ -42,13 +46,14 @@ class AnnotationFile:
         if recording is None:
             found = [entry for entry in self.entries if not entry.is_empty] or self.entries
         else:
+            recording = composed(recording)
             found = [entry for entry in self.entries if entry.id == recording] or [
                 entry
                 for entry in self.entries
                 if recording in (*media_names(entry), *id_names(entry))
                 or not (entry.id or entry.media)
             ]
-            if not found and len(self.entries) == 1 and recording == self.path.stem:
+            if not found and len(self.entries) == 1 and recording == composed(self.path.stem):
                 found = self.entries
         if len(found) == 1:
             return found[0]

@@ -2,11 +2,11 @@
 
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from actline.formats.entry import Entry
+from actline.formats.labels import composed
 from actline.formats.rows import Row
 
 NO_SUBJECT = "No focal subject"
@@ -36,8 +36,10 @@ def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
     begun: dict[tuple[str, str, str], Mark] = {}
     by_time: dict[tuple[float, str, str, str], list[Mark]] = {}
     for mark in marks:
-        subject = unicodedata.normalize("NFC", mark.subject) or NO_SUBJECT
-        mark = mark._replace(time=round(mark.time - offset, 9), subject=subject)
+        subject = composed(mark.subject) or NO_SUBJECT
+        mark = mark._replace(
+            time=round(mark.time - offset, 9), subject=subject, label=composed(mark.label)
+        )
         key = (mark.time, mark.subject, mark.label, repr(mark.modifiers))
         by_time.setdefault(key, []).append(mark)
     for (time, subject, label, modifiers), together in sorted(by_time.items()):
@@ -81,7 +83,7 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
     """An export's rows by observation, each with an empty entry that knows its media."""
     groups: dict[str | None, list[Row]] = {}
     for row in rows:
-        written = unicodedata.normalize("NFC", row.cells.get("observation", ""))
+        written = composed(row.cells.get("observation", ""))
         groups.setdefault(written or name, []).append(row)
     found = []
     for own_name, own in groups.items():

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, SubElement
 from actline.errors import counted, listed
 from actline.formats.annotation import Annotation
 from actline.formats.entry import Entry
+from actline.formats.labels import composed
 from actline.formats.media import VIDEO_SUFFIXES, base_name, is_url
 from actline.formats.source import Source
 from actline.formats.writing import MILLISECONDS, check_labels, on_grid, report_lost_tags
@@ -45,7 +46,7 @@ def read(source: Source) -> list[Entry]:
         )
     spans = _with_references(root, _aligned_spans(root))
     for tier in root.iter("TIER"):
-        name = tier.attrib["TIER_ID"].strip()
+        name = composed(tier.attrib["TIER_ID"].strip())
         entry.tracks[name] = []
         for element in tier.iterfind("ANNOTATION/*"):
             key = element.attrib["ANNOTATION_ID"]

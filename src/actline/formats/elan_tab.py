@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from actline.errors import InputError, notice
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry, Event
+from actline.formats.labels import composed
 from actline.formats.media import stem
 from actline.formats.records import split_records, tab_records
 from actline.formats.rows import Row, as_rows
@@ -91,7 +92,7 @@ def _read_titled(source: Source, table: Table) -> list[Entry]:
     if not table.has([*columns["end"], *columns["duration"]]):
         raise source.error(table.line, "there is no end time. Export again with End Time ticked.")
     others = (*timed, "file", "file_path", "")
-    tiers = {i: t for i, t in enumerate(table.titles) if table.header[i] not in others}
+    tiers = {i: composed(t) for i, t in enumerate(table.titles) if table.header[i] not in others}
     entries: dict[str | None, Entry] = {}
     cells_on = dict(table.records())
     for row in table.rows(columns, [*words], grouped=False):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from actline.formats.annotation import DEFAULT_TRACK
+from actline.formats.labels import composed
 
 
 class Event(NamedTuple):
@@ -52,7 +53,7 @@ class Entry:
     def add(
         self, start: float, end: float, label: str, place: str = "", track: str = DEFAULT_TRACK
     ) -> None:
-        label = label.strip()
+        label, track = composed(label.strip()), composed(track.strip())
         if not label:
             self.fault(place, f"what starts at {start:g} s has no label. Give it one.")
         elif not (math.isfinite(start) and math.isfinite(end)):
@@ -64,7 +65,7 @@ class Entry:
                 place, f"{label!r} ends at {end:g} s, before its start at {start:g}. Fix one."
             )
         else:
-            self.tracks.setdefault(track.strip() or DEFAULT_TRACK, []).append(
+            self.tracks.setdefault(track or DEFAULT_TRACK, []).append(
                 Event(start, end, label, place)
             )
 

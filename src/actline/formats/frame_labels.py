@@ -7,6 +7,7 @@ from pathlib import Path
 
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.entry import Entry
+from actline.formats.labels import composed
 from actline.formats.source import Source
 from actline.formats.table import LABEL_HEADERS
 from actline.formats.writing import check_one_line, on_grid
@@ -40,7 +41,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> list[Entry]:
     entry, start = Entry.in_frames(source.rate, per_frame=True), 0
-    for label, lines in itertools.groupby(source.text.rstrip().split("\n"), str.strip):
+    for label, lines in itertools.groupby(composed(source.text).rstrip().split("\n"), str.strip):
         if not label:
             raise source.error(
                 start + 1,

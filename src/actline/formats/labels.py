@@ -1,4 +1,4 @@
-"""Labels that are probably one label, spelled in two ways."""
+"""Names that are one name, or probably are, spelled in two ways."""
 
 import unicodedata
 from collections import defaultdict
@@ -7,13 +7,18 @@ from collections.abc import Iterable
 from actline.errors import notice
 
 
-def report_alike(labels: Iterable[str]) -> None:
+def composed(name: str) -> str:
+    """An accent joined to its letter: macOS stores them apart, and both look the same."""
+    return unicodedata.normalize("NFC", name)
+
+
+def report_alike(names: Iterable[str], what: str = "labels") -> None:
     alike = defaultdict(list)
-    for name in dict.fromkeys(labels):
+    for name in dict.fromkeys(names):
         folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
         alike["".join(folded.split())].append(name)
-    for names in (names for names in alike.values() if len(names) > 1):
+    for group in (group for group in alike.values() if len(group) > 1):
         notice(
-            f"The labels {' and '.join(map(ascii, names))} differ only in case, spacing or "
-            "encoding, and count as different classes. If they are one, spell them alike."
+            f"The {what} {' and '.join(map(ascii, group))} differ only in case, spacing or "
+            "encoding, and are kept apart. If they are one, spell them alike."
         )

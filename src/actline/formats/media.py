@@ -1,8 +1,9 @@
 """The names of media files, whichever machine's paths or URLs an annotation file holds."""
 
 import re
-import unicodedata
 from urllib.parse import unquote
+
+from actline.formats.labels import composed
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
@@ -20,7 +21,7 @@ def base_name(location: str) -> str:
     r"""'C:\clips\a b.mp4' and 'file:///clips/a%20b.mp4' as 'a b.mp4'."""
     if is_url(location):
         location = unquote(location if location.startswith("file:") else location.split("?")[0])
-    return unicodedata.normalize("NFC", re.split(r"[/\\]", location)[-1])
+    return composed(re.split(r"[/\\]", location)[-1])
 
 
 def as_path(location: str) -> str:

@@ -3,6 +3,7 @@
 import re
 
 from actline.formats.entry import Entry
+from actline.formats.labels import composed
 from actline.formats.source import Source
 from actline.timeline import Timeline
 
@@ -15,7 +16,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> list[Entry]:
     entry = Entry.in_frames(source.rate, per_frame=True)
-    lines = _FRAMES.findall(source.text)[0].split("\n")
+    lines = composed(_FRAMES.findall(source.text)[0]).split("\n")
     labels = [label for line in lines if not line.startswith("# ") for label in line.split()]
     for segment in Timeline.from_frames(labels, source.rate):
         entry.add(segment.start, segment.end, segment.label)

@@ -13,6 +13,7 @@ from actline.formats import (
 from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.catalogue import DOCUMENTS, FORMATS
 from actline.formats.entry import Entry
+from actline.formats.labels import composed, report_alike
 from actline.formats.source import Source, open_sources
 from actline.formats.table import find_table
 from actline.settings import Positive, checked_value
@@ -52,7 +53,10 @@ def read_file(path: Path, fps: float | None) -> AnnotationFile:
     for source, name in named:
         for entry in _entries(source, name):
             entry.id = entry.id or (source.sheet if named[1:] else None)
+            entry.id = entry.id and composed(entry.id)
             entries.append(entry)
+    report_alike((entry.id for entry in entries if entry.id), f"recordings of {path}")
+    report_alike((track for entry in entries for track in entry.tracks), f"tracks of {path}")
     seen: Counter[str | None] = Counter()
     for entry in entries:  # so that --recording can tell any two apart
         seen[entry.id] += 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from actline.errors import InputError, notice
+from actline.formats.labels import composed
 from actline.formats.times import decimal_mark, parse_number, parse_seconds
 from actline.timeline import MAX_FRAMES
 
@@ -29,7 +30,7 @@ class Row:
         return InputError(f"{self.path}, line {self.line}: {problem}")
 
     def text(self, column: str) -> str:
-        cell = self.cells[column]
+        cell = composed(self.cells[column])
         if not cell:
             raise self.error(f"the {column} is empty. Fill it in, or delete the row.")
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

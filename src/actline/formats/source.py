@@ -53,7 +53,7 @@ class Source:
     @cached_property
     def json(self) -> Any:
         """None if it is not JSON."""
-        if not _JSON.match(self.text) and self.path.suffix.lower() != ".json":
+        if not _JSON.match(self.text) and self.path.suffix.lower() not in (".json", ".boris"):
             return None
         try:
             return json.loads(self.text)

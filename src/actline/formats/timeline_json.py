@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from actline.errors import InputError
+from actline.files import check_version
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.entry import Entry, Event
+from actline.formats.labels import composed
 from actline.formats.source import Source
 from actline.formats.times import json_seconds
 
@@ -23,18 +24,14 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Entry]:
-    if (version := source.json.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{source.path} has format version {version!r}, and this actline reads "
-            f"{FORMAT_VERSION}. Upgrade actline."
-        )
+    check_version(source.path, source.json.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     entries = []
     for part, tracks in _parts(source):
         name = part.get("recording") or part.get("id")
         entry = Entry(name and str(name), tuple(map(str, part.get("media") or ())))
         entry.duration = part.get("duration") and json_seconds(part["duration"])
         for track, content in tracks.items():
-            entry.tracks[track] = []
+            entry.tracks.setdefault(composed(track.strip()) or DEFAULT_TRACK, [])
             for number, item in enumerate(content["segments"], 1):
                 start, end = json_seconds(item["start"]), json_seconds(item["end"])
                 entry.add(start, end, item["label"], f"segment {number}", track)

@@ -25,6 +25,7 @@ def decimal_mark(numbers: Iterable[str], delimiter: str | None) -> str | None:
     for number in numbers:
         mark = max(".,", key=number.rfind)
         if mark in number and ":" not in number:
+            number = number.removeprefix("-")
             if not _THOUSANDS[mark].fullmatch(_SECONDS_SIGN.sub("", number)):
                 return mark
             marks.add(mark)
@@ -36,17 +37,18 @@ def decimal_mark(numbers: Iterable[str], delimiter: str | None) -> str | None:
 
 def parse_number(text: str, mark: str | None = ".") -> float:
     """`mark` is the decimal mark, or None if nothing shows which it is."""
-    if mark is None and _THOUSANDS[","].fullmatch(text):
+    if mark is None and _THOUSANDS[","].fullmatch(text.removeprefix("-")):
         raise ValueError(
             f"{text!r} could mean {text.replace(',', '')} or {text.replace(',', '.')}. "
             "Write one of those."
         )
     plain = re.sub(r"[^\d.,]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
+    sign, plain = (plain[0], plain[1:]) if plain.startswith(("+", "-")) else ("", plain)
     grouping = "." if mark == "," else ","
     whole, point, fraction = plain.partition(mark or ".")
     if _THOUSANDS[grouping].fullmatch(whole):
         whole = whole.replace(grouping, "")
-    plain = whole + "." * len(point) + fraction
+    plain = sign + whole + "." * len(point) + fraction
     if not _DECIMAL.fullmatch(plain) or not math.isfinite(float(plain)):
         raise ValueError(f"{text!r} is not a number. Write one such as 12.5.")
     return float(plain)

@@ -33,7 +33,7 @@ def describe_annotations(
     entry = file.entry(recording)
     file.check(entry)
     check_in_seconds(file, entry, options.fps)
-    names = file.tracks(entry, options.track) if options.track else entry.main_tracks
+    names = file.tracks(entry, options.reading.track) if options.track else entry.main_tracks
     return facts | {
         "recording": entry.id,
         "media": [*entry.media, *entry.playlist],

@@ -11,6 +11,7 @@ from actline.errors import InputError, counted, listed, notice, suggestion
 from actline.files import unreadable
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
+from actline.formats.labels import report_alike
 from actline.metrics.anticipation import window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
@@ -50,6 +51,7 @@ def score_files(
 
     pairs = read_pairs(truth, predicted, dataset, options, recording)
     classes = _classes([annotation for pair in pairs for annotation in pair], options)
+    report_alike(classes)
     _check_vocabulary(pairs, options, truth, predicted)
     sized = list(zip(pairs, _lengths(pairs, options), strict=True))
     for side in (0, 1):
@@ -75,6 +77,8 @@ def _score_forecast_table(
     covered_only: bool,
 ) -> Scores:
     classes = _classes(list(annotations.values()), options)
+    spans = (span for cell in forecasts.values() for own in cell.values() for span in own)
+    report_alike([*classes, *(span.label for span in spans)])
     labels = {}
     for name, annotation in annotations.items():
         n_frames = _length(annotation, options)
