@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from actline.errors import InputError
+from actline.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES, MEBIBYTE, check_size
 
 StrPath = str | os.PathLike[str]
 
@@ -24,16 +25,23 @@ def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"{path} can't be read: {error.strerror}. Check the path and permissions.")
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            check_size(path, size, most)
+            parts = [file.read(size)]
+            while part := file.read(MEBIBYTE):  # a pipe has no size
+                parts.append(part)
+                check_size(path, size := size + len(part), most)
     except OSError as error:
         raise unreadable(path, error) from None
+    return b"".join(parts)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
     """The file's text with \\n for line ends, whichever way an editor or spreadsheet saved it."""
-    return decoded_text(path, read_bytes(path))
+    return decoded_text(path, read_bytes(path, most))
 
 
 def decoded_text(path: Path, raw: bytes) -> str:
@@ -61,8 +69,9 @@ def _decoded(raw: bytes) -> str | None:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON file that actline wrote."""
-    with contextlib.suppress(json.JSONDecodeError):
-        if isinstance(document := json.loads(read_text(path)), dict):
+    text = read_text(path)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(text), dict):
             return document
     raise InputError(f"{path} is damaged or cut short. Restore it from a copy.")
 

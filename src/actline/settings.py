@@ -16,6 +16,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from actline.errors import InputError, suggestion
 from actline.files import read_text
+from actline.limits import MAX_FPS, MIN_FPS, check_depth, too_deep
 
 T = TypeVar("T")
 
@@ -35,17 +36,26 @@ NonNegative = Annotated[float, Rule(lambda x: x >= 0, "a number, 0 or more")]
 Probability = Annotated[float, Rule(lambda x: 0 <= x < 1, "a number from 0 to below 1")]
 Share = Annotated[float, Rule(lambda x: 0 < x <= 1, "a number above 0 and at most 1")]
 Fraction = Annotated[float, Rule(lambda x: 0 < x < 1, "a number between 0 and 1")]
+Rate = Annotated[
+    float,
+    Rule(lambda x: MIN_FPS <= x <= MAX_FPS, f"a number above 0, from {MIN_FPS:f} to {MAX_FPS:,}"),
+]
 
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+        document = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep(path) from None
+    except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits
         raise InputError(
             f'{path}: not valid TOML: {error}. Write lines such as: epochs = 50, or name = "text".'
         ) from None
+    check_depth(path, document)
+    return document
 
 
 def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
@@ -83,7 +93,7 @@ def completed(target: Callable[..., Any], given: Mapping[str, Any], where: str) 
 def checked_value(value: Any, hint: Any, name: str) -> Any:
     try:
         return _converted(value, hint)
-    except TypeError:
+    except (TypeError, OverflowError):
         raise InputError(f"{name} must be {_wanted(hint)}, not {value!r}.") from None
 
 

@@ -15,13 +15,14 @@ from actline.drawing.canvas import Canvas
 from actline.drawing.palette import Palette
 from actline.drawing.strips import draw_strips
 from actline.errors import InputError
+from actline.limits import MAX_FPS, MIN_FPS
+from actline.limits import MAX_FRAMES as MAX_FRAMES
 
 Indices = NDArray[np.int64]  # a class index for each frame
 Gaps = Literal["background", "unlabelled"]  # what a stretch with no annotation means
 
 UNLABELLED = -1
 BACKGROUND = "background"
-MAX_FRAMES = 100_000_000  # over a month at 30 fps; past it a time is a typing or unit mistake
 
 # A timeline doesn't know its dataset's classes, so each label keeps the colour that it first got.
 _IN_NOTEBOOK = Palette((), [BACKGROUND])
@@ -203,5 +204,5 @@ def rate_needed(purpose: str) -> InputError:
 
 
 def _check_rate(fps: float) -> None:
-    if not 0 < fps < math.inf:
-        raise InputError(f"A frame rate must be a number above 0, not {fps!r}.")
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise InputError(f"A frame rate must be from {MIN_FPS:f} to {MAX_FPS:,}, not {fps!r}.")

@@ -20,7 +20,7 @@ from actline.formats.table import read_rows
 from actline.timeline import Segment, Timeline
 
 _FPS = 30.0
-_LABEL_LINE = re.compile(r"(\d+)\s+(\d+)\s+(.+)")
+_LABEL_LINE = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(.+)")
 _PREFIX = re.compile(r"^(dis)?assem?bly_")  # some copies spell it "disassebly"
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from actline.data.feature_files import check_width
 from actline.data.features import Features
 from actline.data.folder import Contents
 from actline.data.folds import group_of
@@ -46,4 +47,5 @@ def check_values(features: Features, width: int) -> None:
             f"{features.name} has features {features.width} wide, but the other "
             f"recordings' are {width} wide. Make them all with one extractor."
         )
+    check_width(features.name, width)
     features.check()

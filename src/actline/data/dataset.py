@@ -19,6 +19,7 @@ from actline.data.recording import Recording
 from actline.errors import InputError, listed
 from actline.files import StrPath
 from actline.formats.annotation import Annotation
+from actline.limits import check_totals
 from actline.settings import checked
 from actline.timeline import BACKGROUND, frame_at
 
@@ -52,6 +53,7 @@ class Dataset:
         for name, times in Counter(recording.id for recording in self).items():
             if times > 1:
                 raise InputError(f"{times} recordings have the id {name!r}. Give each its own.")
+        check_totals("The dataset", len(self.classes), sum(r.n_frames for r in self))
         given: dict[str, Any] = {"background": background, "groups": groups, "tail": tail}
         given["fps"] = next(iter(rates), None)
         self._options = DataOptions(**checked(DataOptions, given, "Dataset options"))

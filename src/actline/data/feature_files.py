@@ -2,8 +2,6 @@
 
 import copy
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -11,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.feature_archives import read_archive
 from actline.data.feature_tables import numeric_columns, read_table
 from actline.data.features import Features
 from actline.data.label_files import file_id, files_by_id
 from actline.errors import InputError, counted, listed, notice
-from actline.files import unreadable
 from actline.formats.reading import read_file
+from actline.limits import MAX_FRAMES, MAX_WIDTH, check_limit
 from actline.video.probe import is_video
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 
-_ARRAY_NAMES = ("features", "feats")
 # The video's name, then the model's.
 _DEEPLABCUT_NAME = re.compile(r"(.+?)((DLC|DeepCut)_.*shuffle\d|_superanimal_).*")
 
@@ -64,9 +62,22 @@ class LoadedFeatures(Features):
 
 
 def open_features(path: Path) -> Features:
+    features = _opened(path)
+    shorter, longer = sorted(features.stored_shape)  # either may turn out to be time
+    check_limit(path, longer, MAX_FRAMES, "frames", "Split the recording.")
+    check_width(path, shorter)
+    return features
+
+
+def check_width(name: object, width: int) -> None:
+    remedy = "Check that time is the other axis, or reduce them."
+    check_limit(name, width, MAX_WIDTH, "features in a frame", remedy)
+
+
+def _opened(path: Path) -> Features:
     suffix = path.suffix.lower()
     if suffix == ".npz":
-        return LoadedFeatures(path, _archived(path), rows_are_frames=False)
+        return LoadedFeatures(path, read_archive(path), rows_are_frames=False)
     if suffix in TEXT_SUFFIXES:
         table = read_table(path)
         features = LoadedFeatures(path, table.values, rows_are_frames=table.rows_are_frames)
@@ -150,25 +161,3 @@ def _filled(values: NDArray[Any]) -> NDArray[Any]:
     latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0), axis=0)
     filled = np.take_along_axis(values, np.maximum(latest, known.argmax(axis=0)), axis=0)
     return np.where(np.isnan(filled), 0, filled)
-
-
-def _archived(path: Path) -> NDArray[Any]:
-    """The array called `features`, or else the only one, or the only matrix."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            names = [name for name in _ARRAY_NAMES if name in archive][:1] or list(archive)
-            arrays = {name: np.asarray(archive[name]) for name in names}
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError(
-            f"{path} is not a whole .npz file of numbers: it is cut short, or of another kind. "
-            "Save the features again with numpy.savez."
-        ) from None
-    found = [array for array in arrays.values() if array.ndim == 2 or len(arrays) == 1]
-    if len(found) != 1:
-        raise InputError(
-            f"{path} holds {counted(len(arrays), 'array')} ({listed(arrays)}), and which has the "
-            "features isn't plain. Save that one under the name 'features'."
-        )
-    return found[0]

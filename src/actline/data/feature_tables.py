@@ -17,6 +17,7 @@ from actline.data.number_cells import (
 from actline.errors import InputError, counted, notice
 from actline.files import read_text
 from actline.formats.times import decimal_mark, parse_number
+from actline.limits import MAX_FILE_BYTES
 
 Line = tuple[int, str]  # with its number in the file
 
@@ -31,7 +32,7 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path) -> Table:
-    lines = _lines(read_text(path))
+    lines = _lines(read_text(path, MAX_FILE_BYTES))
     if not lines:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
     separator = separator_of(lines[0][1])
@@ -73,7 +74,7 @@ def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
 def numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
-        lines = [line for _, line in _lines(read_text(path))[:10]]
+        lines = [line for _, line in _lines(read_text(path, MAX_FILE_BYTES))[:10]]
         rows = [cells_of(line, separator_of(lines[0])) for line in lines[4:] or lines[-1:]]
         if rows and all(number_in(cell) is not None for row in rows for cell in row):
             return len(rows[0])

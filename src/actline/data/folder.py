@@ -22,6 +22,7 @@ from actline.data.recording import Recording
 from actline.data.videos import find_videos, recorded_extraction, uses_feature_files
 from actline.errors import InputError, counted, listed, notice
 from actline.formats.annotation import Annotation
+from actline.formats.labels import SURROGATE
 from actline.timeline import Tag
 from actline.video.extractors import Extraction
 
@@ -79,6 +80,8 @@ def read_folder(
         annotations = footage.annotations
         options = dataclasses.replace(options, fps=footage.extraction.sample_fps)
 
+    _check_spelling(root, ids)
+
     classes, mapping = None, root / "mapping.txt"
     with faults.checking():
         classes = read_mapping(mapping) if mapping.exists() else None
@@ -125,6 +128,16 @@ def read_folder(
         extraction=footage.extraction if footage else None,
         broken=footage.broken if footage else {},
     )
+
+
+def _check_spelling(root: Path, ids: Iterable[str]) -> None:
+    """Python holds the bytes of a name that it can't decode as surrogates, which no file takes."""
+    for name in ids:
+        if SURROGATE.search(name):
+            raise InputError(
+                f"{root}: the name {name!a} is not text in this system's encoding. "
+                "Rename its files, or set PYTHONUTF8=1 if they are named in UTF-8."
+            )
 
 
 def _report_subfolders(root: Path) -> None:

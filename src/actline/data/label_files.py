@@ -15,7 +15,7 @@ from actline.formats.annotation_file import AnnotationFile, Reading, id_names, m
 from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
 from actline.formats.labels import composed
-from actline.formats.media import as_id, is_media, stem
+from actline.formats.media import as_id, base_name, is_media, leads_outside, stem
 from actline.formats.reading import read_file
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
@@ -122,7 +122,8 @@ def _named(
             )
             yield match, Labels(file, entry)
         else:
-            yield own[0] if own else as_id(entry.id or file_id(file.path)), Labels(file, entry)
+            name = own[0] if own else as_id(entry.id or file_id(file.path))
+            yield base_name(name) if leads_outside(name) else name, Labels(file, entry)
 
 
 def _report_other_video(

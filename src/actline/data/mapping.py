@@ -6,8 +6,9 @@ from pathlib import Path
 from actline.errors import InputError
 from actline.files import numbered_lines
 from actline.formats.labels import composed
+from actline.limits import MAX_CLASSES, check_limit
 
-_NUMBERED = re.compile(r"(\d+)(?:\s*[,;]\s*|\s+)(.+)")
+_NUMBERED = re.compile(r"(\d{1,18})(?:\s*[,;]\s*|\s+)(.+)")
 
 
 def read_mapping(path: Path) -> tuple[str, ...]:
@@ -15,6 +16,7 @@ def read_mapping(path: Path) -> tuple[str, ...]:
     lines = [(n, composed(line)) for n, line in numbered_lines(path) if not line.startswith("#")]
     if not lines:
         raise InputError(f"{path} is empty. List the classes as '0 name', or remove the file.")
+    check_limit(path, len(lines), MAX_CLASSES, "classes", "Check that it is the right file.")
     matches = [_NUMBERED.fullmatch(line) for _, line in lines]
     numbered = sum(match is not None for match in matches) > len(lines) / 2
 

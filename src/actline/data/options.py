@@ -12,7 +12,7 @@ from actline.files import check_version
 from actline.formats.annotation_file import Points, Reading
 from actline.formats.labels import composed
 from actline.formats.overlaps import Rule
-from actline.settings import Positive, checked, read_toml
+from actline.settings import Rate, checked, read_toml
 from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import extractor_named
 
@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    fps: Positive | None = None
+    fps: Rate | None = None
     background: tuple[str, ...] = (BACKGROUND,)
     gaps: Gaps = "background"
     groups: str | None = None
@@ -33,12 +33,12 @@ class DataOptions:
     # For videos. Once a dataset is open, they are set if its features come from videos, and
     # only then. They stay out of what names a run unless they are set: see `as_dict`.
     extractor: str | None = field(default=None, repr=False)
-    sample_fps: Positive | None = field(default=None, repr=False)
+    sample_fps: Rate | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         try:
             re.compile(self.groups or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise InputError(
                 f"groups {self.groups!r} is not a regular expression: {error}. "
                 r"Write one that matches the person in an id, such as 'user\d+'."

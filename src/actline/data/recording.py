@@ -17,7 +17,8 @@ from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, counted, notice
 from actline.files import StrPath
 from actline.formats.annotation import UNSTATED_FPS, Annotation
-from actline.settings import Positive, checked_value
+from actline.formats.media import leads_outside
+from actline.settings import Rate, checked_value
 from actline.timeline import (
     Indices,
     Tag,
@@ -54,8 +55,10 @@ class Recording:
         tags: Iterable[Tag] = (),
         fps: float | None = None,
     ) -> None:
+        if leads_outside(str(id)):  # outputs are named by it
+            raise InputError(f"The recording id {id!r} is a path. Give a plain name.")
         self.id = id
-        self.fps: float | None = checked_value(fps, Positive | None, "fps")
+        self.fps: float | None = checked_value(fps, Rate | None, "fps")
         self.tags = tuple(sorted(tags))
         annotation = self._as_annotation(labels)
         self._timeline = None if annotation is None else annotation.timeline

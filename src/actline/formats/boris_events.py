@@ -8,6 +8,7 @@ from typing import NamedTuple
 from actline.formats.entry import Entry
 from actline.formats.labels import composed
 from actline.formats.rows import Row
+from actline.limits import MAX_AT_ONCE
 
 NO_SUBJECT = "No focal subject"
 _FIX = "Pair its start and stop events in BORIS."
@@ -44,6 +45,10 @@ def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
         by_time.setdefault(key, []).append(mark)
     for (time, subject, label, modifiers), together in sorted(by_time.items()):
         state = (subject, label, modifiers)
+        if len(together) > MAX_AT_ONCE:
+            problem = f"{label!r} has more than {MAX_AT_ONCE:,} events at one moment."
+            entry.fault(together[0].place, f"{problem} Delete the copies.")
+            continue
         while together:
             # Where a state stops and starts again at one instant, the rows come in either order.
             wanted = "stop" if state in begun else "start"

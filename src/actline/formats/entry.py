@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.labels import composed
+from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS
+
+
+class TooManySegments(Exception):
+    """Stops a reader at the limit. Whoever called it names the file."""
 
 
 class Event(NamedTuple):
@@ -56,6 +61,8 @@ class Entry:
         label, track = composed(label.strip()), composed(track.strip())
         if not label:
             self.fault(place, f"what starts at {start:g} s has no label. Give it one.")
+        elif len(label) > MAX_LABEL_LENGTH:
+            self.fault(place, f"a label has more than {MAX_LABEL_LENGTH:,} characters. Shorten it.")
         elif not (math.isfinite(start) and math.isfinite(end)):
             self.fault(place, f"{label!r} runs from {start} to {end}. Give it times.")
         elif start < 0:
@@ -64,10 +71,24 @@ class Entry:
             self.fault(
                 place, f"{label!r} ends at {end:g} s, before its start at {start:g}. Fix one."
             )
+        elif problem := self.beyond_limits(end):
+            self.fault(place, f"{label!r} ends {problem}")
         else:
-            self.tracks.setdefault(track or DEFAULT_TRACK, []).append(
-                Event(start, end, label, place)
+            events = self.tracks.setdefault(track or DEFAULT_TRACK, [])
+            if len(events) == MAX_SEGMENTS:
+                raise TooManySegments
+            events.append(Event(start, end, label, place))
+
+    def beyond_limits(self, end: float) -> str | None:
+        """What is wrong with a time so late."""
+        if self.frame_s and end > (MAX_FRAMES + 0.5) * self.frame_s:
+            return f"after more than {MAX_FRAMES:,} frames, which is actline's limit. Correct it."
+        if end > MAX_SECONDS:
+            return (
+                f"at {end:g} s, and actline's limit is {MAX_SECONDS:,} s. "
+                "Count from the recording's start, in seconds."
             )
+        return None
 
     def fault(self, place: str, problem: str) -> None:
         self.faults.append((place, problem))

@@ -11,6 +11,7 @@ from actline.formats.labels import composed
 from actline.formats.source import Source
 from actline.formats.table import LABEL_HEADERS
 from actline.formats.writing import check_one_line, on_grid
+from actline.limits import MAX_TEXT_BYTES, check_limit
 from actline.timeline import BACKGROUND, frame_count, with_gaps_labelled
 
 _NUMBER_AMONG_CELLS = re.compile(r"(^|[-,;\s])\d[\d.:]*[-,;\s]|[,;\s]\d[\d.:]*$")
@@ -64,4 +65,7 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     frame_count(annotation.timeline.duration, rate)
     filled = with_gaps_labelled(annotation.timeline, BACKGROUND, rate)
     spans = on_grid(dataclasses.replace(annotation, timeline=filled), rate, path)
+    size = sum((len(label.encode()) + 1) * (end - start) for start, end, label in spans)
+    remedy = "Check the rate and that times are in seconds, or write a .csv."
+    check_limit(f"A label a frame in {path}", size, MAX_TEXT_BYTES, "bytes", remedy)
     return "".join(f"{label}\n" * (end - start) for start, end, label in spans)

@@ -16,6 +16,7 @@ from actline.formats.source import Source
 from actline.formats.table import Table, find_table
 from actline.formats.times import json_seconds
 from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
+from actline.settings import Rate, checked_value
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
 _TYPES = ("timelinelabels", "labels", "videorectangle")
@@ -87,6 +88,7 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
         entry.aliases = (alias,)
 
     stated = json_seconds(data["fps"]) if data.get("fps") else None
+    checked_value(stated, Rate | None, f"{source.path}: a task's fps")
     for track, value in _regions(source, task, kind) if "data" in task else _bare_regions(task):
         if "sequence" in value:
             notice(f"{source.path}: boxes are left out. Mark steps with TimelineLabels.")

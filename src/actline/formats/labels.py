@@ -1,10 +1,13 @@
 """Names that are one name, or probably are, spelled in two ways."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
 from actline.errors import notice
+
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # half a character, which can't be written out
 
 
 def composed(name: str) -> str:

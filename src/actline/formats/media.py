@@ -1,6 +1,7 @@
 """The names of media files, whichever machine's paths or URLs an annotation file holds."""
 
 import re
+from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from actline.formats.labels import composed
@@ -42,3 +43,10 @@ def is_media(location: str) -> bool:
 def as_id(name: str) -> str:
     """A name may be a media file's. Any other dot in it is part of the id."""
     return stem(name) if is_media(name) else name
+
+
+def leads_outside(name: str) -> bool:
+    """Whether a file of that name would lie outside its folder."""
+    return (
+        bool(Path(name).anchor or PureWindowsPath(name).root) or ".." in PureWindowsPath(name).parts
+    )

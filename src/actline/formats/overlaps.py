@@ -6,6 +6,7 @@ from typing import Literal
 
 from actline.errors import InputError, counted, notice
 from actline.formats.entry import Event
+from actline.limits import MAX_AT_ONCE, check_limit
 
 Rule = Literal["later", "earlier", "combine"]
 
@@ -32,7 +33,7 @@ def without_overlaps(
             "began first wins) or combine (both make a new label, a+b)."
         )
     notice(f"Overlapping segments are settled by the rule {rule!r}.")
-    return _settled(ordered, rule)
+    return _settled(ordered, rule, where)
 
 
 def _mended(ordered: list[Event], frame_s: float, where: str) -> list[Event]:
@@ -71,7 +72,7 @@ def _clashes(ordered: Sequence[Event]) -> list[tuple[Event, Event]]:
     return [(a, b) for a, b in zip(furthest, ordered[1:], strict=False) if b.start < a.end]
 
 
-def _settled(ordered: Sequence[Event], rule: Rule) -> list[Event]:
+def _settled(ordered: Sequence[Event], rule: Rule, where: str) -> list[Event]:
     """A segment that is interrupted goes on afterwards. Of two that start together, the shorter
     counts as the later."""
     waiting = sorted(ordered, key=lambda event: (event.start, -event.end))[::-1]
@@ -83,6 +84,7 @@ def _settled(ordered: Sequence[Event], rule: Rule) -> list[Event]:
         while waiting and waiting[-1].start <= start:
             active.append(waiting.pop())
         active = [event for event in active if event.end > start]
+        check_limit(where, len(active), MAX_AT_ONCE, "segments at one moment", "Check its times.")
         winners = {"later": active[-1:], "earlier": active[:1], "combine": active}[rule]
         label = "+".join(sorted({event.label for event in winners}))
         # Repetitions that touch stay apart, but one segment's pieces are joined again.

@@ -12,11 +12,12 @@ from actline.formats import (
 )
 from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.catalogue import DOCUMENTS, FORMATS
-from actline.formats.entry import Entry
-from actline.formats.labels import composed, report_alike
+from actline.formats.entry import Entry, TooManySegments
+from actline.formats.labels import SURROGATE, composed, report_alike
 from actline.formats.source import Source, open_sources
 from actline.formats.table import find_table
-from actline.settings import Positive, checked_value
+from actline.limits import MAX_SEGMENTS
+from actline.settings import Rate, checked_value
 from actline.timeline import Timeline, rate_needed
 
 
@@ -43,7 +44,7 @@ def read_timeline(
 
 def read_file(path: Path, fps: float | None) -> AnnotationFile:
     """Every recording and track in a file, as it stands."""
-    sources = open_sources(path, checked_value(fps, Positive | None, "--fps"))
+    sources = open_sources(path, checked_value(fps, Rate | None, "--fps"))
     named = [(source, name) for source in sources if (name := _format_of(source))]
     if not named:
         raise _unknown(sources[0])
@@ -84,16 +85,44 @@ def _format_of(source: Source) -> str | None:
 
 def _entries(source: Source, name: str) -> list[Entry]:
     try:
-        return FORMATS[name].read(source)
+        entries = FORMATS[name].read(source)
     except InputError:
         raise
+    except TooManySegments:
+        raise InputError(
+            f"{source.path} has more than {MAX_SEGMENTS:,} segments in one track, which is "
+            "actline's limit. Split the recording."
+        ) from None
     # Readers take a tool's own structure for granted, which an edit by hand can break anywhere.
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(
             f"{source.path} looks like {name}, but isn't as that tool writes it: {cause}. "
             "Export it again."
         ) from None
+    for entry in entries:
+        _check(entry, source.path)
+    return entries
+
+
+def _check(entry: Entry, path: Path) -> None:
+    """What `Entry.add` doesn't see."""
+    labels = {event.label for events in entry.tracks.values() for event in events}
+    names = (entry.id or "", *entry.media, *entry.playlist, *entry.tracks, *sorted(labels))
+    if broken := next(filter(SURROGATE.search, names), None):
+        raise InputError(f"{path}: {broken!a} holds half a character. Type it again.")
+    for end in filter(None, (entry.duration, entry.media_s, *entry.playlist.values())):
+        if not end > 0:
+            entry.fault("", f"it says that the recording lasts {end:g} s. Correct that.")
+        elif problem := entry.beyond_limits(end):
+            entry.fault("", f"it says that the recording ends {problem}")
 
 
 def _unknown(source: Source) -> InputError:

@@ -23,7 +23,12 @@ def split_records(
         for cells in reader:
             yield line, [cell.strip() for cell in cells]
             line = first_line + reader.line_num
-    except csv.Error:
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{path}, line {line}: a cell has more than {csv.field_size_limit():,} characters. "
+                'Shorten it, or close any quote (") that is left open.'
+            ) from None
         raise InputError(
             f'{path}, line {line}: a quote (") is not closed where its cell ends. '
             "Close it, and write a quote inside a cell twice."

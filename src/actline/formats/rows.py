@@ -8,7 +8,7 @@ from pathlib import Path
 from actline.errors import InputError, notice
 from actline.formats.labels import composed
 from actline.formats.times import decimal_mark, parse_number, parse_seconds
-from actline.timeline import MAX_FRAMES
+from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH
 
 _FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
 _SECONDS_IN = {"ms": 0.001, "min": 60.0}
@@ -33,7 +33,12 @@ class Row:
         cell = composed(self.cells[column])
         if not cell:
             raise self.error(f"the {column} is empty. Fill it in, or delete the row.")
-        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+        text = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+        if len(text) > MAX_LABEL_LENGTH:
+            raise self.error(
+                f"the {column} has more than {MAX_LABEL_LENGTH:,} characters. Shorten it."
+            )
+        return text
 
     def number(self, column: str, *, signed: bool = False) -> float:
         return self._parsed(column, lambda text: parse_number(text, self.decimal_mark), signed)

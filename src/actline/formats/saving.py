@@ -1,6 +1,7 @@
 """Chooses the format of an annotation file to write, and writes it."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from actline.formats.catalogue import FORMATS, WRITABLE
 from actline.formats.entry import Entry
 from actline.formats.reading import read_file
 from actline.formats.writing import report_lost_tags
-from actline.settings import Positive, checked_value, choose
+from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_limit
+from actline.settings import Rate, checked_value, choose
 from actline.timeline import Timeline, rate_needed
 
 
@@ -25,11 +27,12 @@ def write_timeline(
 def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: str | None) -> None:
     """With no rate, labels that count frames can still be written as frames, and nothing else."""
     name = format_to_write(path, to)
-    if checked_value(fps, Positive | None, "--fps") is None:
+    if checked_value(fps, Rate | None, "--fps") is None:
         if name == "frames" and annotation.in_seconds:
             raise rate_needed(f"Writing a label for each frame to {path}")
         if name != "frames" and not annotation.in_seconds:
             raise rate_needed(f"Writing seconds to {path}")
+    _check_limits(annotation, path)
     if path.is_file():
         _check_replaceable(path)
     if name == "frames":
@@ -54,6 +57,15 @@ def format_to_write(path: Path, to: str | None) -> str:
             "or name the format with --to."
         )
     return implied
+
+
+def _check_limits(annotation: Annotation, path: Path) -> None:
+    """What is written must read back."""
+    where, end = f"The timeline for {path}", math.ceil(annotation.timeline.duration)
+    check_limit(where, end, MAX_SECONDS, "seconds", "Check that its times are in seconds.")
+    check_limit(where, len(annotation.timeline), MAX_SEGMENTS, "segments", "Split it.")
+    longest = max(map(len, annotation.labels), default=0)
+    check_limit(where, longest, MAX_LABEL_LENGTH, "characters in a label", "Shorten that.")
 
 
 def _check_replaceable(path: Path) -> None:

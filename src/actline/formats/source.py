@@ -20,13 +20,13 @@ from actline.files import decoded_text, read_bytes
 from actline.formats.annotation import UNSTATED_FPS
 from actline.formats.media import is_media
 from actline.formats.workbook import sheets_as_csv
+from actline.limits import MAX_DOCUMENT_BYTES, MAX_TEXT_BYTES, check_depth, check_size, too_deep
 
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _XML = re.compile(r"\s*<(\?xml|!|ANNOTATION_DOCUMENT|annotations\b)")
 # A row that begins with a spreadsheet's error, such as #REF! or #N/A, is no comment.
 _BLANK_OR_COMMENT = re.compile(r'[\s,;"]*|\s*#(?![A-Z/0]+[!?]|N/A).*')
 _OTHER_ALPHABET = re.compile(rb"[\xc0-\xff]{4,}")  # no Western word has so many accents in a row
-_MAX_UNPACKED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,20 @@ class Source:
         """None if it is not JSON."""
         if not _JSON.match(self.text) and self.path.suffix.lower() not in (".json", ".boris"):
             return None
+        check_size(self.path, len(self.raw), MAX_DOCUMENT_BYTES, "of JSON")
         try:
-            return json.loads(self.text)
+            document = json.loads(self.text)
         except json.JSONDecodeError as error:
             problem = f"not valid JSON ({error.msg}). Correct it, or export the file again."
             raise self.error(error.lineno, problem) from None
-        except (RecursionError, ValueError):
-            raise InputError(f"{self.path} is not usable JSON. Export it again.") from None
+        except RecursionError:
+            raise too_deep(self.path) from None
+        except ValueError:
+            raise InputError(
+                f"{self.path} has a number of thousands of digits. Correct it."
+            ) from None
+        check_depth(self.path, document)
+        return document
 
     def json_has(self, *keys: str) -> bool:
         return isinstance(self.json, dict) and all(key in self.json for key in keys)
@@ -71,6 +78,12 @@ class Source:
         """The root, or None if it is not XML."""
         if not _XML.match(self.text):
             return None
+        check_size(self.path, len(self.raw), MAX_DOCUMENT_BYTES, "of XML")
+        root = self._parsed_xml()
+        check_depth(self.path, root)
+        return root
+
+    def _parsed_xml(self) -> Element:
         try:
             try:
                 return ElementTree.fromstring(self.raw)
@@ -92,7 +105,7 @@ class Source:
 def open_sources(path: Path, fps: float | None) -> list[Source]:
     """One source, or one for each sheet of a workbook."""
     _check_kind(path)
-    raw = read_bytes(path)
+    raw = read_bytes(path, MAX_TEXT_BYTES)
     if raw.startswith(b"\x1f\x8b"):
         raw = _unpacked(path, raw)
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
@@ -126,6 +139,7 @@ def _check_kind(path: Path) -> None:
 
 def _unpacked(path: Path, raw: bytes) -> bytes:
     with contextlib.suppress(OSError, EOFError, zlib.error), gzip.open(io.BytesIO(raw)) as file:
-        if len(content := file.read(_MAX_UNPACKED_BYTES)) < _MAX_UNPACKED_BYTES:
-            return content
-    raise InputError(f"{path} is a damaged or enormous gzip file. Save it again, uncompressed.")
+        check_size(path, file.seek(MAX_DOCUMENT_BYTES + 1), MAX_DOCUMENT_BYTES, "unpacked")
+        file.seek(0)
+        return file.read()
+    raise InputError(f"{path} is a damaged gzip file. Save it again, uncompressed.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from actline.errors import InputError, notice
 from actline.formats.records import split_records
 from actline.formats.rows import Row, as_cell, as_rows
+from actline.limits import MAX_ROWS, check_limit
 
 # For each column that a reader needs, the names that its header may go by.
 Columns = Mapping[str, Sequence[str]]
@@ -55,6 +56,7 @@ class Table:
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each row under the header, less blank rows and comments."""
+        check_limit(self.path, self.text.count("\n"), MAX_ROWS, "rows", "Split it by recording.")
         width = len(self.header)
         body = "".join(self.text.split("\n", self.line)[self.line :])
         for line, cells in split_records(self.path, body, self.delimiter, self.line + 1):

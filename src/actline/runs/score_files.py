@@ -12,6 +12,7 @@ from actline.files import unreadable
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
 from actline.formats.labels import report_alike
+from actline.limits import check_totals
 from actline.metrics.anticipation import window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.runs.score_forecasts import score_forecasts
@@ -54,6 +55,7 @@ def score_files(
     report_alike(classes)
     _check_vocabulary(pairs, options, truth, predicted)
     sized = list(zip(pairs, _lengths(pairs, options), strict=True))
+    check_totals(f"{truth} with {predicted}", len(classes), sum(n for _, n in sized))
     for side in (0, 1):
         tables = [(pair[side], n) for pair, n in sized if not pair[side].per_frame]
         ended = [(a, n) for a, n in tables if a.timeline and a.unfinished is None]
@@ -79,13 +81,12 @@ def _score_forecast_table(
     classes = _classes(list(annotations.values()), options)
     spans = (span for cell in forecasts.values() for own in cell.values() for span in own)
     report_alike([*classes, *(span.label for span in spans)])
-    labels = {}
-    for name, annotation in annotations.items():
-        n_frames = _length(annotation, options)
-        if not annotation.per_frame:
-            n_frames = lengths.get(name, n_frames)
+    sizes = {name: _length(annotation, options) for name, annotation in annotations.items()}
+    sizes |= {n: lengths[n] for n, a in annotations.items() if n in lengths and not a.per_frame}
+    check_totals(f"The truth of {table}", len(classes), sum(sizes.values()))
+    for name, n_frames in sizes.items():
         _check_cuts(forecasts, name, n_frames, table)
-        labels[name] = _frames(annotation, n_frames, classes, options)
+    labels = {name: _frames(annotations[name], n, classes, options) for name, n in sizes.items()}
     return score_forecasts(labels, classes, forecasts, covered_only=covered_only, tail=options.tail)
 
 
