@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +19,36 @@ def test_frames_to_seconds_and_back_is_exact(labels, fps):
 @given(st.integers(0, 10_000_000), RATES)
 def test_a_time_rounded_to_six_decimals_lands_on_its_frame(frame, fps):
     assert frame_at(round(frame / fps, 6), fps) == frame
+
+
+@st.composite
+def timelines(draw):
+    """On a grid of 1/64 s from 1/256 s, so that no edge lies on the middle of a frame."""
+    edges = sorted(draw(st.sets(st.integers(0, 640), min_size=1, max_size=12)))
+    spans = itertools.pairwise(edge / 64 + 1 / 256 for edge in edges)
+    labelled = [(start, end, draw(st.sampled_from(["a", "b", None]))) for start, end in spans]
+    return Timeline((Segment(*span) for span in labelled if span[2]), 10 + 1 / 256)
+
+
+def slow_label_at(timeline, time):
+    return next((s.label for s in timeline.segments if s.start <= time < s.end), None)
+
+
+@given(timelines(), st.sampled_from([0.5, 1, 3, 15, 25]))
+def test_each_frame_has_the_label_at_its_middle(timeline, fps):
+    middles = ((frame + 0.5) / fps for frame in itertools.count())
+    inside = list(itertools.takewhile(lambda time: time < timeline.duration, middles))
+    expected = [slow_label_at(timeline, time) for time in inside]
+    assert timeline.to_frames(fps) == [timeline.label_at(time) for time in inside] == expected
+    indices = [{"b": 0, "a": 1, None: -1}[label] for label in expected]
+    assert timeline.to_indices(fps, ["b", "a"]).tolist() == indices
+
+
+@given(timelines(), st.integers(0, 400), RATES)
+def test_cutting_or_filling_gaps_moves_no_frame(timeline, n_frames, fps):
+    labels = timeline.to_frames(fps)
+    assert timeline.until(n_frames / fps).to_frames(fps) == (labels + [None] * 400)[:n_frames]
+    assert with_gaps_labelled(timeline, "-", fps).to_frames(fps) == [x or "-" for x in labels]
 
 
 def test_a_frame_takes_the_label_at_its_middle():

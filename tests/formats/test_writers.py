@@ -2,16 +2,22 @@
 
 import json
 import re
+import unicodedata
 from xml.etree import ElementTree
 
 import av
 import pympi
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from actline import InputError, Segment, Timeline, read_timeline, write_timeline
+from actline import InputError, Segment, Tag, Timeline, read_timeline, write_timeline
 from actline.formats import WRITABLE
+from actline.formats.annotation import Annotation
+from actline.formats.annotation_file import Reading
+from actline.formats.frame_spans import Span, read_forecasts, write_forecasts
+from actline.formats.reading import read_file
+from actline.formats.saving import write_annotation
 from helpers import write_lines
 
 AWKWARD = ["café 切る", "=1+1", "<b>x</b> & y", "a < b > c", r"{\an8}a\Nb", "7", "a --> b", "&amp;"]
@@ -39,6 +45,57 @@ def test_what_is_written_reads_back(tmp_path_factory, name, steps, fps):
     else:
         found = read_timeline(path)
         assert (len(found), found.to_frames(fps)) == (len(timeline), timeline.to_frames(fps))
+
+
+TEXTS = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8) | LABELS
+ANY_LABELS = TEXTS.map(lambda text: unicodedata.normalize("NFC", text.strip())).filter(bool)
+
+
+@pytest.mark.parametrize("name", WRITABLE)
+@given(labels=st.lists(ANY_LABELS, min_size=1, max_size=3, unique=True))
+@example(labels=["a\0b"])
+@example(labels=["a\rb"])
+@example(labels=["a\u2060b"])
+@example(labels=["\ufeffa", "a\x1a"])
+@example(labels=["label", "'=1", "'a"])
+@example(labels=['a "b" ,c', 'a\n"b" \nc'])
+def test_any_label_reads_back_or_is_refused_in_writing(tmp_path_factory, name, labels):
+    timeline = Timeline(Segment(n, n + 1, label) for n, label in enumerate(labels))
+    path = tmp_path_factory.getbasetemp() / f"any{WRITABLE[name].suffix}"
+    path.unlink(missing_ok=True)
+    try:
+        write_timeline(timeline, path, fps=4, to=name)
+    except InputError as error:
+        assert "Rename it" in str(error) and not "".join(labels).isprintable()
+    else:
+        assert read_timeline(path, fps=4) == timeline
+
+
+@pytest.mark.parametrize("name", ["csv", "json", "boris"])
+@given(
+    marks=st.lists(st.tuples(st.integers(0, 10**7), LABELS.filter(bool)), min_size=1, max_size=4)
+)
+def test_tags_read_back(tmp_path_factory, name, marks):
+    tags = tuple(sorted(Tag(milliseconds / 1000, label) for milliseconds, label in marks))
+    path = tmp_path_factory.getbasetemp() / f"tags{WRITABLE[name].suffix}"
+    write_annotation(Annotation(Timeline(), tags), path, None, name)
+    file = read_file(path, None)
+    assert file.annotation(file.entry(None), Reading()).tags == tags
+
+
+@given(
+    st.dictionaries(
+        LABELS.filter(bool), st.lists(STEPS, min_size=1, max_size=3), min_size=1, max_size=3
+    )
+)
+def test_forecasts_read_back(tmp_path_factory, drawn):
+    spans = {
+        name: [Span(60 * n + gap, 60 * n + gap + size, x) for n, (gap, size, x) in enumerate(steps)]
+        for name, steps in drawn.items()
+    }
+    forecasts, path = {(0.2, 0.5): spans, (0.3, 0.1): spans}, tmp_path_factory.getbasetemp() / "f"
+    write_forecasts(path, forecasts)
+    assert read_forecasts(path) == forecasts
 
 
 def test_pympi_reads_written_elan(tmp_path):

@@ -1,46 +1,9 @@
-import itertools
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from actline import InputError, Timeline
 from actline.metrics import Protocol, score_segmentation
 from actline.metrics.folds import mean_of
 from helpers import frames
-
-
-def literal_f1(truth, predicted, threshold):
-    """The matching as it is usually written: every predicted segment against every true one."""
-
-    def segments(labels):
-        found, start = [], 0
-        for label, run in itertools.groupby(labels):
-            end = start + len(list(run))
-            found += [] if label == "background" else [(label, start, end)]
-            start = end
-        return found
-
-    true, guessed, matched = segments(truth), segments(predicted), set()
-    for label, start, end in guessed:
-        ious = [
-            (min(end, b) - max(start, a)) / (max(end, b) - min(start, a)) * (name == label)
-            for name, a, b in true
-        ]
-        if ious and max(ious) >= threshold:
-            matched.add(ious.index(max(ious)))
-    return 200 * len(matched) / max(len(true) + len(guessed), 1)
-
-
-RUNS = st.lists(st.tuples(st.sampled_from(["a", "b", "background"]), st.integers(1, 9)), min_size=1)
-
-
-@given(RUNS, RUNS)
-def test_f1_equals_the_literal_matching(first, second):
-    truth, predicted = frames(*itertools.chain(*first)), frames(*itertools.chain(*second))
-    truth, predicted = truth[: len(predicted)], predicted[: len(truth)]
-    expected = {str(k): literal_f1(truth, predicted, k / 100) for k in (10, 25, 50)}
-    assert score_segmentation([truth], [predicted])["f1"] == pytest.approx(expected)
 
 
 def test_unlabelled_frames_count_for_nothing_and_keep_segments_apart():

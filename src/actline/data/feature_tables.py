@@ -124,7 +124,9 @@ def _without_last_separators(lines: list[Line], separator: str | None) -> list[L
 
 def _filled_rows(lines: list[Line], separator: str | None) -> list[Line]:
     """Less the rows of bare separators that spreadsheets leave."""
-    return [pair for pair in lines if pair[1].strip(f' "{separator or ""}')]
+    return [
+        pair for pair in lines if pair[1].replace(separator or " ", "").replace('"', "").strip()
+    ]
 
 
 def _with_empty_rows(

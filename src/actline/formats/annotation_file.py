@@ -57,7 +57,9 @@ class AnnotationFile:
                 found = self.entries
         if len(found) == 1:
             return found[0]
-        names = [entry.id or base_name(entry.media[0]) for entry in found or self.entries]
+        names = [
+            entry.id or "".join(map(base_name, entry.media[:1])) for entry in found or self.entries
+        ]
         if found:
             problem = f"holds {len(found)} recordings" + (f" of {recording}" if recording else "")
         else:

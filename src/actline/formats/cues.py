@@ -13,7 +13,7 @@ from actline.formats.times import clock_text, parse_seconds
 from actline.formats.writing import MILLISECONDS, check_one_line, on_grid, report_lost_tags
 
 TIMING = re.compile(r"(\d+:[\d:.,]+)\s*-->\s*(\d+:[\d:.,]+)(\s.*)?")
-_MISTYPED_TIMING = re.compile(r"-?\d+:\d\S*\s*[-\u2013\u2014]+\s*>|.*-->\s*\d+:\d")
+_MISTYPED_TIMING = re.compile(r"-?\d+:\d\S*\s*[-\u2013\u2014]{1,3}\s*>|.*-->\s*\d+:\d")
 
 Block = list[tuple[int, str]]
 

@@ -163,7 +163,7 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
 def _descriptor(location: str, path: Path) -> dict[str, str]:
     """A file that isn't on this machine is looked for beside the .eaf."""
     name = base_name(location)
-    is_here = not is_url(location) and Path(location).is_file()
+    is_here = not is_url(location) and os.path.isfile(location)  # noqa: PTH113 (never raises)
     file = (Path(location) if is_here else path.parent / name).absolute()
     relative = Path(
         os.path.relpath(file, path.parent) if file.drive == path.absolute().drive else name
@@ -171,5 +171,5 @@ def _descriptor(location: str, path: Path) -> dict[str, str]:
     return {
         "MEDIA_URL": location if is_url(location) else file.as_uri(),
         "MIME_TYPE": mimetypes.guess_type(name)[0] or "video/*",
-        "RELATIVE_MEDIA_URL": ("" if relative.parts[0] == ".." else "./") + relative.as_posix(),
+        "RELATIVE_MEDIA_URL": ("" if relative.parts[:1] == ("..",) else "./") + relative.as_posix(),
     }

@@ -114,7 +114,10 @@ def _recording(row: Row) -> str | None:
 
 def _span(row: Row, unit: str, fps: float | None) -> tuple[float, float]:
     # ELAN's NTSC code drops frames, though it is written with a colon.
-    cells = {name: TIMECODE.sub(r"\1:\2:\3;\5", cell) for name, cell in row.cells.items()}
+    cells = {
+        name: code.expand(r"\1:\2:\3;\5") if (code := TIMECODE.fullmatch(cell)) else cell
+        for name, cell in row.cells.items()
+    }
     row = dataclasses.replace(row, cells=cells)
     start = row.seconds("start", unit, fps)
     if "end" in cells:

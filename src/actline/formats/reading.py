@@ -14,6 +14,7 @@ from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.catalogue import DOCUMENTS, FORMATS
 from actline.formats.entry import Entry, TooManySegments
 from actline.formats.labels import SURROGATE, composed, report_alike
+from actline.formats.media import base_name
 from actline.formats.source import Source, open_sources
 from actline.formats.table import find_table
 from actline.limits import MAX_SEGMENTS
@@ -60,6 +61,8 @@ def read_file(path: Path, fps: float | None) -> AnnotationFile:
     report_alike((track for entry in entries for track in entry.tracks), f"tracks of {path}")
     seen: Counter[str | None] = Counter()
     for entry in entries:  # so that --recording can tell any two apart
+        if entries[1:] and not entry.id:
+            entry.id = base_name(entry.media[0]) if entry.media else "unnamed"
         seen[entry.id] += 1
         if seen[entry.id] > 1:
             entry.id = f"{entry.id} #{seen[entry.id]}"

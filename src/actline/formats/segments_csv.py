@@ -12,6 +12,7 @@ from actline.formats.media import is_media
 from actline.formats.rows import Row
 from actline.formats.source import Source
 from actline.formats.table import LABEL_HEADERS, UNIT_OF, Table, find_table, format_table
+from actline.formats.writing import check_labels
 
 _WORDS = {
     "start": ("start", "begin", "onset", "from", "in", "tmin"),
@@ -105,6 +106,7 @@ def read(source: Source) -> list[Entry]:
 
 
 def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    check_labels(annotation, path, r"[\0\r]", "a control character")
     rows = [(s.start, s.end, s.label) for s in annotation.timeline]
     rows += [(tag.time, tag.time, tag.label) for tag in annotation.tags]
     return format_table(["start", "end", "label"], sorted(rows))

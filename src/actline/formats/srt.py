@@ -7,6 +7,7 @@ from actline.formats.annotation import Annotation
 from actline.formats.cues import TIMING, blocks_of, format_cues, read_cues
 from actline.formats.entry import Entry
 from actline.formats.source import Source
+from actline.formats.writing import check_labels
 
 # SubRip has no escapes. An invisible word joiner keeps a player from taking text for markup.
 _JOINER = "\u2060"
@@ -22,4 +23,5 @@ def read(source: Source) -> list[Entry]:
 
 
 def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    check_labels(annotation, path, _JOINER, "a word joiner")
     return format_cues(annotation, path, ",", lambda t: _MARKUP_START.sub(rf"\g<0>{_JOINER}", t))

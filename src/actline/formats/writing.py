@@ -33,6 +33,7 @@ def report_lost_tags(tags: Sequence[Tag], path: Path, reason: str) -> None:
 
 def check_one_line(annotation: Annotation, path: Path) -> None:
     check_labels(annotation, path, r"[\n\r]", "a line break")
+    check_labels(annotation, path, r"\0|^\ufeff", "a control character")
 
 
 def check_labels(annotation: Annotation, path: Path, forbidden: str, what: str) -> None:
