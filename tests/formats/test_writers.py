@@ -161,6 +161,8 @@ def test_tags_are_kept_or_their_loss_is_said(actline, tmp_path, name):
 def test_what_a_format_cannot_hold_is_never_lost_silently(tmp_path, caplog):
     write_timeline(Timeline([Segment(0, 1, "a"), Segment(1, 1.0001, "blip")]), tmp_path / "a.eaf")
     assert "leaves out 1 segment" in caplog.text and "blip" in caplog.text
+    write_timeline(Timeline([Segment(0, 1, "start,end,label")]), tmp_path / "a.txt", fps=1)
+    assert "won't read it back" in caplog.text
     for name, label in (("a.srt", "a\n\nb"), ("a.txt", "a\nb"), ("a.eaf", "a\x1bb")):
         with pytest.raises(InputError, match="Rename it"):
             write_timeline(Timeline([Segment(0, 1, label)]), tmp_path / name, fps=1)

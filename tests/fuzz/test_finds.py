@@ -39,7 +39,12 @@ def test_any_name_of_a_video_can_go_into_an_elan_file(actline, tmp_path, video):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("\x1f", "no row of numbers"), ("1,2\n3," + "x" * 200_000, "line 2")],
+    [
+        ("\x1f", "no row of numbers"),
+        ("1,2\n3," + "x" * 200_000, "line 2"),
+        ("time,x\n0,1\n1,1\n1e999,1", "not evenly spaced"),
+        ("frame,x\n0,1\n1,1\n1e30,1", "frame numbers run to"),
+    ],
     ids=lambda value: value[:20],
 )
 def test_a_feature_table_is_refused(tmp_path, text, message):
@@ -52,6 +57,8 @@ def test_a_feature_table_is_refused(tmp_path, text, message):
     [
         ("actline.toml", "fps = " + "9" * 400, "fps must be"),
         ("actline.toml", "fps = " + "9" * 5000, "not valid TOML"),
+        ("tags.csv", f"recording,time,label\na,{'9' * 400}:00,cut", "line 2: .* is not a time"),
+        ("tags.csv", "recording,time,label\na,1e308,cut", "line 2: the tag is at 1e.308 s"),
         ("mapping.txt", "0 cut\n1 mix\n" + "9" * 5000 + " stir", "line 3"),
     ],
     ids=lambda value: value[:20],

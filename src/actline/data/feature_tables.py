@@ -31,6 +31,7 @@ class Table(NamedTuple):
     rows_are_frames: bool  # False where nothing shows which way it lies
 
 
+@np.errstate(all="ignore")  # what is infinite is refused, and needs no warning as well
 def read_table(path: Path) -> Table:
     lines = _lines(read_text(path, MAX_FILE_BYTES))
     if not lines:
@@ -46,7 +47,7 @@ def read_table(path: Path) -> Table:
     if _counts_frames(values):
         return Table(_on_frames(path, filled, values), None, True)
     values = _with_empty_rows(path, values, filled, lines)
-    return Table(_single(values), None, bool(np.isnan(values).any()))
+    return Table(values.astype(np.float32), None, bool(np.isnan(values).any()))
 
 
 def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
@@ -68,7 +69,7 @@ def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
         values = _with_empty_rows(path, values, filled, lines)
     else:
         _check_even(path, filled, values[:, clock])
-    return Table(_single(values[:, kept]), columns, True)
+    return Table(values[:, kept].astype(np.float32), columns, True)
 
 
 def numeric_columns(path: Path) -> int:
@@ -203,8 +204,7 @@ def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> ND
     steps = np.diff(numbers)
     step = float(np.median(steps)) if len(steps) else 1.0
     step = min([step, *steps[steps > 0].tolist()])
-    with np.errstate(invalid="ignore", divide="ignore"):
-        wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
+    wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
     if len(wrong) or not np.isfinite(numbers[0]):
         raise InputError(
             f"{path}, line {lines[wrong[0] + 1 if len(wrong) else 0][0]}: the frame numbers don't "
@@ -216,26 +216,21 @@ def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> ND
             "recording's start all the same."
         )
     rows = ((numbers - numbers[0]) / step).astype(np.int64)
-    if rows[-1] > _MOST_SKIPPED * len(rows):
+    if not (numbers[-1] - numbers[0]) / step <= _MOST_SKIPPED * len(rows):
         raise InputError(
             f"{path} has {len(rows):,} rows, but its frame numbers run to {numbers[-1]:,.0f}. "
             "Correct them, or delete that column."
         )
     placed = np.full((rows[-1] + 1, values.shape[1] - 1), np.nan, dtype=np.float32)
-    placed[rows] = _single(values[:, 1:])
+    placed[rows] = values[:, 1:]
     return placed
 
 
 def _check_even(path: Path, lines: list[Line], times: NDArray[np.float64]) -> None:
     even = np.linspace(times[0], times[-1], len(times))
     off = np.nan_to_num(np.abs(times - even), nan=np.inf)
-    if len(times) > 2 and not off.max() <= even[1] - even[0]:
+    if len(times) > 2 and not off.max() <= even[1] - even[0] < np.inf:
         raise InputError(
             f"{path}, line {lines[int(off.argmax())][0]}: the times are not evenly spaced, but "
             "each row is taken as one frame. Resample the table to one rate."
         )
-
-
-def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):  # what is too large is refused later, as infinite
-        return values.astype(np.float32)

@@ -13,7 +13,7 @@ from actline.errors import InputError, notice, suggestion
 from actline.files import numbered_lines, visible_files
 from actline.formats.labels import composed
 
-DRAWN_FOLDS = 5
+_DRAWN_FOLDS = 5
 
 _SPLIT_FILE = re.compile(r"(train|test)\.split(\d+)\.bundle(\.txt)?", re.IGNORECASE)
 
@@ -115,7 +115,7 @@ def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[
     if len(members) < 2:
         return {}
 
-    held_out: list[set[str]] = [set() for _ in range(min(DRAWN_FOLDS, len(members)))]
+    held_out: list[set[str]] = [set() for _ in range(min(_DRAWN_FOLDS, len(members)))]
     sizes = [0] * len(held_out)
     for name in sorted(shuffled(members, seed=0), key=lambda name: -len(members[name])):
         smallest = sizes.index(min(sizes))

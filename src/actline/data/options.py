@@ -16,7 +16,7 @@ from actline.settings import Rate, checked, read_toml
 from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import extractor_named
 
-FILE_NAME = "actline.toml"
+_FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
 
 
@@ -79,7 +79,7 @@ class DataOptions:
 
 def stated_options(folder: Path) -> dict[str, Any]:
     """What the folder's actline.toml says, if it has one."""
-    path = folder / FILE_NAME
+    path = folder / _FILE_NAME
     stated = read_toml(path) if path.exists() else {}
     check_version(path, stated.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     options = checked(DataOptions, stated, str(path))

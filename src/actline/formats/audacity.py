@@ -8,7 +8,7 @@ from actline.formats.records import tab_records
 from actline.formats.rows import as_rows
 from actline.formats.source import Source
 
-UNNAMED = "unnamed"
+_UNNAMED = "unnamed"
 
 # Numbers padded with zeros are some dataset's frames.
 _TIME = re.compile(r"-?(?!0\d)\d[\d.,]*(e-\d+)?", re.IGNORECASE)
@@ -40,9 +40,9 @@ def read(source: Source) -> list[Entry]:
             "frames, name the columns start_frame, end_frame and label."
         )
     if not all(cells["label"] for _, cells in body):
-        notice(f"{source.path}: labels with no text are called {UNNAMED!r}.")
+        notice(f"{source.path}: labels with no text are called {_UNNAMED!r}.")
     entry = Entry()
     for row in as_rows(source.path, body, _COLUMNS[:2], None):
-        label = row.cells["label"] or UNNAMED
+        label = row.cells["label"] or _UNNAMED
         entry.add(row.seconds("start"), row.seconds("end"), label, row.place)
     return [entry]

@@ -10,7 +10,7 @@ from actline.limits import MAX_AT_ONCE, check_limit
 
 Rule = Literal["later", "earlier", "combine"]
 
-SLIVER_S = 0.1  # as much as a hand that drags an edge leaves
+_SLIVER_S = 0.1  # as much as a hand that drags an edge leaves
 _ROUNDING_S = 0.0011  # times written to the millisecond can overlap by one
 
 
@@ -47,7 +47,7 @@ def _mended(ordered: list[Event], frame_s: float, where: str) -> list[Event]:
                 n_twice += 1
                 continue
             shorter = min(before.end - before.start, event.end - event.start)
-            most = max(min(SLIVER_S, shorter / 2), frame_s, _ROUNDING_S) + 1e-9
+            most = max(min(_SLIVER_S, shorter / 2), frame_s, _ROUNDING_S) + 1e-9
             if width <= most and before.start < event.start and before.end < event.end:
                 kept[-1] = before._replace(end=event.start)
                 widths += [width] if width > _ROUNDING_S else []

@@ -46,7 +46,7 @@ def read_timeline(
 def read_file(path: Path, fps: float | None) -> AnnotationFile:
     """Every recording and track in a file, as it stands."""
     sources = open_sources(path, checked_value(fps, Rate | None, "--fps"))
-    named = [(source, name) for source in sources if (name := _format_of(source))]
+    named = [(source, name) for source in sources if (name := format_of(source))]
     if not named:
         raise _unknown(sources[0])
     if skipped := [s.sheet for s in sources if all(s is not source for source, _ in named)]:
@@ -78,7 +78,7 @@ def check_in_seconds(file: AnnotationFile, entry: Entry, fps: float | None) -> N
         )
 
 
-def _format_of(source: Source) -> str | None:
+def format_of(source: Source) -> str | None:
     if frame_labels.is_obvious(source):  # a dataset may have thousands
         return "frames"
     is_document = source.xml is not None or source.json is not None

@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from actline.errors import InputError, log
+from actline.errors import InputError, log, notice
 from actline.files import StrPath, write_text
 from actline.formats.annotation import Annotation
 from actline.formats.catalogue import FORMATS, WRITABLE
 from actline.formats.entry import Entry
-from actline.formats.reading import read_file
+from actline.formats.reading import format_of, read_file
+from actline.formats.source import Source
 from actline.formats.writing import report_lost_tags
 from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_limit
 from actline.settings import Rate, checked_value, choose
@@ -39,7 +40,13 @@ def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: 
         report_lost_tags(annotation.tags, path, "it has only a label for each frame")
     write = FORMATS[name].write
     assert write is not None
-    write_text(path, write(annotation, path, fps))
+    text = write(annotation, path, fps)
+    if name == "frames" and text and not _passes_for_frames(path, text):
+        notice(
+            f"{path} has labels that look like another format's lines, and actline won't read it "
+            "back as a label a frame. A .csv has no such trouble."
+        )
+    write_text(path, text)
 
 
 def format_to_write(path: Path, to: str | None) -> str:
@@ -57,6 +64,13 @@ def format_to_write(path: Path, to: str | None) -> str:
             "or name the format with --to."
         )
     return implied
+
+
+def _passes_for_frames(path: Path, text: str) -> bool:
+    """It is the one format that has no mark of its own."""
+    with contextlib.suppress(InputError):
+        return format_of(Source(path, text, None)) == "frames"
+    return False
 
 
 def _check_limits(annotation: Annotation, path: Path) -> None:

@@ -22,6 +22,9 @@ _RECORDING = {"recording": ["recording", "video", "id"]}
 def read_tags(path: Path) -> list[tuple[str, Tag, Row]]:
     """Each tag with its recording's name, and its row for messages."""
     rows = read_rows(path, read_text(path), _RECORDING | _COLUMNS, numeric=("time",))
+    for row in rows:
+        if problem := Entry().beyond_limits(row.seconds("time")):
+            raise row.error(f"the tag is {problem}")
     return [(r.text("recording"), Tag(r.seconds("time"), r.text("label")), r) for r in rows]
 
 

@@ -7,8 +7,8 @@ import math
 import re
 from collections.abc import Iterable
 
-CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
-TIMECODE = re.compile(r"(\d+)[:;]([0-5]\d)[:;]([0-5]\d)([:;])(\d\d)")
+CLOCK = re.compile(r"(?:(\d{1,18}):(?=[0-5]?\d:))?(\d{1,18}):([0-5]\d(?:[.,]\d+)?)")
+TIMECODE = re.compile(r"(\d{1,18})[:;]([0-5]\d)[:;]([0-5]\d)([:;])(\d\d)")
 
 _THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _SPACED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([\s'\u2019]\d{3})+([.,]\d+)?")

@@ -22,7 +22,7 @@ from actline.inspection.dataset_checks import (
 from actline.metrics.groups import tail_mask
 from actline.timeline import frame_at
 
-RARE_TRANSITION = 2  # times or fewer in the whole dataset
+_RARE_TRANSITION = 2  # times or fewer in the whole dataset
 
 
 def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> dict[str, Any]:
@@ -124,5 +124,5 @@ def _rare_transitions(dataset: Dataset) -> list[dict[str, Any]]:
         if before.label != after.label
         and frame_at(before.end, r._rate) == frame_at(after.start, r._rate)
     )
-    rare = sorted((n, *pair) for pair, n in counts.items() if n <= RARE_TRANSITION)
+    rare = sorted((n, *pair) for pair, n in counts.items() if n <= _RARE_TRANSITION)
     return [{"from": before, "to": after, "count": n} for n, before, after in rare]
