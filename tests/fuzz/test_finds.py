@@ -68,3 +68,9 @@ def test_a_datasets_file_is_refused(tmp_path, name, text, message):
     write_lines(tmp_path / name, [text])
     with pytest.raises(InputError, match=message):
         Dataset.open(tmp_path, fps=2)
+
+
+def test_a_file_of_nothing_but_faults_has_each_listed_once(actline, tmp_path):
+    header = "Observation id,Behavior,Behavior type,Start (s),Stop (s)"
+    path = write_lines(tmp_path / "a.csv", [header, "a,cut,STATE,1,2", *["b,cut,STATE,1,"] * 5000])
+    assert len(actline("inspect", path, "--json").json["problems"]) == 5000

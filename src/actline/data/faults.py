@@ -9,13 +9,12 @@ from actline.errors import InputError
 class Faults:
     def __init__(self, *, listing: bool = False) -> None:
         self.listing = listing
-        self.found: list[str] = []
+        self.found: dict[str, None] = {}  # each once, in order
 
     def add(self, error: InputError) -> None:
         if not self.listing:
             raise error
-        if str(error) not in self.found:
-            self.found.append(str(error))
+        self.found[str(error)] = None
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
