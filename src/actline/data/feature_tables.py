@@ -7,21 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.data.feature_columns import is_by_pandas, is_header, sort_columns
 from actline.data.number_cells import (
-    CLOCK,
     COMMENT,
-    COUNTER,
     cells_of,
-    is_by_pandas,
     number_in,
     separator_of,
 )
-from actline.errors import InputError, notice
+from actline.errors import InputError, counted, notice
 from actline.files import read_text
+from actline.formats.times import decimal_mark, parse_number
+from actline.limits import MAX_FILE_BYTES
 
 Line = tuple[int, str]  # with its number in the file
 
 _LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
+_MOST_SKIPPED = 10  # frames for each row of values
 
 
 class Table(NamedTuple):
@@ -30,46 +31,51 @@ class Table(NamedTuple):
     rows_are_frames: bool  # False where nothing shows which way it lies
 
 
+@np.errstate(all="ignore")  # what is infinite is refused, and needs no warning as well
 def read_table(path: Path) -> Table:
-    lines = _lines(read_text(path))
+    lines = _lines(read_text(path, MAX_FILE_BYTES))
     if not lines:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
     separator = separator_of(lines[0][1])
-    if lines[0][1].lstrip('"').startswith("scorer"):
-        return _poses(path, lines, separator)
-    first = cells_of(lines[0][1], separator)
-    by_pandas = is_by_pandas(first)
-    has_header = by_pandas or any(number_in(cell) is None for cell in first)
-    values = _values(path, lines[has_header:], separator, len(first))
-    if not has_header:
-        if _counts_frames(values):
-            return Table(_on_frames(path, lines, values), None, True)
-        return Table(_single(values), None, bool(np.isnan(values).any()))
+    lines = _without_last_separators(lines, separator)
+    if lines[0][1].lstrip('"').casefold().startswith("scorer"):
+        return _poses(path, _filled_rows(lines, separator), separator)
+    if is_header(first := cells_of(lines[0][1], separator)):
+        return _named(path, lines, separator)
+    filled = _filled_rows(lines, separator)
+    values = _values(path, filled, separator, len(first))
+    if _counts_frames(values):
+        return Table(_on_frames(path, filled, values), None, True)
+    values = _with_empty_rows(path, values, filled, lines)
+    return Table(values.astype(np.float32), None, bool(np.isnan(values).any()))
 
-    names, lines = first, lines[1:]
-    clocks = [n for n, name in enumerate(names) if CLOCK.fullmatch(name.casefold())]
-    clocks += [n for n, name in enumerate(names) if name == "t" and all(np.diff(values[:, n]) > 0)]
-    counters = [n for n, name in enumerate(names) if COUNTER.fullmatch(name.casefold())]
-    if not counters and by_pandas and _counts_frames(values):
-        counters = [0]
-    # Beside pandas's own index, it is the frames' column that shows which were skipped.
-    counter = min(counters, key=lambda n: "frame" not in names[n].casefold(), default=None)
-    again = [n for n in counters if all(np.diff(values[:, n]) > 0)]
-    kept = [n for n in range(len(names)) if n not in (counter, *clocks, *again)]
+
+def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
+    (number, header), *lines = lines
+    names, filled = cells_of(header, separator), _filled_rows(lines, separator)
+    values = _values(path, filled, separator, len(names))
+    kept, counter, clock = sort_columns(
+        names, f"{path}, line {number}", lambda n: all(values[1:, n] > values[:-1, n])
+    )
+    by_pandas = is_by_pandas(names)
+    if counter is None and by_pandas and _counts_frames(values):  # as with no header
+        counter, *kept = kept
     if not kept:
         raise InputError(f"{path} has only frame numbers or times. Add the features' columns.")
     columns = None if by_pandas else tuple(names[n] for n in kept)
     if counter is not None:
-        return Table(_on_frames(path, lines, values[:, [counter, *kept]]), columns, True)
-    for clock in clocks[:1]:
-        _check_even(path, lines, values[:, clock])
-    return Table(_single(values[:, kept]), columns, True)
+        return Table(_on_frames(path, filled, values[:, [counter, *kept]]), columns, True)
+    if clock is None:
+        values = _with_empty_rows(path, values, filled, lines)
+    else:
+        _check_even(path, filled, values[:, clock])
+    return Table(values[:, kept].astype(np.float32), columns, True)
 
 
 def numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
-        lines = [line for _, line in _lines(read_text(path))[:10]]
+        lines = [line for _, line in _lines(read_text(path, MAX_FILE_BYTES))[:10]]
         rows = [cells_of(line, separator_of(lines[0])) for line in lines[4:] or lines[-1:]]
         if rows and all(number_in(cell) is not None for row in rows for cell in row):
             return len(rows[0])
@@ -79,7 +85,7 @@ def numeric_columns(path: Path) -> int:
 def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:
     """x, y and likelihood of each body part. An unlikely point counts as missing."""
     head = [cells_of(line, separator) for _, line in lines[:4]]
-    n_head = next((n for n, row in enumerate(head, 1) if row[0] == "coords"), 0)
+    n_head = next((n for n, row in enumerate(head, 1) if row[:1] == ["coords"]), 0)
     if not n_head or len({len(row) for row in head[:n_head]}) > 1:
         raise InputError(
             f"{path} begins like DeepLabCut's poses, but lacks whole rows of bodyparts and coords. "
@@ -109,6 +115,38 @@ def _lines(text: str) -> list[Line]:
     return filled
 
 
+def _without_last_separators(lines: list[Line], separator: str | None) -> list[Line]:
+    """Those that end every line make no column."""
+    ends = (line.rstrip(" ") for _, line in lines)
+    if separator and (n := min(len(end) - len(end.rstrip(separator)) for end in ends)):
+        return [(number, line.rstrip(" ")[:-n]) for number, line in lines]
+    return lines
+
+
+def _filled_rows(lines: list[Line], separator: str | None) -> list[Line]:
+    """Less the rows of bare separators that spreadsheets leave."""
+    return [
+        pair for pair in lines if pair[1].replace(separator or " ", "").replace('"', "").strip()
+    ]
+
+
+def _with_empty_rows(
+    path: Path, values: NDArray[np.float64], filled: list[Line], lines: list[Line]
+) -> NDArray[np.float64]:
+    """With no column of frames or times, an empty row may be a frame in which nothing was seen."""
+    if len(filled) == len(lines):
+        return values
+    if len(lines) > _MOST_SKIPPED * len(filled):
+        raise InputError(f"{path} is mostly rows with no value. Delete them.")
+    notice(
+        f"{path} has {counted(len(lines) - len(filled), 'row')} with no value, each read as a "
+        "frame. Delete any that are not frames."
+    )
+    placed = np.full((len(lines), values.shape[1]), np.nan)
+    placed[np.isin([n for n, _ in lines], [n for n, _ in filled])] = values
+    return placed
+
+
 def _values(
     path: Path, lines: list[Line], separator: str | None, width: int
 ) -> NDArray[np.float64]:
@@ -120,22 +158,33 @@ def _values(
         )
         if values.shape == (len(lines), width):
             return values
-    values = np.empty((len(lines), width))
-    for row, (number, line) in zip(values, lines, strict=True):
+    every_cell = (cell for _, line in lines for cell in cells_of(line, separator))
+    mark, rows = decimal_mark(every_cell, separator), []
+    for number, line in lines:
         cells = cells_of(line, separator)
-        numbers = [number_in(cell) for cell in cells]
+        try:
+            numbers = [_number(cell, mark) for cell in cells]
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
         if None in numbers:
             raise InputError(
                 f"{path}, line {number}: {cells[numbers.index(None)][:40]!r} is not a number, so "
-                "this is not a feature file. Give a row of numbers for each frame."
+                "this is not a feature file. Give a row of numbers for each frame, under at most "
+                "one row of names, and delete any column of text."
             )
         if len(cells) != width:
             raise InputError(
                 f"{path}, line {number}: the row has {len(cells)} cells, and the first has {width}."
                 " Give every row as many, with nan or an empty cell for a missing value."
             )
-        row[:] = numbers
-    return values
+        rows.append(np.array(numbers))
+    return np.array(rows)
+
+
+def _number(cell: str, mark: str | None) -> float | None:
+    """In a table whose decimal mark is the other, 1,250 and 1.250 mark thousands."""
+    may_be_grouped = ("." if mark == "," else ",") in cell or not cell.isascii()
+    return parse_number(cell, mark) if may_be_grouped and cell[-1].isdecimal() else number_in(cell)
 
 
 def _counts_frames(values: NDArray[np.float64]) -> bool:
@@ -155,8 +204,7 @@ def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> ND
     steps = np.diff(numbers)
     step = float(np.median(steps)) if len(steps) else 1.0
     step = min([step, *steps[steps > 0].tolist()])
-    with np.errstate(invalid="ignore", divide="ignore"):
-        wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
+    wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
     if len(wrong) or not np.isfinite(numbers[0]):
         raise InputError(
             f"{path}, line {lines[wrong[0] + 1 if len(wrong) else 0][0]}: the frame numbers don't "
@@ -168,26 +216,21 @@ def _on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> ND
             "recording's start all the same."
         )
     rows = ((numbers - numbers[0]) / step).astype(np.int64)
-    if rows[-1] > 10 * len(rows):
+    if not (numbers[-1] - numbers[0]) / step <= _MOST_SKIPPED * len(rows):
         raise InputError(
             f"{path} has {len(rows):,} rows, but its frame numbers run to {numbers[-1]:,.0f}. "
             "Correct them, or delete that column."
         )
     placed = np.full((rows[-1] + 1, values.shape[1] - 1), np.nan, dtype=np.float32)
-    placed[rows] = _single(values[:, 1:])
+    placed[rows] = values[:, 1:]
     return placed
 
 
 def _check_even(path: Path, lines: list[Line], times: NDArray[np.float64]) -> None:
     even = np.linspace(times[0], times[-1], len(times))
     off = np.nan_to_num(np.abs(times - even), nan=np.inf)
-    if len(times) > 2 and not off.max() <= even[1] - even[0]:
+    if len(times) > 2 and not off.max() <= even[1] - even[0] < np.inf:
         raise InputError(
             f"{path}, line {lines[int(off.argmax())][0]}: the times are not evenly spaced, but "
             "each row is taken as one frame. Resample the table to one rate."
         )
-
-
-def _single(values: NDArray[np.float64]) -> NDArray[np.float32]:
-    with np.errstate(over="ignore"):  # what is too large is refused later, as infinite
-        return values.astype(np.float32)

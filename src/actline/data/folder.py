@@ -22,6 +22,7 @@ from actline.data.recording import Recording
 from actline.data.videos import find_videos, recorded_extraction, uses_feature_files
 from actline.errors import InputError, counted, listed, notice
 from actline.formats.annotation import Annotation
+from actline.formats.labels import SURROGATE
 from actline.timeline import Tag
 from actline.video.extractors import Extraction
 
@@ -40,6 +41,8 @@ class Contents:
     features: Sequence[Features] = ()  # every readable one, of every fold
     extraction: Extraction | None = None  # where the features come from videos
     broken: Mapping[str, str] = field(default_factory=dict)  # what is wrong with each such video
+    # What scores are counted against, where label files mean nothing outside their layout.
+    truths: Mapping[str, Annotation] = field(default_factory=dict)
 
 
 def read_folder(
@@ -76,6 +79,8 @@ def read_folder(
         # From here on, a frame is one that the videos are read at.
         annotations = footage.annotations
         options = dataclasses.replace(options, fps=footage.extraction.sample_fps)
+
+    _check_spelling(root, ids)
 
     classes, mapping = None, root / "mapping.txt"
     with faults.checking():
@@ -123,6 +128,16 @@ def read_folder(
         extraction=footage.extraction if footage else None,
         broken=footage.broken if footage else {},
     )
+
+
+def _check_spelling(root: Path, ids: Iterable[str]) -> None:
+    """Python holds the bytes of a name that it can't decode as surrogates, which no file takes."""
+    for name in ids:
+        if SURROGATE.search(name):
+            raise InputError(
+                f"{root}: the name {name!a} is not text in this system's encoding. "
+                "Rename its files, or set PYTHONUTF8=1 if they are named in UTF-8."
+            )
 
 
 def _report_subfolders(root: Path) -> None:

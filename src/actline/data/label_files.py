@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,12 +10,13 @@ from pathlib import Path
 from actline.data.faults import Faults
 from actline.errors import InputError, listed, notice
 from actline.files import visible_files
-from actline.formats import read_file
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
 from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
-from actline.formats.media import as_id, is_media, stem
+from actline.formats.labels import composed
+from actline.formats.media import as_id, base_name, is_media, leads_outside, stem
+from actline.formats.reading import read_file
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
 
@@ -63,7 +63,7 @@ def file_id(path: Path) -> str:
     path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
     # Prediction files often have no extension, and their ids may hold dots.
     has_extension = re.fullmatch(r"\.([A-Za-z][A-Za-z0-9]{1,5}|3gp)", path.suffix)
-    return unicodedata.normalize("NFC", path.stem if has_extension else path.name)
+    return composed(path.stem if has_extension else path.name)
 
 
 def files_by_id(
@@ -122,7 +122,8 @@ def _named(
             )
             yield match, Labels(file, entry)
         else:
-            yield own[0] if own else as_id(entry.id or file_id(file.path)), Labels(file, entry)
+            name = own[0] if own else as_id(entry.id or file_id(file.path))
+            yield base_name(name) if leads_outside(name) else name, Labels(file, entry)
 
 
 def _report_other_video(

@@ -5,24 +5,26 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from actline.errors import InputError
+from actline.files import check_version
 from actline.formats.annotation_file import Points, Reading
+from actline.formats.labels import composed
 from actline.formats.overlaps import Rule
-from actline.settings import Positive, checked, read_toml
-from actline.timeline import BACKGROUND
+from actline.settings import Rate, checked, read_toml
+from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import extractor_named
 
-FILE_NAME = "actline.toml"
+_FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    fps: Positive | None = None
+    fps: Rate | None = None
     background: tuple[str, ...] = (BACKGROUND,)
-    gaps: Literal["background", "unlabelled"] = "background"
+    gaps: Gaps = "background"
     groups: str | None = None
     tail: tuple[str, ...] | None = None
     track: tuple[str, ...] | None = None
@@ -31,12 +33,12 @@ class DataOptions:
     # For videos. Once a dataset is open, they are set if its features come from videos, and
     # only then. They stay out of what names a run unless they are set: see `as_dict`.
     extractor: str | None = field(default=None, repr=False)
-    sample_fps: Positive | None = field(default=None, repr=False)
+    sample_fps: Rate | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         try:
             re.compile(self.groups or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise InputError(
                 f"groups {self.groups!r} is not a regular expression: {error}. "
                 r"Write one that matches the person in an id, such as 'user\d+'."
@@ -67,18 +69,19 @@ class DataOptions:
         options = checked(cls, {**(implied or {}), **stated, **given}, "Dataset options")
         if "extractor" in given:
             options["extractor"] = extractor_named(options["extractor"], Path())
+        for name in ("background", "tail"):  # as the files' labels are
+            if options.get(name):
+                options[name] = tuple(map(composed, options[name]))
+        if options.get("groups"):
+            options["groups"] = composed(options["groups"])
         return cls(**options)
 
 
 def stated_options(folder: Path) -> dict[str, Any]:
     """What the folder's actline.toml says, if it has one."""
-    path = folder / FILE_NAME
+    path = folder / _FILE_NAME
     stated = read_toml(path) if path.exists() else {}
-    if (version := stated.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version!r}, and this actline reads {FORMAT_VERSION}. "
-            "Upgrade actline."
-        )
+    check_version(path, stated.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     options = checked(DataOptions, stated, str(path))
     if "extractor" in options:
         try:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from actline.formats.entry import Entry
-from actline.formats.table import Row
+from actline.formats.labels import composed
+from actline.formats.rows import Row
+from actline.limits import MAX_AT_ONCE
 
 NO_SUBJECT = "No focal subject"
 _FIX = "Pair its start and stop events in BORIS."
@@ -36,12 +37,18 @@ def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
     begun: dict[tuple[str, str, str], Mark] = {}
     by_time: dict[tuple[float, str, str, str], list[Mark]] = {}
     for mark in marks:
-        subject = unicodedata.normalize("NFC", mark.subject) or NO_SUBJECT
-        mark = mark._replace(time=round(mark.time - offset, 9), subject=subject)
+        subject = composed(mark.subject) or NO_SUBJECT
+        mark = mark._replace(
+            time=round(mark.time - offset, 9), subject=subject, label=composed(mark.label)
+        )
         key = (mark.time, mark.subject, mark.label, repr(mark.modifiers))
         by_time.setdefault(key, []).append(mark)
     for (time, subject, label, modifiers), together in sorted(by_time.items()):
         state = (subject, label, modifiers)
+        if len(together) > MAX_AT_ONCE:
+            problem = f"{label!r} has more than {MAX_AT_ONCE:,} events at one moment."
+            entry.fault(together[0].place, f"{problem} Delete the copies.")
+            continue
         while together:
             # Where a state stops and starts again at one instant, the rows come in either order.
             wanted = "stop" if state in begun else "start"
@@ -81,7 +88,7 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
     """An export's rows by observation, each with an empty entry that knows its media."""
     groups: dict[str | None, list[Row]] = {}
     for row in rows:
-        written = unicodedata.normalize("NFC", row.cells.get("observation", ""))
+        written = composed(row.cells.get("observation", ""))
         groups.setdefault(written or name, []).append(row)
     found = []
     for own_name, own in groups.items():

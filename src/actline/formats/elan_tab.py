@@ -11,17 +11,12 @@ from dataclasses import dataclass
 from actline.errors import InputError, notice
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry, Event
+from actline.formats.labels import composed
 from actline.formats.media import stem
+from actline.formats.records import split_records, tab_records
+from actline.formats.rows import Row, as_rows
 from actline.formats.source import Source
-from actline.formats.table import (
-    Row,
-    Table,
-    as_rows,
-    find_table,
-    is_total,
-    split_records,
-    tab_records,
-)
+from actline.formats.table import Table, find_table, is_total
 from actline.formats.times import CLOCK, TIMECODE, parse_seconds
 
 Records = Sequence[tuple[int, list[str]]]
@@ -97,7 +92,7 @@ def _read_titled(source: Source, table: Table) -> list[Entry]:
     if not table.has([*columns["end"], *columns["duration"]]):
         raise source.error(table.line, "there is no end time. Export again with End Time ticked.")
     others = (*timed, "file", "file_path", "")
-    tiers = {i: t for i, t in enumerate(table.titles) if table.header[i] not in others}
+    tiers = {i: composed(t) for i, t in enumerate(table.titles) if table.header[i] not in others}
     entries: dict[str | None, Entry] = {}
     cells_on = dict(table.records())
     for row in table.rows(columns, [*words], grouped=False):
@@ -119,7 +114,10 @@ def _recording(row: Row) -> str | None:
 
 def _span(row: Row, unit: str, fps: float | None) -> tuple[float, float]:
     # ELAN's NTSC code drops frames, though it is written with a colon.
-    cells = {name: TIMECODE.sub(r"\1:\2:\3;\5", cell) for name, cell in row.cells.items()}
+    cells = {
+        name: code.expand(r"\1:\2:\3;\5") if (code := TIMECODE.fullmatch(cell)) else cell
+        for name, cell in row.cells.items()
+    }
     row = dataclasses.replace(row, cells=cells)
     start = row.seconds("start", unit, fps)
     if "end" in cells:

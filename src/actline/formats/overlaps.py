@@ -6,10 +6,11 @@ from typing import Literal
 
 from actline.errors import InputError, counted, notice
 from actline.formats.entry import Event
+from actline.limits import MAX_AT_ONCE, check_limit
 
 Rule = Literal["later", "earlier", "combine"]
 
-SLIVER_S = 0.1  # as much as a hand that drags an edge leaves
+_SLIVER_S = 0.1  # as much as a hand that drags an edge leaves
 _ROUNDING_S = 0.0011  # times written to the millisecond can overlap by one
 
 
@@ -32,7 +33,7 @@ def without_overlaps(
             "began first wins) or combine (both make a new label, a+b)."
         )
     notice(f"Overlapping segments are settled by the rule {rule!r}.")
-    return _settled(ordered, rule)
+    return _settled(ordered, rule, where)
 
 
 def _mended(ordered: list[Event], frame_s: float, where: str) -> list[Event]:
@@ -46,7 +47,7 @@ def _mended(ordered: list[Event], frame_s: float, where: str) -> list[Event]:
                 n_twice += 1
                 continue
             shorter = min(before.end - before.start, event.end - event.start)
-            most = max(min(SLIVER_S, shorter / 2), frame_s, _ROUNDING_S) + 1e-9
+            most = max(min(_SLIVER_S, shorter / 2), frame_s, _ROUNDING_S) + 1e-9
             if width <= most and before.start < event.start and before.end < event.end:
                 kept[-1] = before._replace(end=event.start)
                 widths += [width] if width > _ROUNDING_S else []
@@ -71,7 +72,7 @@ def _clashes(ordered: Sequence[Event]) -> list[tuple[Event, Event]]:
     return [(a, b) for a, b in zip(furthest, ordered[1:], strict=False) if b.start < a.end]
 
 
-def _settled(ordered: Sequence[Event], rule: Rule) -> list[Event]:
+def _settled(ordered: Sequence[Event], rule: Rule, where: str) -> list[Event]:
     """A segment that is interrupted goes on afterwards. Of two that start together, the shorter
     counts as the later."""
     waiting = sorted(ordered, key=lambda event: (event.start, -event.end))[::-1]
@@ -83,6 +84,7 @@ def _settled(ordered: Sequence[Event], rule: Rule) -> list[Event]:
         while waiting and waiting[-1].start <= start:
             active.append(waiting.pop())
         active = [event for event in active if event.end > start]
+        check_limit(where, len(active), MAX_AT_ONCE, "segments at one moment", "Check its times.")
         winners = {"later": active[-1:], "earlier": active[:1], "combine": active}[rule]
         label = "+".join(sorted({event.label for event in winners}))
         # Repetitions that touch stay apart, but one segment's pieces are joined again.

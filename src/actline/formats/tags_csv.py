@@ -7,9 +7,10 @@ from actline.errors import notice
 from actline.files import read_text
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.entry import Entry
+from actline.formats.rows import Row
 from actline.formats.segments_csv import KEYS, key_columns
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, Row, Table, find_table, naming, read_rows
+from actline.formats.table import LABEL_HEADERS, Table, find_table, naming, read_rows
 from actline.timeline import Tag
 
 _COLUMNS = {"time": ["time", "time_s", "seconds"], "label": LABEL_HEADERS}
@@ -21,6 +22,9 @@ _RECORDING = {"recording": ["recording", "video", "id"]}
 def read_tags(path: Path) -> list[tuple[str, Tag, Row]]:
     """Each tag with its recording's name, and its row for messages."""
     rows = read_rows(path, read_text(path), _RECORDING | _COLUMNS, numeric=("time",))
+    for row in rows:
+        if problem := Entry().beyond_limits(row.seconds("time")):
+            raise row.error(f"the tag is {problem}")
     return [(r.text("recording"), Tag(r.seconds("time"), r.text("label")), r) for r in rows]
 
 
