@@ -18,6 +18,7 @@ def write_run(path, classes, folds, *, fps=2.0, data="kitchen", fingerprint="sam
         "format_version": 1,
         "kind": "segment",
         "settings": {"model": "mstcn", "seed": 0, **settings},
+        "settings_used": {"1": {}},
         "versions": {"actline": "0"},
         "data": options | {"fingerprint": fingerprint, "path": str(data)},
     }

@@ -96,23 +96,16 @@ def test_a_run_needs_neither_its_dataset_nor_its_weights(actline, trained, tmp_p
     assert timelines(run / "report.html") == timelines(trained / kind / "report.html")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_run_without_stored_timelines(actline, awkward, trained, tmp_path, kind):
-    run = copied(trained, kind, tmp_path, data=tmp_path / "gone", without=["timelines.json"])
-    bare = actline("report", run)
-    assert bare.status == 0 and "--data" in bare.err
-    assert "confusion" not in figures(run / "report.html")
-    assert [one["truth"] for one in timelines(run / "report.html")["recordings"]] == [None] * 4
-
-    found = actline("report", run, "--data", awkward)
-    assert found.out == actline("report", trained / kind, "-o", tmp_path / "whole.html").out
-    assert "notice" not in found.err and "confusion" in figures(run / "report.html")
-
-    changed = shutil.copytree(awkward, tmp_path / "changed")
-    renamed = dict(zip(["background", *AWKWARD], [*AWKWARD, "background"], strict=True))
-    for path in (changed / "groundTruth").iterdir():
-        write_lines(path, map(renamed.get, path.read_text().splitlines()))
-    assert "moved or changed" in actline("report", run, "--data", changed).err
+def test_missing_timelines_are_named_with_a_remedy_that_works(actline, tmp_path):
+    run = tmp_path / "run"
+    command = ["train", "forecast", write_dataset(tmp_path / "d"), "--model", "persist", "-o", run]
+    actline(*command)
+    before = timelines(run / "report.html")
+    (run / "fold-1" / "timelines.json").unlink()
+    actline("report", run).assert_refused("timelines.json is missing", "delete", "scores.json")
+    (run / "fold-1" / "scores.json").unlink()
+    actline(*command)
+    assert actline("report", run).status == 0 and timelines(run / "report.html") == before
 
 
 def test_a_forecast_keeps_the_chances_that_it_stated(trained):
@@ -167,10 +160,12 @@ def test_bad_input(actline, tmp_path):
     actline("report", run, "--data", tmp_path / "nothing").assert_refused("--data")
     for name, text, words in (
         ("fold-1/history.json", "{}", "damaged"),
+        ("fold-1/scores.json", '{"scores": 1}', "damaged"),
+        ("fold-1/scores.json", '{"scores": {"accur', "cut short"),
         ("fold-1/timelines.json", '{"format_version": 2}', "Upgrade"),
         ("fold-1/timelines.json", '{"format_version": 1, "labels": []}', "damaged"),
-        ("fold-1/scores.json", '{"scores": 1}', "damaged"),
         ("run.json", '{"format_version": 1}', "damaged"),
+        ("run.json", '{"format_version": 2}', "Upgrade"),
     ):
         (run / name).write_text(text)
         actline("report", run).assert_refused(run / name, words)

@@ -34,7 +34,8 @@ def report(
         ),
     ] = None,
     data: Annotated[
-        Path | None, Option(metavar="DIR", help="Where the dataset lies now, if it has moved.")
+        Path | None,
+        Option(metavar="DIR", help="Where the dataset lies now, for the links to its videos."),
     ] = None,
     as_json: o.Json = False,
 ) -> None:

@@ -60,9 +60,9 @@ def _interval(gaps: Numbers, study: Study) -> list[float]:
 
 def _resampled(study: Study) -> list[dict[str, Numbers]]:
     """Each method's mean over folds and runs. Every run is given the same draws of each fold."""
-    sizes = {tuple(len(t.frames) for t in tallies) for tallies in study.tallies.values()}
+    by_fold = [len(fold.outcomes) for fold in study.folds_of(study.first)]
     # A fold of one recording is the same in every draw, and so would count as certain.
-    if len(sizes) != 1 or sum(by_fold := sizes.pop()) < FEWEST_RECORDINGS or min(by_fold) < 2:
+    if sum(by_fold) < FEWEST_RECORDINGS or min(by_fold) < 2:
         return []
     rng = np.random.default_rng(0)
     # One fewer than a fold has: drawing n of n understates the variance by (n - 1) / n.

@@ -72,13 +72,13 @@ class Column(NamedTuple):
     spread: tuple[float, float] | None = None
 
 
-def width_for(n_columns: int) -> int:
+def _width_for(n_columns: int) -> int:
     return HALF if n_columns <= 22 else FULL
 
 
 def columns(bars: Sequence[Column], title: str, n_head: int | None = None) -> Canvas:
     """A column for each class. A line after the first `n_head` parts the head from the tail."""
-    width, names = width_for(len(bars)), [shortened(b.name, _SMALL, _LONGEST_NAME) for b in bars]
+    width, names = _width_for(len(bars)), [shortened(b.name, _SMALL, _LONGEST_NAME) for b in bars]
     slot = (width - 66) / len(bars)
     angle = 50 if slot >= 17 else 90
     reach = [text_width(name, _SMALL) for name in names]
@@ -183,7 +183,7 @@ def heat(
     most: float,
 ) -> Canvas:
     """`titles` are the rows' and the columns'. The deepest shade stands for `most`."""
-    width = HALF if len(names) <= 22 else FULL
+    width = _width_for(len(names))
     size = _SMALL if max(percent.shape) <= 40 else 9
     has_names = max(percent.shape) <= 90
     short = {name: shortened(name, size, 190) for name in (*rows, *names) if has_names}

@@ -34,21 +34,15 @@ def common_folds(runs: Sequence[Run]) -> list[int]:
                     f"({ours.signature} and {theirs.signature}), so their scores can't be "
                     f"compared. {_APART}"
                 )
-            if run.fingerprint != first.fingerprint and (cause := _difference(ours, theirs)):
+            if cause := _difference(ours, theirs):
                 raise InputError(f"In fold {number}, {first.path} and {run.path} {cause}")
     return folds
 
 
 def _difference(ours: Fold, theirs: Fold) -> str | None:
     """Features and training sets may differ, which is often the point. The test may not."""
-    ids = [[one.id for one in fold.outcomes] for fold in (ours, theirs)]
-    if all(ids) and ids[0] != ids[1]:
+    if [one.id for one in ours.outcomes] != [one.id for one in theirs.outcomes]:
         return f"were tested on different recordings, so their scores can't be compared. {_APART}"
-    if not (ours.has_truth and theirs.has_truth):
-        return (
-            "were made from different data, and without their labels there is no telling whether "
-            "they had the same test. Say where the dataset lies with --data."
-        )
     for a, b in zip(ours.outcomes, theirs.outcomes, strict=True):
         if a.truth != b.truth:
             return (

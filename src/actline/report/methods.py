@@ -32,7 +32,7 @@ class Method:
     @property
     def repeats(self) -> str:
         """'draws', 'seeds' or both."""
-        varied = (k for k in _REPEATS if len({run.settings.get(k) for run in self.runs}) > 1)
+        varied = (k for k in _REPEATS if len({str(run.settings.get(k)) for run in self.runs}) > 1)
         return " and ".join(f"{key}s" for key in varied)
 
 
@@ -64,10 +64,7 @@ def described(run: Run) -> str:
 
 
 def _is_repeat(run: Run, other: Run) -> bool:
-    # A switch that is off equals one that the version which made the run didn't have.
-    a, b = (
-        {k: v for k, v in flat_settings(r.given).items() if v is not False} for r in (run, other)
-    )
+    a, b = flat_settings(run.given), flat_settings(other.given)
     differing = {key for key in a.keys() | b.keys() if a.get(key) != b.get(key)}
     return run.fingerprint == other.fingerprint and set() < differing <= set(_REPEATS)
 
@@ -112,7 +109,7 @@ def _worded(key: str, value: Any) -> str:
         return str(value)
     if key == "inputs":
         return f"from {value}"
-    if key == "full_fraction":
+    if key == "full_fraction" and isinstance(value, int | float):
         return f"{100 * value:g}% labelled"
     if isinstance(value, bool):
         return key if value else f"{'not' if key == 'causal' else 'no'} {key}"

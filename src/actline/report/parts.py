@@ -44,7 +44,7 @@ class Section:
     timelines: Mapping[str, Any] | None = None  # what the page's script draws
 
 
-class Card(NamedTuple):
+class Tile(NamedTuple):
     """One large number. With `marks`, the folds' values, it has a bar from 0 to 100."""
 
     title: str
@@ -61,7 +61,7 @@ class Verdict:
     badge: str
     headline: str
     points: Sequence[str]
-    cards: Sequence[Card] = ()
+    tiles: Sequence[Tile] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from actline.drawing.palette import Palette
 from actline.drawing.text import time_text
 from actline.errors import counted
 from actline.report import charts
-from actline.report.parts import Card, Figure, Page, Section, Table, Value, Verdict
+from actline.report.parts import Figure, Page, Section, Table, Tile, Value, Verdict
 from actline.report.viewer import Viewer
 from actline.runs.orders import changes
 from actline.timeline import Segment, Timeline
@@ -93,7 +93,7 @@ class Review:
         if self.orders is None:
             points.append(
                 "The order of the steps is not checked, since this model comes without the orders "
-                "that it saw in training. The run folder of a new training has them."
+                "that it saw in training. Give its run folder, which has them."
             )
         elif n_unseen:
             where = counted(sum(map(bool, unseen)), "recording")
@@ -104,21 +104,21 @@ class Review:
         else:
             points.append("Every step follows one that it also followed in training.")
         points.append("These are a model's labels. Check the least confident first.")
-        cards = [
-            Card("Recordings", f"{self._length(total)} in all", f"{len(self.recordings):,}"),
-            Card("Steps found", "pauses aside", f"{n_steps:,}"),
-            Card("Unsure", f"segments under {_UNSURE:.0%} confidence", f"{n_unsure:,}"),
+        tiles = [
+            Tile("Recordings", f"{self._length(total)} in all", f"{len(self.recordings):,}"),
+            Tile("Steps found", "pauses aside", f"{n_steps:,}"),
+            Tile("Unsure", f"segments under {_UNSURE:.0%} confidence", f"{n_unsure:,}"),
         ]
         if self.orders is not None:
-            cards.append(Card("New orders", "never seen in training", f"{n_unseen:,}"))
+            tiles.append(Tile("New orders", "never seen in training", f"{n_unseen:,}"))
         headline = (
             f"The model found {counted(n_steps, 'step')} in "
             f"{counted(len(self.recordings), 'recording')}, and is unsure of "
             f"{counted(n_unsure, 'segment') if n_unsure else 'none'}."
         )
         if n_unsure or n_unseen:
-            return Verdict("mixed", "Some places need a look", headline, points, cards)
-        return Verdict("plain", "Nothing stands out", headline, points, cards)
+            return Verdict("mixed", "Some places need a look", headline, points, tiles)
+        return Verdict("plain", "Nothing stands out", headline, points, tiles)
 
     def _viewer(self, palette: Palette, path: Path) -> dict[str, object]:
         viewer, sureness, n_unseen = Viewer(palette, path), [], []

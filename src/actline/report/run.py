@@ -1,16 +1,14 @@
 """Reads a run folder for a report."""
 
-import contextlib
-import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from actline.errors import InputError
 from actline.files import read_json
-from actline.report.recovery import Recovery
 from actline.report.tally import Cell, cells_of
+from actline.runs.damage import number, reading, text, whole
 from actline.runs.figures import figures_of
 from actline.runs.folder import RUN, SCORES, RunFolder
 from actline.runs.outcomes import TIMELINES, Outcome, read_outcomes
@@ -28,10 +26,6 @@ class Fold:
     outcomes: Sequence[Outcome]  # by id
     train_frames: Mapping[str, int]
 
-    @property
-    def has_truth(self) -> bool:
-        return bool(self.outcomes) and all(one.truth is not None for one in self.outcomes)
-
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -48,7 +42,6 @@ class Run:
     unfinished: Sequence[int]
     # Of the model that commands take the run to mean: the final one, or else the first fold's.
     model: Path | None
-    fps: float | None
     train_frames: Mapping[str, int]
 
     @property
@@ -56,86 +49,98 @@ class Run:
         return self.path.resolve().name
 
 
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """For files that are JSON, but not what actline wrote."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError):
-        raise InputError(f"{path} is damaged. Restore it from a copy.") from None
-
-
-def read_run(path: Path, data: Path | None, recovery: Recovery) -> Run:
+def read_run(path: Path, data: Path | None) -> Run:
     """`data` is where its dataset lies now, if not where it lay."""
     folder = RunFolder(path)
     if not folder.exists:
         raise InputError(_not_a_run(path))
     record = folder.record()
-    model = next((m[-1] for n in (None, *folder.folds()) if (m := folder.models(n))), None)
-    fps, train_frames = _trained_on(model)
     with reading(path / RUN):
-        given, options = dict(record["settings"]), dict(record["data"])
-        run = Run(
+        task = {"segment": "segment", "forecast": "forecast"}[record["kind"]]
+    scored = [n for n in folder.folds() if (folder.part(n) / SCORES).exists()]
+    folds = {n: _read_fold(folder, n, task) for n in scored}
+    model = next((m[-1] for n in (None, *folder.folds()) if (m := folder.models(n))), None)
+    train_frames = _train_frames(model)
+    with reading(path / RUN):
+        given, options = dict(record["settings"]), record["data"]
+        used, *_ = record["settings_used"].values()
+        return Run(
             path=path,
-            task={"segment": "segment", "forecast": "forecast"}[record["kind"]],
-            settings=given | next(iter(record.get("settings_used", {}).values()), {}),
+            task=task,
+            settings=given | dict(used),
             given=given,
             versions=dict(record["versions"]),
             data=data or Path(options["path"]),
-            fingerprint=options["fingerprint"],
-            background=tuple(options["background"]),
-            tail=options["tail"],
-            folds={},
-            unfinished=[n for n in folder.folds() if not (folder.part(n) / SCORES).exists()],
+            fingerprint=text(options["fingerprint"]),
+            background=[*map(text, options["background"])],
+            tail=None if options["tail"] is None else [*map(text, options["tail"])],
+            folds=folds,
+            unfinished=[n for n in folder.folds() if n not in folds],
             model=model,
-            fps=fps or options["fps"],
             train_frames=train_frames,
         )
-    folds = {}
-    for number in sorted(set(folder.folds()) - set(run.unfinished)):
-        part = folder.part(number)
-        fold = _read_fold(part, next(iter(folder.models(number)[-1:]), None))
-        if (part / TIMELINES).exists():
-            with reading(part / TIMELINES):
-                outcomes = read_outcomes(part)
-        else:
-            outcomes = recovery.outcomes(part, run.data, options, run.fps, fold.cells, fold.scores)
-        folds[number] = dataclasses.replace(fold, outcomes=sorted(outcomes, key=lambda o: o.id))
-    return dataclasses.replace(run, folds=folds)
 
 
-def _read_fold(folder: Path, model: Path | None) -> Fold:
+def _read_fold(run: RunFolder, fold: int, task: str) -> Fold:
+    folder = run.part(fold)
+    if not (folder / TIMELINES).exists():
+        raise InputError(
+            f"{folder / TIMELINES} is missing, and a report needs it. To write it again, delete "
+            f"{folder / SCORES} and repeat the training command: it keeps the trained model."
+        )
+    outcomes = sorted(read_outcomes(folder), key=lambda one: one.id)
+    with reading(folder / TIMELINES):
+        _check_outcomes(outcomes, task)
+    train_frames = _train_frames(next(reversed(run.models(fold)), None))
     with reading(folder / SCORES):
         stored = read_json(folder / SCORES)
-        scores, baseline = (
-            dict(figures_of(stored[side] | stored.get("analyses", {}).get(side, {})))
-            for side in ("scores", "baseline")
-        )
+        cells = cells_of(stored["scores"])
+        if bool(cells) != (task == "forecast"):
+            raise ValueError
         return Fold(
             folder=folder,
-            signature=stored["scores"]["signature"],
-            scores=scores,
-            baseline_name=stored["baseline_name"],
-            baseline=baseline,
-            cells=cells_of(stored["scores"]),
-            transitions=[
-                (one["previous"], one["label"], one["frames"], one["accuracy"])
-                for one in stored.get("transitions", ())
-            ],
-            outcomes=(),
-            train_frames=_trained_on(model)[1],
+            signature=text(stored["scores"]["signature"]),
+            scores=_scores(stored, "scores"),
+            baseline_name=text(stored["baseline_name"]),
+            baseline=_scores(stored, "baseline"),
+            cells=cells,
+            transitions=[*map(_transition, stored.get("transitions", ()))],
+            outcomes=outcomes,
+            train_frames=train_frames,
         )
 
 
-def _trained_on(model: Path | None) -> tuple[float | None, dict[str, int]]:
-    """A model's rate, and its training frames by class. Users may delete models to save space."""
+def _check_outcomes(outcomes: Sequence[Outcome], task: str) -> None:
+    """A forecaster answers in some recording, and a segmenter at every frame of each."""
+    if task == "forecast":
+        is_whole = any(one.cuts for one in outcomes)
+    else:
+        is_whole = all(sum(b - a for a, b, _ in one.predicted) == one.n_frames for one in outcomes)
+    if not (outcomes and is_whole):
+        raise ValueError
+
+
+def _scores(stored: Mapping[str, Any], side: str) -> dict[str, float]:
+    analyses = stored.get("analyses", {}).get(side, {})
+    scores = {key: number(value) for key, value in figures_of(stored[side] | analyses)}
+    if scores.keys().isdisjoint(("accuracy", "moc_mean")):  # which the verdict rests on
+        raise ValueError
+    return scores
+
+
+def _transition(stored: Mapping[str, Any]) -> tuple[str | None, str, int, float]:
+    before = None if stored["previous"] is None else text(stored["previous"])
+    return before, text(stored["label"]), whole(stored["frames"], 1), number(stored["accuracy"])
+
+
+def _train_frames(model: Path | None) -> dict[str, int]:
+    """By class. Users may delete models to save space."""
     if model is None or not (path := model / "config.json").exists():
-        return None, {}
+        return {}
     with reading(path):
         card = read_json(path)["data"]
-        return card["fps"], dict(zip(card["classes"], card["class_frames"], strict=True))
+        pairs = zip(card["classes"], card["class_frames"], strict=True)
+        return {text(name): whole(n_frames) for name, n_frames in pairs}
 
 
 def _not_a_run(path: Path) -> str:

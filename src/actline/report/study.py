@@ -15,7 +15,6 @@ from actline.metrics.groups import tail_mask
 from actline.report.comparable import common_folds
 from actline.report.measures import measures_for
 from actline.report.methods import Method, methods_of
-from actline.report.recovery import Recovery
 from actline.report.run import Fold, Run, read_run
 from actline.report.tally import Mask, Numbers, Tally, known_mean, labels_in
 from actline.runs.outcomes import Outcome
@@ -47,18 +46,16 @@ class Study:
         if data is not None and not data.is_dir():
             raise InputError(f"{data} is not a folder. Give --data the dataset's folder.")
         self.notes: list[str] = []
-        recovery, distinct = Recovery(), {path.resolve(): path for path in paths}
-        self.runs = self._usable([read_run(path, data, recovery) for path in distinct.values()])
+        distinct = {path.resolve(): path for path in paths}
+        self.runs = self._usable([read_run(path, data) for path in distinct.values()])
         self.first = first = self.runs[0]
         self.folds = common_folds(self.runs)
         self.methods = methods_of(self.runs)
         self.detailed = self.methods[:_MOST_DETAILED]
         self.cells = list(dict.fromkeys(c for fold in self.folds_of(first) for c in fold.cells))
         self.signature = " and ".join(dict.fromkeys(f.signature for f in self.folds_of(first)))
-        everything = [fold for run in self.runs for fold in self.folds_of(run)]
-        self.has_truth = bool(everything) and all(fold.has_truth for fold in everything)
 
-        labels = labels_in(one for fold in everything for one in fold.outcomes)
+        labels = labels_in(one for run in self.runs for one in self.outcomes_of(run))
         self.palette = Palette(first.train_frames, first.background)
         self.palette.add(labels)
         frames, tail = first.train_frames, first.tail or ()
@@ -67,7 +64,7 @@ class Study:
         self.tails = {n: self._tail_by(first.folds[n].train_frames) for n in self.folds}
         self.tallies: dict[Run, list[Tally]] = {
             run: [self._tally(fold, fold.outcomes) for fold in self.folds_of(run)]
-            for run in (self.runs if self.has_truth else ())
+            for run in self.runs
         }
 
         self.rows = [self._row(method) for method in self.methods]
@@ -87,6 +84,12 @@ class Study:
     def tallies_of(self, method: Method) -> list[Tally]:
         return [tally for run in method.runs for tally in self.tallies[run]]
 
+    def whose(self, method: Method) -> tuple[str, str]:
+        """What to add to a part's file name and title, where several methods each have one."""
+        if len(self.methods) == 1:
+            return "", ""
+        return f"-{self.methods.index(method) + 1}", f": {method.name}"
+
     def class_accuracy(self, method: Method) -> Numbers:
         """(C,): the mean over folds and runs."""
         return known_mean(np.array([t.class_accuracy() for t in self.tallies_of(method)]), 0)
@@ -96,11 +99,10 @@ class Study:
 
     @functools.cached_property
     def persisting(self) -> list[Tally] | None:
-        """The first run's baseline in each fold, if it forecasts and its answers were kept."""
-        folds = self.folds_of(self.first)
-        cuts = (cut for one in self.outcomes_of(self.first) for cut in one.cuts)
-        if not (self.has_truth and any(cut.persist for cut in cuts)):
+        """The first run's baseline in each fold, if it forecasts."""
+        if not self.cells:
             return None
+        folds = self.folds_of(self.first)
         return [self._tally(fold, [as_persist(one) for one in fold.outcomes]) for fold in folds]
 
     @functools.cached_property
@@ -149,7 +151,7 @@ class Study:
 
     def _row(self, method: Method) -> Row:
         scores = [
-            self._completed([fold.scores for fold in self.folds_of(run)], self.tallies.get(run))
+            self._completed([fold.scores for fold in self.folds_of(run)], self.tallies[run])
             for run in method.runs
         ]
         return Row(method.name, scores)
@@ -171,13 +173,6 @@ class Study:
             self.notes.append(f"Folds that not every run has are left out: {listed(extra, 10)}.")
         elif len(self.runs) == 1 and self.first.unfinished:
             self.notes.append(f"Unfinished folds are left out: {listed(self.first.unfinished)}.")
-        if self.folds and not self.has_truth:
-            lacking = (r for r in self.runs if not all(f.has_truth for f in self.folds_of(r)))
-            self.notes.append(
-                f"{next(lacking).name} doesn't hold the true labels, and its dataset has moved or "
-                "changed, so all that needs them is left out. To add it, give `actline report` "
-                "the dataset's folder with --data."
-            )
 
 
 def as_persist(outcome: Outcome) -> Outcome:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from actline.formats.frame_spans import Span
 from actline.metrics.anticipation import window
 from actline.metrics.counts import OVERLAPS, count
+from actline.runs.damage import number
 from actline.runs.outcomes import Outcome
 from actline.runs.score_forecasts import frames_of_spans
 from actline.timeline import frame_at
@@ -38,13 +39,16 @@ class Cell(NamedTuple):
 
 
 def cells_of(scores: Mapping[str, Any]) -> list[Cell]:
-    return [Cell(cut, horizon) for cut, row in scores.get("moc", {}).items() for horizon in row]
+    cells = [Cell(cut, horizon) for cut, row in scores.get("moc", {}).items() for horizon in row]
+    for key in (key for cell in cells for key in cell):
+        number(float(key.removesuffix("s")), 0, 1e9 if cells[0].is_on_a_clock else 1)
+    return cells
 
 
 def labels_in(outcomes: Iterable[Outcome]) -> set[str]:
     labels: set[str] = set()
     for one in outcomes:
-        labels.update(span.label for span in (*(one.truth or ()), *one.predicted))
+        labels.update(span.label for span in (*one.truth, *one.predicted))
         for cut in one.cuts:
             labels.update((span.label for span in cut.spans), cut.chances)
             labels.update([cut.persist] if cut.persist else ())
@@ -86,7 +90,7 @@ class Tally:
 
     def _add_timeline(self, index: int, outcome: Outcome) -> None:
         truth, predicted = (
-            frames_of_spans(spans or (), 0, outcome.n_frames, self._place)
+            frames_of_spans(spans, 0, outcome.n_frames, self._place)
             for spans in (outcome.truth, outcome.predicted)
         )
         counts, self.edit[index] = count(truth, predicted, self._is_step, short_end=False)
@@ -96,7 +100,7 @@ class Tally:
         np.add.at(self.confusion, (truth[truth >= 0], predicted[truth >= 0]), 1.0)
 
     def _add_forecasts(self, index: int, outcome: Outcome) -> None:
-        true_starts, true_ends, true_labels = self._columns(outcome.truth or ())
+        true_starts, true_ends, true_labels = self._columns(outcome.truth)
 
         def overlaps(starts: Any, ends: Any) -> Any:
             """(stretches, true segments): the frames that each pair has in common."""

@@ -7,7 +7,7 @@ import numpy as np
 from actline.errors import counted, listed
 from actline.report.bootstrap import FEWEST_RECORDINGS, Differences
 from actline.report.measures import horizon_name
-from actline.report.parts import Card, Verdict
+from actline.report.parts import Tile, Verdict
 from actline.report.sections.classes import mistakes
 from actline.report.study import Row, Study
 from actline.report.tally import known_mean
@@ -47,29 +47,28 @@ def _of_one(study: Study) -> Verdict:
     points = [*_on_testing(study, row, int((leads > 0).sum())), *_on_classes(study, row)]
     points += _on_forecasts(study, row, baseline) if study.cells else _on_segments(study)
     points += _on_delay(row)
-    cards = _cards(study, row, baseline)
+    tiles = _tiles(study, row, baseline)
     if ours <= theirs:
-        return Verdict("poor", "No better than the baseline", headline, points, cards)
+        return Verdict("poor", "No better than the baseline", headline, points, tiles)
     if ours - theirs < _SLIGHT:
-        return Verdict("mixed", "About as good as the baseline", headline, points, cards)
+        return Verdict("mixed", "About as good as the baseline", headline, points, tiles)
     if (leads <= 0).any():
-        return Verdict("mixed", "Better than the baseline in some folds", headline, points, cards)
-    return Verdict("good", "Better than the baseline", headline, points, cards)
+        return Verdict("mixed", "Better than the baseline in some folds", headline, points, tiles)
+    return Verdict("good", "Better than the baseline", headline, points, tiles)
 
 
-def _cards(study: Study, row: Row, baseline: Row) -> list[Card]:
-    cards = []
+def _tiles(study: Study, row: Row, baseline: Row) -> list[Tile]:
+    tiles = []
     for measure in study.measures:
         if measure.plain and (value := row.mean(measure.key)) is not None:
             folds = known_mean(row.values(measure.key), 0)
             marks, low = folds[~np.isnan(folds)].tolist(), baseline.mean(measure.key)
-            cards.append(Card(measure.plain, measure.name, f"{value:.1f}", value, low, marks))
-    return cards
+            tiles.append(Tile(measure.plain, measure.name, f"{value:.1f}", value, low, marks))
+    return tiles
 
 
 def _tested_on(study: Study) -> str:
-    n = len(study.outcomes_of(study.first))
-    return counted(n, "recording") if n else "recordings"
+    return counted(len(study.outcomes_of(study.first)), "recording")
 
 
 def _on_testing(study: Study, row: Row, n_ahead: int) -> Iterator[str]:
@@ -97,8 +96,6 @@ def _on_classes(study: Study, row: Row) -> Iterator[str]:
     if head is not None and tail is not None:
         common = f"Common steps (the head) are right {head:.0f}% of the time"
         yield f"{common}, and rare ones (the tail) {tail:.0f}%."
-    if not study.has_truth:
-        return
     accuracy = study.class_accuracy(study.methods[0])
     known = np.argsort(accuracy)[: np.isfinite(accuracy).sum()].tolist()
     if missed := [f"“{study.classes[i]}”" for i in known if accuracy[i] == 0]:
@@ -114,7 +111,7 @@ def _on_classes(study: Study, row: Row) -> Iterator[str]:
 
 
 def _on_segments(study: Study) -> Iterator[str]:
-    tallies = study.tallies.get(study.first, ())
+    tallies = study.tallies[study.first]
     true = int(sum(tally.true_segments.sum() for tally in tallies))
     said = int(sum(tally.predicted_segments.sum() for tally in tallies))
     if true and not 0.75 <= said / true <= 1.33:
@@ -170,7 +167,7 @@ def _of_several(study: Study, differences: Differences) -> Verdict:
     )
     tested = f"the same {_tested_on(study)}, in {counted(len(study.folds), 'fold')}"
     if gap.low is None or gap.high is None:
-        need = f"the true labels of {FEWEST_RECORDINGS} test recordings or more, two in each fold"
+        need = f"{FEWEST_RECORDINGS} test recordings or more, two in each fold"
         points = [f"Tested on {tested}. Intervals need {need}, so any gap may be chance."]
     else:
         low, high = (gap.low, gap.high) if ahead is rival else (-gap.high, -gap.low)
@@ -184,14 +181,14 @@ def _of_several(study: Study, differences: Differences) -> Verdict:
         points.append(
             "Training again with another seed also moves scores, which no interval shows."
         )
-    cards = []
+    tiles = []
     for row in sorted(study.rows, key=lambda row: -(row.mean(main.key) or 0))[:6]:
         value, marks = row.mean(main.key) or 0, row.values(main.key).mean(axis=0).tolist()
         usual = study.baselines[0].mean(main.key) if len(study.baselines) == 1 else None
-        cards.append(Card(row.name, main.name, f"{value:.1f}", value, usual, marks))
+        tiles.append(Tile(row.name, main.name, f"{value:.1f}", value, usual, marks))
     if gap.sign:
-        return Verdict("good", "A clear difference", headline, points, cards)
-    return Verdict("mixed", "No clear difference", headline, points, cards)
+        return Verdict("good", "A clear difference", headline, points, tiles)
+    return Verdict("mixed", "No clear difference", headline, points, tiles)
 
 
 def _against(study: Study, row: Row, differences: Differences) -> str:

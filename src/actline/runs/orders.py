@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from actline.errors import InputError
 from actline.files import read_versioned, write_json
+from actline.runs.damage import reading, text
 from actline.timeline import Segment, Timeline
 
 FORMAT_VERSION = 1
@@ -24,12 +24,9 @@ def write_orders(folder: Path, timelines: Iterable[Timeline], background: Collec
 
 
 def read_orders(folder: Path) -> set[tuple[str, str]] | None:
-    """None for a model that was not trained into a run, or not by this version."""
+    """None for a model that lies outside a run."""
     path = folder / ORDERS
     if not path.is_file():
         return None
-    document = read_versioned(path, FORMAT_VERSION)
-    try:
-        return {(before, after) for before, after in document["orders"]}
-    except (KeyError, TypeError, ValueError):
-        raise InputError(f"{path} is damaged. Restore it from a copy, or delete it.") from None
+    with reading(path):
+        return {(text(a), text(b)) for a, b in read_versioned(path, FORMAT_VERSION)["orders"]}

@@ -14,12 +14,13 @@ import numpy as np
 from actline.data.recording import Recording
 from actline.files import read_versioned, write_text
 from actline.formats.frame_spans import Span
-from actline.timeline import Indices, runs
+from actline.runs.damage import number, rate, reading, text, whole
+from actline.timeline import MAX_FRAMES, Indices, runs
 
 FORMAT_VERSION = 1
 TIMELINES = "timelines.json"
 
-N_BINS = 32  # the equal parts of a horizon in which chances are kept
+_N_BINS = 32  # the equal parts of a horizon in which chances are kept
 _LEAST_CHANCE, _MOST_CLASSES, _MOST_CUTS = 5, 8, 6
 
 
@@ -40,7 +41,7 @@ class Outcome:
     id: str
     fps: float | None
     n_frames: int
-    truth: Sequence[Span] | None  # None for an early run whose dataset can't be found
+    truth: Sequence[Span]
     predicted: Sequence[Span] = ()
     cuts: Sequence[Cut] = ()
 
@@ -71,11 +72,11 @@ def chances_of(pieces: Sequence[tuple[Span, float | None]]) -> dict[str, list[in
     if not known:
         return {}
     starts, ends, labels = zip(*(span for span, _ in known), strict=True)
-    edges = np.linspace(min(starts), max(ends), N_BINS + 1)
+    edges = np.linspace(min(starts), max(ends), _N_BINS + 1)
     covered = np.diff(np.clip(edges, np.array(starts)[:, None], np.array(ends)[:, None]))
     shares = covered / np.diff(edges) * np.array([chance for _, chance in known])[:, None]
     rows = {label: index for index, label in enumerate(dict.fromkeys(labels))}
-    percent = np.zeros((len(rows), N_BINS))
+    percent = np.zeros((len(rows), _N_BINS))
     np.add.at(percent, [rows[label] for label in labels], 100 * shares)
     kept = sorted(rows, key=lambda label: -percent[rows[label]].max())[:_MOST_CLASSES]
     return {
@@ -91,8 +92,8 @@ def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> None:
     def place(label: str) -> int:
         return places.setdefault(label, len(places))
 
-    def rows(spans: Sequence[Span] | None) -> list[list[int]]:
-        return [[start, end, place(label)] for start, end, label in spans or ()]
+    def rows(spans: Sequence[Span]) -> list[list[int]]:
+        return [[start, end, place(label)] for start, end, label in spans]
 
     def of_cut(cut: Cut) -> dict[str, Any]:
         extras = {
@@ -116,29 +117,36 @@ def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> None:
 
 def read_outcomes(folder: Path) -> list[Outcome]:
     document = read_versioned(folder / TIMELINES, FORMAT_VERSION)
-    labels = document["labels"]
+
+    def label(place: int) -> str:
+        return text(document["labels"][whole(place)])
+
+    def frame(stored: int) -> int:
+        return whole(stored, most=MAX_FRAMES)
 
     def spans(rows: Sequence[Sequence[int]]) -> list[Span]:
-        return [Span(start, end, labels[label]) for start, end, label in rows]
+        return [Span(whole(start, most=end), frame(end), label(i)) for start, end, i in rows]
 
     def cut(stored: Mapping[str, Any]) -> Cut:
+        chances = stored.get("chances", ())
         return Cut(
-            stored["at"],
+            frame(stored["at"]),
             spans(stored["predicted"]),
-            stored.get("observe"),
-            labels[stored["persist"]] if "persist" in stored else None,
-            {labels[label]: row for label, row in stored.get("chances", ())},
-            [labels[label] for label in stored.get("attending", ())],
+            number(stored["observe"], 0, 1) if "observe" in stored else None,
+            label(stored["persist"]) if "persist" in stored else None,
+            {label(place): [*map(whole, row)] for place, row in chances},
+            [*map(label, stored.get("attending", ()))],
         )
 
-    return [
-        Outcome(
-            one["id"],
-            one["fps"],
-            one["frames"],
-            spans(one["truth"]),
-            spans(one.get("predicted", ())),
-            [cut(stored) for stored in one.get("cuts", ())],
-        )
-        for one in document["recordings"]
-    ]
+    with reading(folder / TIMELINES):
+        return [
+            Outcome(
+                text(one["id"]),
+                rate(one["fps"]),
+                whole(one["frames"], 1, MAX_FRAMES),
+                spans(one["truth"]),
+                spans(one.get("predicted", ())),
+                [*map(cut, one.get("cuts", ()))],
+            )
+            for one in document["recordings"]
+        ]

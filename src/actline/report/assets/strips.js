@@ -192,7 +192,7 @@ class Picture {
   }
 
   addCut(at) {
-    const top = this.recording.truth ? ROW + 2 : 0;
+    const top = ROW + 2; // below the truth
     const height = Math.max(this.y - top - 4, 0);
     this.stretch(0, at, top, height, "#eceff3");
     if (height && this.x(at) - this.left > 44) {

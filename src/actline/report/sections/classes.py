@@ -16,19 +16,12 @@ _MOST_ROWS = 50
 
 def classes(study: Study) -> Section:
     parts: list[Figure | Table] = [*_distribution(study)]
-    if study.has_truth:
+    if study.folds:
         parts += [*_accuracy(study), *_gains(study)]
         for method in study.detailed:
             parts += _confusion(study, method)
         parts += [*_transitions(study), _table(study)]
     return Section("Steps", "Each kind of step is a class. They run from common to rare.", parts)
-
-
-def whose(study: Study, method: Method) -> tuple[str, str]:
-    """What to add to a part's file name and title, where several methods each have one."""
-    if len(study.methods) == 1:
-        return "", ""
-    return f"-{study.methods.index(method) + 1}", f": {method.name}"
 
 
 def mistakes(study: Study, method: Method) -> list[tuple[str, str, float, float]]:
@@ -84,7 +77,7 @@ def _accuracy(study: Study) -> Iterator[Figure]:
     yield from _by_class(
         study,
         "class-accuracy",
-        f"Accuracy of each class{whose(study, method)[1]}",
+        f"Accuracy of each class{study.whose(method)[1]}",
         "The share of each step's time that was given its name.",
         *(study.class_accuracy(method), "accuracy (%)", "{:.1f}% right"),
     )
@@ -97,7 +90,7 @@ def _gains(study: Study) -> Iterator[Figure]:
         methods, name = study.methods, "the baseline"
         reference = known_mean(np.array([t.class_accuracy() for t in study.persisting]), 0)
     for method in methods:
-        gains, (suffix, owner) = study.class_accuracy(method) - reference, whose(study, method)
+        gains, (suffix, owner) = study.class_accuracy(method) - reference, study.whose(method)
         caption = f"Over {name}: {(gains > 0).sum()} classes gain, and {(gains < 0).sum()} lose."
         yield from _by_class(
             study,
@@ -107,7 +100,7 @@ def _gains(study: Study) -> Iterator[Figure]:
 
 
 def _confusion(study: Study, method: Method) -> Iterator[Figure | Table]:
-    confusion, (suffix, owner) = study.confusion(method), whose(study, method)
+    confusion, (suffix, owner) = study.confusion(method), study.whose(method)
     used = np.flatnonzero(confusion.sum(axis=0) + confusion.sum(axis=1))
     if not len(used):
         return
@@ -137,7 +130,7 @@ def _transitions(study: Study) -> Iterator[Table]:
         for pair, _ in worst
     ]
     if rows:
-        title = f"Hardest transitions{whose(study, study.methods[0])[1]}"
+        title = f"Hardest transitions{study.whose(study.methods[0])[1]}"
         caption = "A step may be missed only after certain others. The most time lost comes first."
         yield Table("transitions", title, caption, ["after", "step", "frames", "accuracy"], rows)
 
@@ -149,7 +142,7 @@ def _table(study: Study) -> Table:
         found.append(("group", ["tail" if is_tail else "head" for is_tail in study.is_tail]))
     found.append(("% of training", _training_shares(study).tolist()))
     for method, own in zip(study.methods, accuracy, strict=True):
-        found.append((f"accuracy{whose(study, method)[1]}", own.tolist()))
+        found.append((f"accuracy{study.whose(method)[1]}", own.tolist()))
         if method is not study.methods[0]:
             found.append(("gain", [*map(Gain, own - accuracy[0])]))
     if len(study.methods) == 1 and not study.cells:

@@ -14,7 +14,6 @@ from actline.report import charts
 from actline.report.measures import share_name
 from actline.report.methods import Method
 from actline.report.parts import Figure, Section
-from actline.report.sections.classes import whose
 from actline.report.sections.scores import colour_of
 from actline.report.study import Row, Study, as_persist
 from actline.report.tally import Numbers
@@ -90,7 +89,7 @@ def _counted_on_a_clock(study: Study, cut_key: str) -> list[Row]:
             reach = frame_at(study.cells[-1].reach, one.fps or 1)
             for cut in one.cuts:
                 labels, edge = [], cut.at  # as far as the labels go without a gap
-                for start, end, label in one.truth or ():
+                for start, end, label in one.truth:
                     if start <= edge < min(end, cut.at + reach):
                         labels.append(label)
                         edge = end
@@ -103,10 +102,8 @@ def _counted_on_a_clock(study: Study, cut_key: str) -> list[Row]:
         Row(m.name, [[counted(fold.outcomes) for fold in study.folds_of(run)] for run in m.runs])
         for m in study.methods
     ]
-    if study.persisting:
-        folds = ([as_persist(one) for one in f.outcomes] for f in study.folds_of(study.first))
-        rows.append(study.baselines[0]._replace(scores=[[*map(counted, folds)]]))
-    return rows
+    folds = ([as_persist(one) for one in f.outcomes] for f in study.folds_of(study.first))
+    return [*rows, study.baselines[0]._replace(scores=[[*map(counted, folds)]])]
 
 
 def _attention(study: Study, method: Method) -> Iterator[Figure]:
@@ -117,29 +114,30 @@ def _attention(study: Study, method: Method) -> Iterator[Figure]:
     found = [
         (weights, one, cut)
         for one in fold.outcomes
-        for cut in (one.cuts if stored else ())
-        if (weights := stored.get(f"{cut.observe:g}/{one.id}")) is not None and weights.size
+        for cut in one.cuts
+        if cut.observe and cut.attending
+        if (weights := stored.get(f"{cut.observe:g}/{one.id}")) is not None
+        if weights.size and len(weights) == len(cut.attending)
     ]
     if not found:
         return
 
     def cells(weights: Numbers, outcome: Outcome, cut: Cut) -> int:
-        n_seen = sum(span.start < cut.at for span in outcome.truth or ())
+        n_seen = sum(span.start < cut.at for span in outcome.truth)
         return min(len(weights), _MOST_ROWS) * max(n_seen, 1)
 
     weights, outcome, cut = max(found, key=lambda one: cells(*one))
     weights = weights[:_MOST_ROWS]
     rows = [f"{n}. {label}" for n, label in enumerate(cut.attending[:_MOST_ROWS], 2)]
-    rows = rows or [f"step {n + 2}" for n in range(len(weights))]
     names, what = [str(n + 1) for n in range(weights.shape[1])], "block"
-    if run.settings["model"] == "lstm":  # whose columns are stretches of time
+    if run.settings.get("model") == "lstm":  # whose columns are stretches of time
         weights, names = _by_observed_step(weights, outcome, cut)
         what = "observed"
     caption = (
         f"Where the model looked to decide how long each coming step lasts, in {outcome.id}, "
         f"having seen {share_name(cut.observe or 0)}. Each row adds up to 100."
     )
-    percent, (suffix, owner) = 100 * weights, whose(study, method)
+    percent, (suffix, owner) = 100 * weights, study.whose(method)
     canvas = charts.heat(percent, rows, names, ("forecast", what), most=float(percent.max()))
     yield Figure(f"attention{suffix}", f"Duration attention{owner}", caption, canvas)
 
@@ -154,8 +152,6 @@ def _read_attention(path: Path) -> Mapping[str, Numbers]:
 def _by_observed_step(weights: Numbers, outcome: Outcome, cut: Cut) -> tuple[Numbers, list[str]]:
     """Equal snippets and then the last frame, summed by the true step at each one's middle."""
     n = weights.shape[1] - 1
-    if not outcome.truth:
-        return weights, [*(f"part {index + 1}" for index in range(n)), "last frame"]
     middles = [*((index + 0.5) * cut.at / n for index in range(n)), cut.at - 1]
     labels = [
         next((s.label for s in outcome.truth if s.start <= middle < s.end), "(unlabelled)")

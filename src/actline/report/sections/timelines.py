@@ -31,29 +31,22 @@ Said = Sequence[tuple[str, Outcome]]  # about one recording, by each method; the
 
 def timelines(study: Study, page: Path) -> Section:
     folds, said = [], []
-    word = "forecast" if study.cells else "predicted"
+    names = [method.name for method in study.methods]
+    if len(names) == 1:
+        names = ["forecast" if study.cells else "predicted"]
     for number in study.folds:
-        others = [
-            (m.name, {one.id: one for one in m.runs[0].folds[number].outcomes})
-            for m in study.methods
-        ]
-        for outcome in study.first.folds[number].outcomes:
-            own = [(name, found[outcome.id]) for name, found in others if outcome.id in found]
-            said.append(own if len(others) > 1 else [(word, outcome)])
+        by_method = (method.runs[0].folds[number].outcomes for method in study.methods)
+        for outcomes in zip(*by_method, strict=True):
+            said.append(list(zip(names, outcomes, strict=True)))
             folds.append(number)
-    if not said:
-        return Section("Timelines", "")
     scores = _scores(study)
     orders = {f"worst {name} first": values for name, values in scores.items()}
-    if (
-        len(study.methods) > 1
-        and (rival := _scores(study, 1))
-        and len(rival["accuracy"]) == len(said)
-    ):
+    if len(study.methods) > 1:
+        rival = _scores(study, 1)
         gains = [b - a for a, b in zip(scores["accuracy"], rival["accuracy"], strict=True)]
         orders[f"{study.methods[1].name} loses most"] = gains
         orders[f"{study.methods[1].name} gains most"] = [-gain for gain in gains]
-    elif scores:
+    else:
         orders["best accuracy first"] = [-value for value in scores["accuracy"]]
 
     viewer, videos = Viewer(study.palette, page), _videos(study.first.data)
@@ -70,9 +63,9 @@ def timelines(study: Study, page: Path) -> Section:
             tracks=[viewer.track(name, one.predicted) for name, one in own if one.predicted],
             cuts=[_cut(viewer, own, first.cuts[i]) for i in cuts_to_draw(len(first.cuts))],
         )
-    parts: list[Figure | Table] = [*_examples(study, said, scores), *_histogram(study)]
-    parts += _table(folds, said, scores)
-    lead = _LEADS[study.first.task] if study.has_truth else "What the model said."
+    parts: list[Figure | Table] = [*_examples(study, said, scores), _histogram(study)]
+    parts.append(_table(folds, said, scores))
+    lead = _LEADS[study.first.task]
     if len(study.runs) > 1:
         lead += f" Scores are those of {study.first.name}."
     return Section("Timelines", lead, parts, viewer.document(orders))
@@ -87,7 +80,7 @@ def _videos(data: Path) -> dict[str, Path]:
 
 def _scores(study: Study, method: int = 0) -> dict[str, list[float]]:
     scores: dict[str, list[float]] = {}
-    for tally in study.tallies.get(study.methods[method].runs[0], ()):
+    for tally in study.tallies[study.methods[method].runs[0]]:
         for name, values in tally.by_recording().items():
             scores.setdefault(name, []).extend(values.tolist())
     return scores
@@ -109,8 +102,6 @@ def _cut(viewer: Viewer, said: Said, cut: Cut) -> dict[str, Any]:
 def _examples(
     study: Study, said: Sequence[Said], scores: dict[str, list[float]]
 ) -> Iterator[Figure]:
-    if not scores:
-        return
     accuracy = np.array(scores["accuracy"])
     ranked = np.argsort(accuracy, kind="stable")[: np.isfinite(accuracy).sum()].tolist()
     if len(ranked) < 3:
@@ -118,23 +109,22 @@ def _examples(
     else:
         chosen = {ranked[0]: "worst: ", ranked[len(ranked) // 2]: "median: ", ranked[-1]: "best: "}
     canvas, labels = Canvas(charts.FULL), set()
-    left = min(16 + max(text_width(name, SIZE) for own in said[:1] for name, _ in own), 260)
+    left = min(16 + max(text_width(name, SIZE) for name, _ in said[0]), 260)
+    left = max(left, 50)
     for index, rank in chosen.items():
         first = said[index][0][1]
-        rows = [("truth", first.truth or ()), *((n, o.predicted) for n, o in said[index])]
+        rows = [("truth", first.truth), *((n, o.predicted) for n, o in said[index])]
         if first.cuts:
             answers = _answers(said[index], first.cuts[len(first.cuts) // 2])
             rows[1:] = [(name, cut.spans) for name, cut in answers]
         strips = [(name, _steps(spans, first)) for name, spans in rows]
         labels |= {label for _, steps in strips for _, _, label in steps}
         title = f"{rank}{first.id} (accuracy {accuracy[index]:.0f})"
-        canvas.add(Text(max(left, 50), canvas.height + 12, shortened(title, SIZE, 880)))
+        canvas.add(Text(left, canvas.height + 12, shortened(title, SIZE, 880)))
         canvas.height += 24
         duration, in_frames = first.n_frames / (first.fps or 1), first.fps is None
-        draw_strips(
-            canvas, strips, duration, study.palette, left=max(left, 50), in_frames=in_frames
-        )
-    canvas.legend([(label, study.palette[label]) for label in sorted(labels)], max(left, 50))
+        draw_strips(canvas, strips, duration, study.palette, left=left, in_frames=in_frames)
+    canvas.legend([(label, study.palette[label]) for label in sorted(labels)], left)
     if chosen:
         yield Figure("examples", "Examples", "Chosen by rank, not by eye.", canvas)
 
@@ -144,30 +134,24 @@ def _steps(spans: Sequence[Span], outcome: Outcome) -> Steps:
     return [(a / rate, min(b, last) / rate, label) for a, b, label in spans if a < last]
 
 
-def _histogram(study: Study) -> Iterator[Figure]:
+def _histogram(study: Study) -> Figure:
     edges, groups = range(0, 101, 20), []
-    for index, method in enumerate(study.methods if study.has_truth else ()):
+    for index, method in enumerate(study.methods):
         accuracy = np.concatenate([t.by_recording()["accuracy"] for t in study.tallies_of(method)])
         counts = np.histogram(accuracy[np.isfinite(accuracy)], edges)[0]
         shares = (100 * counts / max(counts.sum(), 1))[:, None].tolist()
         groups.append(charts.Group(method.name, charts.series_colour(index), shares))
-    if groups:
-        names = [f"{low} to {high}" for low, high in itertools.pairwise(edges)]
-        canvas = charts.grouped(names, groups, "accuracy", "share of recordings (%)")
-        caption = "A good mean can hide a few recordings that go badly wrong."
-        yield Figure("recordings", "Spread over recordings", caption, canvas)
+    names = [f"{low} to {high}" for low, high in itertools.pairwise(edges)]
+    canvas = charts.grouped(names, groups, "accuracy", "share of recordings (%)")
+    caption = "A good mean can hide a few recordings that go badly wrong."
+    return Figure("recordings", "Spread over recordings", caption, canvas)
 
 
-def _table(
-    folds: Sequence[int], said: Sequence[Said], scores: dict[str, list[float]]
-) -> Iterator[Table]:
-    if scores:
-        order = np.argsort(scores["accuracy"], kind="stable").tolist()
-        rows: list[list[Value]] = [
-            [said[i][0][1].id, folds[i], *(values[i] for values in scores.values())] for i in order
-        ]
-        links = [(i, 0, said[i][0][1].n_frames) for i in order]
-        caption = "Worst first. Click one to see its timeline."
-        yield Table(
-            "recordings", "Recordings", caption, ["recording", "fold", *scores], rows, links
-        )
+def _table(folds: Sequence[int], said: Sequence[Said], scores: dict[str, list[float]]) -> Table:
+    order = np.argsort(scores["accuracy"], kind="stable").tolist()
+    rows: list[list[Value]] = [
+        [said[i][0][1].id, folds[i], *(values[i] for values in scores.values())] for i in order
+    ]
+    links = [(i, 0, said[i][0][1].n_frames) for i in order]
+    caption = "Worst first. Click one to see its timeline."
+    return Table("recordings", "Recordings", caption, ["recording", "fold", *scores], rows, links)

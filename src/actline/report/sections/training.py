@@ -7,9 +7,8 @@ from actline.drawing.palette import INK
 from actline.files import read_json
 from actline.report import charts
 from actline.report.parts import Figure, Section
-from actline.report.run import reading
-from actline.report.sections.classes import whose
 from actline.report.study import Study
+from actline.runs.damage import number, reading, text
 from actline.runs.folder import HISTORY
 
 Epochs = Sequence[Mapping[str, Any]]
@@ -24,8 +23,8 @@ def training(study: Study) -> Section:
         if model is not None and (path := model.parent / HISTORY).exists():
             with reading(path):
                 epochs = read_json(path)["epochs"]
-                parts += _transitions(epochs, *whose(study, method))
-                parts += _loss(epochs, *whose(study, method))
+                parts += _transitions(epochs, *study.whose(method))
+                parts += _loss(epochs, *study.whose(method))
     lead = "Of the model fitted on all recordings, or else of the first fold's."
     return Section("Training", lead, parts)
 
@@ -33,8 +32,8 @@ def training(study: Study) -> Section:
 def _loss(epochs: Epochs, suffix: str, owner: str) -> Iterator[Figure]:
     phases: dict[str, list[tuple[float, float]]] = {}
     for epoch in epochs:
-        points = phases.setdefault(epoch["phase"], [])
-        points.append((len(points) + 1, epoch["loss"]))
+        points = phases.setdefault(text(epoch["phase"]), [])
+        points.append((len(points) + 1, number(epoch["loss"])))
     series = [
         charts.Series(name, points, charts.series_colour(index))
         for index, (name, points) in enumerate(phases.items())
@@ -50,11 +49,11 @@ def _transitions(epochs: Epochs, suffix: str, owner: str) -> Iterator[Figure]:
     epochs = [epoch for epoch in epochs if "transitions" in epoch]
     accuracy: dict[str, list[tuple[float, float]]] = {}
     multipliers: dict[str, list[tuple[float, float]]] = {}
-    for number, epoch in enumerate(epochs, 1):
+    for nth, epoch in enumerate(epochs, 1):
         for before, label, right, multiplier in epoch["transitions"]:
             name = f"{before or '(the start)'} → {label}"
-            accuracy.setdefault(name, []).append((number, right))
-            multipliers.setdefault(name, []).append((number, multiplier))
+            accuracy.setdefault(name, []).append((nth, number(right)))
+            multipliers.setdefault(name, []).append((nth, number(multiplier)))
     if not accuracy:
         return
 
@@ -66,7 +65,7 @@ def _transitions(epochs: Epochs, suffix: str, owner: str) -> Iterator[Figure]:
     def series(points: Mapping[str, Sequence[tuple[float, float]]]) -> list[charts.Series]:
         return [charts.Series(n, points[n], charts.series_colour(i)) for i, n in enumerate(hardest)]
 
-    means = [(number, epoch["mean_transition_accuracy"]) for number, epoch in enumerate(epochs, 1)]
+    means = [(n, number(one["mean_transition_accuracy"])) for n, one in enumerate(epochs, 1)]
     mean = charts.Series(f"mean of all {len(accuracy)}", means, INK, is_dashed=True)
     yield Figure(
         f"transition-accuracy{suffix}",
