@@ -10,9 +10,10 @@ from fractions import Fraction
 import av
 import pytest
 
-from actline import Watcher, load
-from actline.live import sources, streams
-from actline.live.streams import Broadcast, Clock, lateness
+from actline import InputError, Watcher, load
+from actline.live import sources, streams, timing
+from actline.live.streams import Broadcast
+from actline.live.timing import Clock, lateness
 from actline.video.decoding import Sample
 from clips import wandering, write_clip, write_steps
 
@@ -53,7 +54,7 @@ def test_a_stream_that_drops_or_stalls_is_reported_and_reopened(
 ):
     monkeypatch.setattr(streams, "STALL_S", 0.3)
     monkeypatch.setattr(streams, "RETRY_S", 0.01)
-    monkeypatch.setattr(streams, "_MOST_LAG_S", 1e9)
+    monkeypatch.setattr(timing, "_MOST_LAG_S", 1e9)
     model = load(of_videos)
     with camera(clip.read_bytes(), ["drop", "stall", "stall"]) as address:
         updates = first_updates(model, address, 85)  # a clip has 35 frames
@@ -120,7 +121,7 @@ def test_a_pipe_that_falls_silent_is_reported(tmp_path, monkeypatch):
 def test_a_file_behind_a_url_ends_and_is_never_skipped(
     actline, of_videos, tmp_path, monkeypatch, name
 ):
-    monkeypatch.setattr(streams, "_MOST_LAG_S", -1e9)
+    monkeypatch.setattr(timing, "_MOST_LAG_S", -1e9)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     write_steps(tmp_path / name, (2, 3, 2))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
@@ -133,6 +134,14 @@ def test_a_file_behind_a_url_ends_and_is_never_skipped(
     assert served.out == actline("watch", of_videos, tmp_path / name).out != ""
     assert missing.status == 2 and "can't be read" in missing.err.splitlines()[-1]
     assert "secret" not in missing.err.splitlines()[-1]
+
+
+def test_a_local_playlist_is_not_followed_and_an_absurd_length_not_filled(clip, tmp_path):
+    (tmp_path / "list.ts").write_text("ffconcat version 1.0\nfile clip.ts\n")
+    write_clip(tmp_path / "long.mkv", wandering(2), times=[0, 2e6], codec="ffv1")
+    for name, cause in (("list.ts", "playlist"), ("long.mkv", "limit of 7 days")):
+        with pytest.raises(InputError, match=f"{name} can't be read: .*{cause}"):
+            first_samples(Broadcast(f"file://{tmp_path / name}", 5), 3)
 
 
 def simulated(arrivals, cost):

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from actline import InputError, Segment
+from actline.video import limits
 from actline.video import probe as probing
 from actline.video.decoding import Resizer, samples
 from actline.video.probe import probe
 from actline.video.rate import default_rate
-from clips import damage, number_of, numbered, wandering, write_clip
+from clips import damage, number_of, numbered, wandering, write_clip, write_video_dataset
 
 
 def seen(path, fps, start=0):
@@ -35,6 +36,7 @@ def shown_at(times, fps, n_frames):
         ("a.mpg", "mpeg2video", {"bf": "2"}),
         ("a.wmv", "wmv2", {}),
         ("12:30.mov", "mpeg4", {}),
+        ("кухня 100% (1).mp4", "mpeg4", {}),
     ],
 )
 def test_containers_line_up_from_the_start_and_after_a_seek(
@@ -104,6 +106,41 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "ffconcat version 1.0\nfile other.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nother.ts\n#EXT-X-ENDLIST\n",
+    ],
+)
+def test_a_playlist_is_not_followed(tmp_path, text):
+    write_clip(tmp_path / "other.ts", numbered(20))
+    (tmp_path / "a.mp4").write_text(text)
+    with pytest.raises(InputError, match=r"read as a video: (it is a playlist|invalid data)"):
+        probe(tmp_path / "a.mp4")
+
+
+def test_an_absurd_length_or_size_is_refused(tmp_path):
+    write_clip(tmp_path / "long.mkv", numbered(2), times=[0, 2e6], codec="ffv1")
+    (tmp_path / "large.avi").write_bytes(b"YUV4MPEG2 W16000 H16000 F25:1 C420\nFRAME\n")
+    for name, cause in (("long.mkv", "limit of 7 days"), ("large.avi", "16000 by 16000")):
+        with pytest.raises(InputError, match=f"{name} can't be read as a video: .*{cause}"):
+            probe(tmp_path / name)
+
+
+def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
+    path = write_clip(tmp_path / "a.mp4", numbered(3))
+    monkeypatch.setitem(limits.PIXEL_LIMIT, "max_pixels", "100")
+    with pytest.raises(InputError, match="can't be read as a video"):
+        probe(path)
+
+
+@pytest.mark.parametrize("rate", ["1e9", "1e-300"])
+def test_an_absurd_sampling_rate_is_refused(actline, tmp_path, rate):
+    data = write_video_dataset(tmp_path, 1)
+    actline("extract", data, "--sample-fps", rate).assert_refused("--sample-fps", "0.001 to 10,000")
+
+
+@pytest.mark.parametrize(
     ("lengths", "own", "expected"),
     [
         ([20, 30], 30, 1),
@@ -112,6 +149,8 @@ def test_a_broken_file_is_refused_with_its_cause(tmp_path):
         ([0.01, 9, 9, 9, 9, 9], 30, 1),  # one slip of the mouse
         ([0.07], 29.97, 29.97),
         ([0.1], 25, 25),
+        ([20], 1e-5, 0.001),
+        ([20], 1e9, 1),
     ],
 )
 def test_the_default_rate_follows_the_shortest_class(lengths, own, expected):

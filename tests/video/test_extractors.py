@@ -122,6 +122,35 @@ def test_pickles_remote_code_and_text_models_are_refused(tmp_path):
         pipeline(folder)
 
 
+def test_a_folder_cannot_lead_transformers_to_other_files(tmp_path, monkeypatch):
+    folder = save_model(tmp_path / "own")
+    config = json.loads((folder / "config.json").read_text())
+
+    def write(**more):
+        (folder / "config.json").write_text(json.dumps(config | more))
+
+    (folder / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    write(auto_map={"AutoConfig": "mine.C", "AutoModel": "mine.M"})
+    assert pipeline(folder).model is not None and not (tmp_path / "ran").exists()
+    (folder / "preprocessor_config.json").write_text('{"size": 2049}')
+    with pytest.raises(InputError, match="2049 pixels wide"):
+        pipeline(folder)
+
+    monkeypatch.setattr("transformers.AutoModel.from_pretrained", None)  # must not be reached
+    for more, cause in (
+        ({"transformers_weights": "adapter_model.bin"}, "names adapter_model.bin"),
+        ({"attn_implementation": "someone/kernel"}, "names a kernel"),
+        ({"vision_config": {"_attn_implementation_internal": "a/b"}}, "names a kernel"),
+    ):
+        write(**more)
+        with pytest.raises(InputError, match=cause):
+            pipeline(folder)
+    write()
+    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "part.bin"}}')
+    with pytest.raises(InputError, match=r"names part\.bin"):
+        pipeline(folder)
+
+
 def test_a_failed_download_names_the_extractor_that_needs_none(actline, tmp_path, monkeypatch):
     def offline(*arguments, **options):
         raise ConnectionError

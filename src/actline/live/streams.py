@@ -4,23 +4,21 @@ import contextlib
 import queue
 import re
 import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from actline.errors import InputError, notice
 from actline.extras import require
+from actline.live.timing import Clock, lateness
 from actline.timeline import frame_at, frame_count
+from actline.video import limits
 from actline.video.decoding import Picture, Sample, Sampler, decoded_frames
-from actline.video.probe import Orientation, orientation_of
+from actline.video.probe import Orientation, cause_of, open_container, orientation_of
 
 T = TypeVar("T")
 
 OPEN_S, STALL_S, RETRY_S = 10.0, 5.0, 1.0
-_MOST_LAG_S = 0.5
-_JUMP_S = 10.0  # a timestamp further than this from the last is on another clock
-_REORDERED_S = 1.0
 _READ_AHEAD = 8
 _OPTIONS = {"analyzeduration": "1000000"}  # µs; FFmpeg's five seconds would start us that late
 _NO_TIMESTAMPS = 0x80  # FFmpeg's flag of a format, such as MJPEG, whose times it makes up at 25 fps
@@ -86,11 +84,9 @@ class Broadcast:
                 cause = "it ended"
             except (av.FFmpegError, OSError) as error:
                 timed_out = isinstance(error, av.error.ExitError)
-                cause = "it stalled" if timed_out else str(error.strerror).rstrip(".").lower()
+                cause = "it stalled" if timed_out else cause_of(error)
             if not self._clock.has_started or self._is_file:
-                raise InputError(
-                    f"{self.name} can't be read: {cause}. Check that the address sends video."
-                )
+                raise self._unreadable(cause)
             if not self._is_away:
                 notice(f"{self.name} was lost at {self._clock.time:.1f} s: {cause}. Reopening it.")
             self._is_away = True
@@ -98,13 +94,15 @@ class Broadcast:
             self._stop.wait(RETRY_S)
 
     def _connected(self) -> Iterator[Picture]:
-        import av
-
-        with av.open(
-            self._address, timeout=(OPEN_S, STALL_S), options=_OPTIONS, metadata_errors="replace"
-        ) as container:
-            if (stream := container.streams.best("video")) is None:
+        # A camera's address may lead to a playlist, as with HLS. What lies on this machine may not.
+        is_local = "://" not in self._address or self._address.lower().startswith("file:")
+        options = _OPTIONS | (limits.SELF_CONTAINED if is_local else {})
+        with open_container(self._address, options, (OPEN_S, STALL_S)) as container:
+            stream = container.streams.best("video")
+            if stream is None or stream.codec_context is None:
                 return
+            if fault := limits.size_fault(stream):
+                raise self._unreadable(fault)
             if not self._clock.has_started:
                 self._is_file = _is_whole_file(container)
             is_stamped = self._is_file or not container.format.flags & _NO_TIMESTAMPS
@@ -112,66 +110,21 @@ class Broadcast:
                 if not self._clock.has_started:
                     self.orientation = orientation_of(frame)
                 stamp = frame.time if is_stamped else None
-                yield Picture(self._clock.read(stamp, trusted=self._is_file), frame)
+                time = self._clock.read(stamp, trusted=self._is_file)
+                if self._is_file and (fault := limits.length_fault(time)):
+                    raise self._unreadable(fault)
+                yield Picture(time, frame)
+
+    def _unreadable(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.name} can't be read: {cause}. Check that the address sends video."
+        )
 
 
 def _is_whole_file(container: Any) -> bool:
     if container.duration:
         return True
     return container.format.name in _WITHOUT_LENGTH and (container.size or 0) > 0
-
-
-class Clock:
-    """Follows a stream's timestamps, and bridges with the machine's time where they break."""
-
-    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self.time, self._now = 0.0, now
-        self._read_at: float | None = None
-        self._offset: float | None = None
-        self._origin = 0.0  # the machine's time less ours, when we last set ours by it
-
-    @property
-    def has_started(self) -> bool:
-        return self._read_at is not None
-
-    def lose_track(self) -> None:
-        self._offset = None
-
-    def read(self, stamp: float | None, *, trusted: bool = False) -> float:
-        now = self._now()
-        stated = None if stamp is None or self._offset is None else stamp + self._offset
-        if stated is not None and (trusted or -_REORDERED_S < stated - self.time < _JUMP_S):
-            self.time = max(stated, self.time)
-        else:
-            if self._read_at is not None:
-                # Each opening holds pictures back for a while, which must not be counted twice.
-                bridged = min(self.time + now - self._read_at, now - self._origin)
-                self.time = max(bridged, self.time)
-            self._origin = now - self.time
-            self._offset = None if stamp is None else self.time - stamp
-        self._read_at = now
-        return self.time
-
-
-def lateness(
-    samples: Iterable[Sample], interval: float, now: Callable[[], float] = time.monotonic
-) -> Iterator[tuple[Sample, bool]]:
-    """A sample is late if we kept it waiting, and not if the source kept us.
-
-    So a source that is slow, or sends in bursts, loses no frame.
-    """
-    is_late, asked = False, now()
-    start = None  # the moment at which the stream's time 0 was due
-    for sample in samples:
-        came = now()
-        if start is None:
-            start = came - sample.time
-        # While we skip, a short wait is only the decoder working through what has piled up.
-        elif came - asked >= (0.9 if is_late else 0.1) * interval:
-            start = max(start, came - sample.time)
-        is_late = came - start - sample.time > _MOST_LAG_S
-        yield sample, is_late
-        asked = now()
 
 
 def _ahead(

@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from actline.errors import InputError, log, suggestion
 from actline.extras import require
-from actline.settings import Count, Positive, checked
+from actline.settings import Count, Rule, checked, checked_value
 from actline.video.cache import content_digest
+from actline.video.limits import LEAST_SAMPLE_FPS, MOST_SAMPLE_FPS
 
 BUILTIN = "builtin"
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
@@ -21,6 +22,8 @@ VERSION = 1
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors*")
+_RATES = f"a number from {LEAST_SAMPLE_FPS:g} to {MOST_SAMPLE_FPS:,}"
+_SampleFps = Annotated[float, Rule(lambda x: LEAST_SAMPLE_FPS <= x <= MOST_SAMPLE_FPS, _RATES)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +31,13 @@ class Extraction:
     """All that decides a video's features. Models and folders of features store it."""
 
     extractor: str
-    sample_fps: Positive
+    sample_fps: _SampleFps
     version: Count = VERSION
     weights: str | None = None  # a digest of the image model's files, once they have been found
     revision: str | None = None  # the hub's commit that holds those files
+
+    def __post_init__(self) -> None:
+        checked_value(self.sample_fps, _SampleFps, "--sample-fps")
 
     @classmethod
     def stored(cls, document: Mapping[str, Any], where: str) -> Self:

@@ -1,7 +1,7 @@
 """A Hugging Face image model as an extractor: what a picture shows, and what moves in it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from actline.files import read_json
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
+_LONGEST_SIDE = 2048
 _LEAST_CHANGE = 1e-3  # where nothing moves, every patch then counts alike
 
 
@@ -62,6 +63,8 @@ class ImageModel:
         path = folder / "preprocessor_config.json"
         stated = read_json(path) if path.exists() else {}
         self.side = _side(stated, self.network.config)
+        if self.side > _LONGEST_SIDE:
+            raise ValueError(f"its pictures are {self.side} pixels wide, over {_LONGEST_SIDE}")
         normalises = stated.get("do_normalize", True)
         mean = stated.get("image_mean", _IMAGENET_MEAN) if normalises else 0.0
         std = stated.get("image_std", _IMAGENET_STD) if normalises else 1.0
@@ -87,9 +90,31 @@ class ImageModel:
         return hidden.mean(dim=1), hidden
 
 
+def _check_inert(folder: Path) -> None:
+    """transformers follows these names, even when told to take no code and only safetensors."""
+    config = read_json(folder / "config.json")
+    if any("/" in str(value) for value in _implementations(config)):
+        raise ValueError("its config.json names a kernel, which is code to download")
+    named = [name] if (name := config.get("transformers_weights")) else []
+    for index in folder.glob("model*.safetensors.index.json"):
+        named += read_json(index)["weight_map"].values()
+    own = {path.name for path in folder.glob("model*.safetensors")}
+    if others := [name for name in named if name not in own]:
+        raise ValueError(f"it names {others[0]}, which is none of its safetensors files")
+
+
+def _implementations(config: Mapping[str, Any]) -> Iterator[Any]:
+    for key, value in config.items():
+        if "_implementation" in key:
+            yield value
+        elif isinstance(value, Mapping):
+            yield from _implementations(value)
+
+
 def _loaded(folder: Path) -> Any:
     from transformers import AutoModel
 
+    _check_inert(folder)
     network, report = AutoModel.from_pretrained(
         folder,
         trust_remote_code=False,

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from actline.extras import require
 from actline.files import unreadable
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.timeline import frame_count
+from actline.video import limits
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
@@ -50,7 +51,10 @@ class Video:
     is_indexed: bool  # in other formats, timestamps after a seek may be guesses
 
     def n_frames(self, sample_fps: float) -> int:
-        return max(frame_count(self.duration, sample_fps), 1)
+        try:
+            return max(frame_count(self.duration, sample_fps), 1)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
 
 
 def is_video(path: Path) -> bool:
@@ -69,13 +73,43 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise BrokenVideo(path, error.strerror or "it doesn't open") from None
     try:
         # Absolute, or FFmpeg would take a name such as 12:30.mp4 for a URL.
-        with av.open(os.fspath(path.absolute()), metadata_errors="replace") as container:
+        with open_container(os.fspath(path.absolute()), limits.SELF_CONTAINED) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise BrokenVideo(path, "it has no pictures in a known coding")
+            if fault := limits.size_fault(stream):
+                raise BrokenVideo(path, fault)
             yield container, stream
     except av.FFmpegError as error:
-        raise BrokenVideo(path, str(error.strerror).rstrip(".").lower()) from None
+        raise BrokenVideo(path, cause_of(error)) from None
+
+
+def open_container(
+    address: str, options: Mapping[str, str], timeout: tuple[float, float] | None = None
+) -> Any:
+    import av
+
+    try:
+        container = av.open(
+            address,
+            options=limits.PIXEL_LIMIT,
+            container_options=dict(options),
+            timeout=timeout,
+            metadata_errors="replace",
+        )
+    except av.error.ArgumentError as error:
+        if "format_whitelist" not in options:
+            raise
+        raise av.error.ArgumentError(error.errno, limits.NOT_SELF_CONTAINED) from None
+    for stream in container.streams.video:
+        if stream.codec_context is not None:
+            stream.codec_context.options.update(limits.PIXEL_LIMIT)
+    return container
+
+
+def cause_of(error: Any) -> str:
+    """FFmpeg's or the system's words, to go inside a sentence."""
+    return str(error.strerror).rstrip(".").lower()
 
 
 def probe(path: Path) -> Video:
@@ -100,6 +134,8 @@ def probe(path: Path) -> Video:
     if max(any_end, any_end - start) < promised - max(1.0, 0.02 * promised):
         cause = f"it is cut short, at {any_end - origin:.1f} of {promised:.1f} s"
         raise BrokenVideo(path, cause)
+    if fault := limits.length_fault(video_end - origin):
+        raise BrokenVideo(path, fault)
     return Video(path, origin, video_end - origin, fps, orientation, is_indexed)
 
 
