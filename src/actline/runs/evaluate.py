@@ -48,8 +48,8 @@ def evaluate(
         card = models[0]._card
         if number is not None and card.trained_on and card.fold != number:
             raise InputError(f"{path} was not trained on fold {number}. Leave out --fold.")
-        dataset = dataset or open_as_trained(data, card, data_options)
-        name, test = unseen_recordings(dataset, card, number)
+        dataset = dataset or _open_as_trained(data, card, data_options)
+        name, test = _unseen_recordings(dataset, card, number)
         test = _extracted(test, models[0], device)
         used = folders[0] if len(folders) == 1 else folders[0].parents[1]
         log.info("Scoring the model in %s on %s", used, counted(len(test), "unseen recording"))
@@ -93,7 +93,7 @@ def _forecasts(
     return score_fractions(models, test, fractions, recognised)
 
 
-def open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Dataset:
+def _open_as_trained(data: Path, card: Card, stated: Mapping[str, Any]) -> Dataset:
     """The dataset, with the options that the model was trained with wherever nothing else says."""
     remembered = {
         "fps": card.fps,
@@ -130,7 +130,7 @@ def _extracted(test: Dataset, model: Segmenter | Forecaster, device: str) -> Dat
     return test._subset(recording for recording in test if recording.id in readable)
 
 
-def unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[str, Dataset]:
+def _unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[str, Dataset]:
     """The test side of the fold that the split files give for the model, which may have features
     of its own. Or else every recording of a group that it hasn't seen."""
     seen = {recording.id for recording in dataset if card.has_seen(recording)}
@@ -141,6 +141,11 @@ def unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[
             return str(number), test._labelled()
 
     if not card.trained_on:
+        if asked is not None:
+            raise InputError(
+                f"{dataset._name} has no split files for fold {asked}, and this model doesn't say "
+                "what it was trained on. Add them, or leave out --fold to score every recording."
+            )
         notice("This model doesn't say what it was trained on, so every recording is scored.")
     group = {recording.id: group_of(recording.id, dataset._options.groups) for recording in dataset}
     seen_groups = {group[name] for name in seen}
@@ -150,13 +155,13 @@ def unseen_recordings(dataset: Dataset, card: Card, asked: int | None) -> tuple[
             f"The model was trained on every labelled recording or group of {dataset._name}, so a "
             "score would flatter it. Give other recordings, or choose a fold's model with --fold."
         )
-    return "unseen" if number is None else str(number), test
+    name = "unseen" if card.trained_on else "all"
+    return name if number is None else str(number), test
 
 
 def _run_folds(path: Path, fold: str | None) -> Sequence[int | None]:
-    if fold in (None, "none"):
+    if fold is None or fold == "none":
         return [None]
-    assert fold is not None
     if fold == "all":
         run = RunFolder(path)
         return (run.trained_folds() if run.exists else []) or [None]
