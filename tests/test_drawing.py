@@ -10,6 +10,7 @@ import pytest
 from actline import Segment, Timeline
 from actline.cli.show import show_timeline
 from actline.drawing.palette import COLOURS, PAUSE, Palette
+from actline.drawing.text import printable
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISIONS = {
@@ -56,6 +57,12 @@ def test_a_notebook_draws_a_timeline_and_keeps_each_labels_colour():
     assert list(both) == [label, "serve\\x07"] and len(set(both.values())) == 2
     assert fills(Segment(0, 1, "serve\x07")) == {"serve\\x07": both["serve\\x07"]}
     assert fills() == {}
+
+
+def test_a_label_cannot_break_or_reorder_its_line_but_keeps_its_script():
+    assert printable("a\u202eb\u2028\x9b\udc80") == r"a\u202eb\u2028\x9b\udc80"
+    persian = "می\u200cبرد\u200f"
+    assert printable(persian) == persian
 
 
 def test_a_terminal_gets_a_strip_and_a_pipe_only_the_table(capsys, monkeypatch):

@@ -47,6 +47,14 @@ def test_a_character_that_no_font_has_is_reported(caplog):
     assert "No installed font" in caplog.text
 
 
+def test_a_latex_table_says_what_it_needs_and_joins_no_characters():
+    def latex(label):
+        return table_files(Table("name", "", "", ["step"], [[label]]))["tex"]
+
+    assert "fontenc" in latex("«þvo»") and "fontenc" not in latex("wash")
+    assert r"a,{},b\textquotesingle{}\textquotesingle{} \\" in latex("a,,b''")
+
+
 def test_labels_are_text_in_tables():
     rows = [[label, Gain(-1.25)] for label in (*AWKWARD, "a--b\nc")]
     files = table_files(Table("name", "", "", ["@run", "gain"], rows))

@@ -4,6 +4,8 @@ import math
 import unicodedata
 
 _NARROW, _BROAD = set(" .,:;!|'()[]ijlftrI-/"), set("mwMW@%&")
+# XML has no place for the first two. The rest break a line, or reorder the text that follows.
+_DISRUPTIVE = {"\ufffe", "\uffff", *map(chr, (*range(0x2028, 0x202F), *range(0x2066, 0x206A)))}
 
 
 def printable(text: str) -> str:
@@ -11,7 +13,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(
-        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or c in "\ufffe\uffff" else c
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or c in _DISRUPTIVE else c
         for c in text
     )
 

@@ -17,6 +17,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "`": r"\textasciigrave{}",
+    "'": r"\textquotesingle{}",
     '"': r"\texttt{\char34}",
     # At the start of a row, these would be taken for arguments of the \\ before them.
     "[": "{[}",
@@ -58,11 +59,16 @@ def _csv(table: Table) -> str:
 
 def _latex(rows: list[list[str]], is_text: list[bool]) -> str:
     def escaped(text: str) -> str:
-        return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in text))
+        plain = "".join(_LATEX.get(c, c) for c in text)
+        return re.sub(r"([-,])(?=\1)", r"\1{}", plain)  # a pair would become a dash or a quote
 
     header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
     columns = "".join("l" if text else "r" for text in is_text)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
     text = "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
-    engine = "" if max(text) <= "\xff" else ", and XeLaTeX or LuaLaTeX with a font for its labels"
-    return f"% Needs \\usepackage{{booktabs}}{engine}.\n{text}"
+    needs = r"\usepackage{booktabs}"
+    if max(text) > "\xff":
+        needs += ", and XeLaTeX or LuaLaTeX with a font for its labels"
+    elif not text.isascii():
+        needs += r" and \usepackage[T1]{fontenc}"  # the default encoding lacks « » ð þ
+    return f"% Needs {needs}.\n{text}"
