@@ -119,6 +119,12 @@ def test_a_playlist_is_not_followed(tmp_path, text):
         probe(tmp_path / "a.mp4")
 
 
+def test_a_raw_stream_is_refused_and_not_taken_for_one_picture(tmp_path):
+    path = write_clip(tmp_path / "a.h264", numbered(30), codec="h264").rename(tmp_path / "a.mp4")
+    with pytest.raises(InputError, match="no timestamps"):
+        probe(path)
+
+
 def test_an_absurd_length_or_size_is_refused(tmp_path):
     write_clip(tmp_path / "long.mkv", numbered(2), times=[0, 2e6], codec="ffv1")
     (tmp_path / "large.avi").write_bytes(b"YUV4MPEG2 W16000 H16000 F25:1 C420\nFRAME\n")

@@ -1,6 +1,7 @@
 """A video's clock, length and orientation, found without decoding more than one picture."""
 
 import contextlib
+import errno
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -97,10 +98,10 @@ def open_container(
             timeout=timeout,
             metadata_errors="replace",
         )
-    except av.error.ArgumentError as error:
+    except av.error.ArgumentError:
         if "format_whitelist" not in options:
             raise
-        raise av.error.ArgumentError(error.errno, limits.NOT_SELF_CONTAINED) from None
+        raise av.error.ArgumentError(errno.EINVAL, limits.NOT_SELF_CONTAINED) from None
     for stream in container.streams.video:
         if stream.codec_context is not None:
             stream.codec_context.options.update(limits.PIXEL_LIMIT)
@@ -129,7 +130,9 @@ def probe(path: Path) -> Video:
 
     is_long = path.stat().st_size > _READ_WHOLE_BYTES and promised > _END_S and not is_joinable
     ends = _ends(path, fps, start + promised - _END_S) if is_long else None
-    video_end, any_end = ends or _ends(path, fps, None) or (first + 1 / fps,) * 2
+    if (ends := ends or _ends(path, fps, None)) is None:
+        raise BrokenVideo(path, "its pictures have no timestamps, as in a camera's raw H.264")
+    video_end, any_end = ends
     # Some containers count their duration from 0, and others from their start.
     if max(any_end, any_end - start) < promised - max(1.0, 0.02 * promised):
         cause = f"it is cut short, at {any_end - origin:.1f} of {promised:.1f} s"
