@@ -144,6 +144,11 @@ def test_a_local_playlist_is_not_followed_and_an_absurd_length_not_filled(clip, 
             first_samples(Broadcast(f"file://{tmp_path / name}", 5), 3)
 
 
+def test_a_closed_stdin_is_refused(actline, of_videos, monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    actline("watch", of_videos, "-").assert_refused("stdin is closed")
+
+
 def simulated(arrivals, cost):
     """Frames at 10 fps, on a pretended clock: which are read, and how long after they came."""
     now, lags = [0.0], {}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def test_a_run_tested_on_one_odd_recording(actline, tiny, tmp_path, task, case):
     for run in runs:
         trained = actline("train", task, data, *method, "--fps", 1, "--json", "-o", run)
         if (task, case) == ("forecast", "one frame"):
-            trained.assert_refused()
+            trained.assert_refused("too short")
             return
         assert "The report is in" in trained.err, trained.err
 
@@ -43,6 +44,21 @@ def test_a_run_tested_on_one_odd_recording(actline, tiny, tmp_path, task, case):
         page = (folder / "ö.html").read_text(encoding="utf-8")
         assert "día 1" in page and "数据 1" in page and "1 recording" in page
         assert not re.search(r"\bnan\b", page)
+
+
+def test_a_dataset_of_one_recording_and_a_new_recording_of_one_frame(actline, tiny, tmp_path):
+    data, run = write_dataset(tmp_path / "data", kitchen(1), splits=False), tmp_path / "run"
+    actline("train", "segment", data, *tiny["segment"], "-o", run)
+    assert "nothing says yet how good it is" in actline("report", run).out
+    np.save(tmp_path / "кадр 1.npy", np.zeros((1, 6), np.float32))
+    assert actline("segment", run, tmp_path / "кадр 1.npy", "-o", tmp_path / "a.html").status == 0
+    assert "Steps in кадр 1" in (tmp_path / "a.html").read_text(encoding="utf-8")
+
+
+def test_a_forecast_that_has_lost_its_fraction_is_refused(actline, trained, tmp_path):
+    path = shutil.copytree(trained / "fractions", tmp_path / "run") / "fold-1" / "timelines.json"
+    path.write_text(path.read_text().replace('"observe"', '"seen"', 1))
+    actline("report", tmp_path / "run").assert_refused(path, "damaged")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from actline.cli import options as o
+from actline.errors import InputError
 
 
 def watch(
@@ -38,6 +39,8 @@ def watch(
 
     watcher = Watcher(load(model, fold=fold, device=device or "auto"), fps=fps)
     if source == "-":
+        if sys.stdin is None:
+            raise InputError("stdin is closed. Pipe rows of numbers into it, or name a file.")
         assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
         updates = from_rows(watcher, sys.stdin.buffer, "stdin")
     else:

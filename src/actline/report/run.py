@@ -70,7 +70,7 @@ def read_run(path: Path, data: Path | None) -> Run:
             settings=given | dict(used),
             given=given,
             versions=dict(record["versions"]),
-            data=data or Path(options["path"]),
+            data=data or Path(options["path"]).resolve(),
             fingerprint=text(options["fingerprint"]),
             background=[*map(text, options["background"])],
             tail=None if options["tail"] is None else [*map(text, options["tail"])],
@@ -89,14 +89,14 @@ def _read_fold(run: RunFolder, fold: int, task: str) -> Fold:
             f"{folder / SCORES} and repeat the training command: it keeps the trained model."
         )
     outcomes = sorted(read_outcomes(folder), key=lambda one: one.id)
-    with reading(folder / TIMELINES):
-        _check_outcomes(outcomes, task)
     train_frames = _train_frames(next(reversed(run.models(fold)), None))
     with reading(folder / SCORES):
         stored = read_json(folder / SCORES)
         cells = cells_of(stored["scores"])
         if bool(cells) != (task == "forecast"):
             raise ValueError
+        with reading(folder / TIMELINES):
+            _check_outcomes(outcomes, cells)
         return Fold(
             folder=folder,
             signature=text(stored["scores"]["signature"]),
@@ -110,10 +110,11 @@ def _read_fold(run: RunFolder, fold: int, task: str) -> Fold:
         )
 
 
-def _check_outcomes(outcomes: Sequence[Outcome], task: str) -> None:
-    """A forecaster answers in some recording, and a segmenter at every frame of each."""
-    if task == "forecast":
-        is_whole = any(one.cuts for one in outcomes)
+def _check_outcomes(outcomes: Sequence[Outcome], cells: Sequence[Cell]) -> None:
+    """A forecaster answers under the fold's protocol, and a segmenter at every frame of each."""
+    if cells:
+        on_a_clock = {cut.observe is None for one in outcomes for cut in one.cuts}
+        is_whole = on_a_clock == {cells[0].is_on_a_clock}
     else:
         is_whole = all(sum(b - a for a, b, _ in one.predicted) == one.n_frames for one in outcomes)
     if not (outcomes and is_whole):

@@ -117,7 +117,7 @@ def _attention(study: Study, method: Method) -> Iterator[Figure]:
         for cut in one.cuts
         if cut.observe and cut.attending
         if (weights := stored.get(f"{cut.observe:g}/{one.id}")) is not None
-        if weights.size and len(weights) == len(cut.attending)
+        if weights.ndim == 2 and weights.size and len(weights) == len(cut.attending)
     ]
     if not found:
         return

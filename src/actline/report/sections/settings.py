@@ -32,4 +32,4 @@ def settings(study: Study) -> Section:
 
 def _text(key: str, value: Any) -> str:
     is_path = key in ("segmenter", "observed_from")  # a page is passed on; a home folder isn't
-    return PurePath(value).name if is_path else str(value)
+    return PurePath(str(value)).name if is_path else str(value)
