@@ -23,6 +23,13 @@ MAX_TOTAL_FRAMES = 500_000_000  # of a dataset, or of all that is scored at once
 MAX_SECONDS = MAX_FRAMES  # no lower, since frames with no rate are held as seconds
 MIN_FPS, MAX_FPS = 1e-6, 1_000_000
 MAX_WIDTH = 100_000  # features in a frame
+MAX_LINE_LENGTH = 4_000_000  # of features from a pipe, which may never end a line
+
+MAX_VIDEO_DAYS = 7
+MAX_PIXELS = 100_000_000  # in a picture: three times 8K
+MIN_SAMPLE_FPS, MAX_SAMPLE_FPS = 0.001, 10_000
+MAX_EXTRACTOR_SIDE = 2048  # pixels, of the square that an image model sees
+MAX_PAUSE_S = 3600  # between a camera's pictures; each frame of it is filled in
 
 
 def check_limit(where: object, number: int, most: int, what: str, remedy: str) -> None:

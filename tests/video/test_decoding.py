@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from actline import InputError, Segment
-from actline.video import limits
+from actline.video import containers
 from actline.video import probe as probing
 from actline.video.decoding import Resizer, samples
 from actline.video.probe import probe
@@ -135,7 +135,7 @@ def test_an_absurd_length_or_size_is_refused(tmp_path):
 
 def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", numbered(3))
-    monkeypatch.setitem(limits.PIXEL_LIMIT, "max_pixels", "100")
+    monkeypatch.setitem(containers.PIXEL_LIMIT, "max_pixels", "100")
     with pytest.raises(InputError, match="can't be read as a video"):
         probe(path)
 

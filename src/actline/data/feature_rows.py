@@ -15,8 +15,8 @@ from actline.data.number_cells import (
     separator_of,
 )
 from actline.errors import InputError, counted, listed, notice
+from actline.limits import MAX_LINE_LENGTH
 
-_LONGEST_LINE = 4_000_000  # characters; what never ends a line must not fill the memory
 _REMEDY = "Send a row of numbers for each frame."
 
 
@@ -88,7 +88,7 @@ def _lines(file: io.BufferedIOBase, name: str) -> Iterator[str]:
     while chunk:
         *whole, pending = (pending + decoder.decode(chunk)).split("\n")
         yield from whole
-        if len(pending) > _LONGEST_LINE:
+        if len(pending) > MAX_LINE_LENGTH:
             raise InputError(f"{name} has a line that never ends. {_REMEDY}")
         chunk = file.read1()
     yield from (pending + decoder.decode(b"", True)).split("\n")

@@ -8,13 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from actline.errors import InputError
 from actline.extras import require
+from actline.limits import MAX_PAUSE_S
 from actline.settings import checked_value
 from actline.video.decoding import Picture, Sampler
 from actline.video.extractors import Extraction
 from actline.video.pipeline import pipeline_for
 from actline.video.probe import Orientation
-
-_LONGEST_PAUSE_S = 3600  # more is a mistaken unit, and would be filled frame by frame
 
 
 class Camera:
@@ -38,7 +37,7 @@ class Camera:
             )
         if self._first is None:
             self._first = time
-        elif not self._last <= time <= self._last + _LONGEST_PAUSE_S:
+        elif not self._last <= time <= self._last + MAX_PAUSE_S:
             raise InputError(
                 f"A picture at {time:g} s follows one at {self._last:g} s. Give times in seconds, "
                 "rising, and less than an hour apart."

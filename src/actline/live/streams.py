@@ -12,9 +12,15 @@ from actline.errors import InputError, notice
 from actline.extras import require
 from actline.live.timing import Clock, lateness
 from actline.timeline import frame_at, frame_count
-from actline.video import limits
+from actline.video.containers import (
+    SELF_CONTAINED,
+    cause_of,
+    length_fault,
+    open_container,
+    size_fault,
+)
 from actline.video.decoding import Picture, Sample, Sampler, decoded_frames
-from actline.video.probe import Orientation, cause_of, open_container, orientation_of
+from actline.video.probe import Orientation, orientation_of
 
 T = TypeVar("T")
 
@@ -96,12 +102,12 @@ class Broadcast:
     def _connected(self) -> Iterator[Picture]:
         # A camera's address may lead to a playlist, as with HLS. What lies on this machine may not.
         is_local = "://" not in self._address or self._address.lower().startswith("file:")
-        options = _OPTIONS | (limits.SELF_CONTAINED if is_local else {})
+        options = _OPTIONS | (SELF_CONTAINED if is_local else {})
         with open_container(self._address, options, (OPEN_S, STALL_S)) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 return
-            if fault := limits.size_fault(stream):
+            if fault := size_fault(stream):
                 raise self._unreadable(fault)
             if not self._clock.has_started:
                 self._is_file = _is_whole_file(container)
@@ -111,7 +117,7 @@ class Broadcast:
                     self.orientation = orientation_of(frame)
                 stamp = frame.time if is_stamped else None
                 time = self._clock.read(stamp, trusted=self._is_file)
-                if self._is_file and (fault := limits.length_fault(time)):
+                if self._is_file and (fault := length_fault(time)):
                     raise self._unreadable(fault)
                 yield Picture(time, frame)
 

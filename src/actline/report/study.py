@@ -11,6 +11,7 @@ import numpy as np
 from actline.drawing.palette import Palette
 from actline.errors import InputError, listed
 from actline.formats.frame_spans import Span
+from actline.limits import MAX_FRAMES
 from actline.metrics.groups import tail_mask
 from actline.report.comparable import common_folds
 from actline.report.measures import measures_for
@@ -18,7 +19,6 @@ from actline.report.methods import Method, methods_of
 from actline.report.run import Fold, Run, read_run
 from actline.report.tally import Mask, Numbers, Tally, known_mean, labels_in
 from actline.runs.outcomes import Outcome
-from actline.timeline import MAX_FRAMES
 
 _MOST_DETAILED = 4  # the methods that get figures of their own
 

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Self
 
 from actline.errors import InputError, log, suggestion
 from actline.extras import require
+from actline.limits import MAX_SAMPLE_FPS, MIN_SAMPLE_FPS
 from actline.settings import Count, Rule, checked, checked_value
 from actline.video.cache import content_digest
-from actline.video.limits import LEAST_SAMPLE_FPS, MOST_SAMPLE_FPS
 
 BUILTIN = "builtin"
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
@@ -22,8 +22,8 @@ VERSION = 1
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors*")
-_RATES = f"a number from {LEAST_SAMPLE_FPS:g} to {MOST_SAMPLE_FPS:,}"
-_SampleFps = Annotated[float, Rule(lambda x: LEAST_SAMPLE_FPS <= x <= MOST_SAMPLE_FPS, _RATES)]
+_RATES = f"a number from {MIN_SAMPLE_FPS:g} to {MAX_SAMPLE_FPS:,}"
+_SampleFps = Annotated[float, Rule(lambda x: MIN_SAMPLE_FPS <= x <= MAX_SAMPLE_FPS, _RATES)]
 
 
 @dataclass(frozen=True, kw_only=True)

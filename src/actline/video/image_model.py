@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from actline.errors import InputError
 from actline.extras import require
 from actline.files import read_json
+from actline.limits import MAX_EXTRACTOR_SIDE
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
-_LONGEST_SIDE = 2048
 _LEAST_CHANGE = 1e-3  # where nothing moves, every patch then counts alike
 
 
@@ -63,8 +63,8 @@ class ImageModel:
         path = folder / "preprocessor_config.json"
         stated = read_json(path) if path.exists() else {}
         self.side = _side(stated, self.network.config)
-        if self.side > _LONGEST_SIDE:
-            raise ValueError(f"its pictures are {self.side} pixels wide, over {_LONGEST_SIDE}")
+        if self.side > MAX_EXTRACTOR_SIDE:
+            raise ValueError(f"its pictures are {self.side} pixels wide, over {MAX_EXTRACTOR_SIDE}")
         normalises = stated.get("do_normalize", True)
         mean = stated.get("image_mean", _IMAGENET_MEAN) if normalises else 0.0
         std = stated.get("image_std", _IMAGENET_STD) if normalises else 1.0

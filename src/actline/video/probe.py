@@ -1,10 +1,9 @@
 """A video's clock, length and orientation, found without decoding more than one picture."""
 
 import contextlib
-import errno
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +16,13 @@ from actline.extras import require
 from actline.files import unreadable
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.timeline import frame_count
-from actline.video import limits
+from actline.video.containers import (
+    SELF_CONTAINED,
+    cause_of,
+    length_fault,
+    open_container,
+    size_fault,
+)
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
@@ -79,43 +84,15 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise BrokenVideo(path, error.strerror or "it doesn't open") from None
     try:
         # Absolute, or FFmpeg would take a name such as 12:30.mp4 for a URL.
-        with open_container(os.fspath(path.absolute()), limits.SELF_CONTAINED) as container:
+        with open_container(os.fspath(path.absolute()), SELF_CONTAINED) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise BrokenVideo(path, "it has no pictures in a known coding")
-            if fault := limits.size_fault(stream):
+            if fault := size_fault(stream):
                 raise BrokenVideo(path, fault)
             yield container, stream
     except av.FFmpegError as error:
         raise BrokenVideo(path, cause_of(error)) from None
-
-
-def open_container(
-    address: str, options: Mapping[str, str], timeout: tuple[float, float] | None = None
-) -> Any:
-    import av
-
-    try:
-        container = av.open(
-            address,
-            options=limits.PIXEL_LIMIT,
-            container_options=dict(options),
-            timeout=timeout,
-            metadata_errors="replace",
-        )
-    except av.error.ArgumentError:
-        if "format_whitelist" not in options:
-            raise
-        raise av.error.ArgumentError(errno.EINVAL, limits.NOT_SELF_CONTAINED) from None
-    for stream in container.streams.video:
-        if stream.codec_context is not None:
-            stream.codec_context.options.update(limits.PIXEL_LIMIT)
-    return container
-
-
-def cause_of(error: Any) -> str:
-    """FFmpeg's or the system's words, to go inside a sentence."""
-    return str(error.strerror).rstrip(".").lower()
 
 
 def probe(path: Path) -> Video:
@@ -142,7 +119,7 @@ def probe(path: Path) -> Video:
     if max(any_end, any_end - start) < promised - max(1.0, 0.02 * promised):
         cause = f"it is cut short, at {any_end - origin:.1f} of {promised:.1f} s"
         raise BrokenVideo(path, cause)
-    if fault := limits.length_fault(video_end - origin):
+    if fault := length_fault(video_end - origin):
         raise BrokenVideo(path, fault)
     return Video(path, origin, video_end - origin, fps, orientation, is_indexed)
 

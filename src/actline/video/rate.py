@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
+from actline.limits import MIN_SAMPLE_FPS
 from actline.timeline import Segment
-from actline.video.limits import LEAST_SAMPLE_FPS
 
 _FRAMES_IN_A_SHORT_STEP = 3
 # Few, so that one more annotation seldom changes the rate, and with it every cached feature.
@@ -30,4 +30,4 @@ def default_rate(steps: Iterable[Segment], own_rates: Collection[float]) -> floa
         rate = next(enough, _RATES[-1])
     # Just below the videos' own rate, pictures would be skipped for next to no saving.
     own = round(statistics.median_low(own_rates), 3) if own_rates else np.inf
-    return max(own, LEAST_SAMPLE_FPS) if rate > 0.9 * own else rate
+    return max(own, MIN_SAMPLE_FPS) if rate > 0.9 * own else rate
