@@ -143,7 +143,7 @@ def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
 @pytest.mark.parametrize("rate", ["1e9", "1e-300"])
 def test_an_absurd_sampling_rate_is_refused(actline, tmp_path, rate):
     data = write_video_dataset(tmp_path, 1)
-    actline("extract", data, "--sample-fps", rate).assert_refused("--sample-fps", "0.001 to 10,000")
+    actline("extract", data, "--sample-fps", rate).assert_refused("sample_fps", "0.001 to 10,000")
 
 
 @pytest.mark.parametrize(

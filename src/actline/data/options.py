@@ -14,7 +14,7 @@ from actline.formats.labels import composed
 from actline.formats.overlaps import Rule
 from actline.settings import Rate, checked, read_toml
 from actline.timeline import BACKGROUND, Gaps
-from actline.video.extractors import extractor_named
+from actline.video.extractors import SampleFps, extractor_named
 
 _FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ class DataOptions:
     # For videos. Once a dataset is open, they are set if its features come from videos, and
     # only then. They stay out of what names a run unless they are set: see `as_dict`.
     extractor: str | None = field(default=None, repr=False)
-    sample_fps: Rate | None = field(default=None, repr=False)
+    sample_fps: SampleFps | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         try:

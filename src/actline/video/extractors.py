@@ -23,7 +23,7 @@ VERSION = 1
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors*")
 _RATES = f"a number from {MIN_SAMPLE_FPS:g} to {MAX_SAMPLE_FPS:,}"
-_SampleFps = Annotated[float, Rule(lambda x: MIN_SAMPLE_FPS <= x <= MAX_SAMPLE_FPS, _RATES)]
+SampleFps = Annotated[float, Rule(lambda x: MIN_SAMPLE_FPS <= x <= MAX_SAMPLE_FPS, _RATES)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +31,13 @@ class Extraction:
     """All that decides a video's features. Models and folders of features store it."""
 
     extractor: str
-    sample_fps: _SampleFps
+    sample_fps: SampleFps
     version: Count = VERSION
     weights: str | None = None  # a digest of the image model's files, once they have been found
     revision: str | None = None  # the hub's commit that holds those files
 
     def __post_init__(self) -> None:
-        checked_value(self.sample_fps, _SampleFps, "--sample-fps")
+        checked_value(self.sample_fps, SampleFps, "--sample-fps")
 
     @classmethod
     def stored(cls, document: Mapping[str, Any], where: str) -> Self:
