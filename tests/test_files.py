@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from actline import InputError
 from actline.files import replacing_folder, write_text
 
 
@@ -52,3 +53,11 @@ def test_the_old_folder_comes_back_after_a_kill_between_the_renames(tmp_path):
     with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model"):
         raise KeyboardInterrupt
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["a", "model"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="a device or a pipe"):
+        write_text(tmp_path / "pipe", "new")
+    assert (tmp_path / "pipe").is_fifo()

@@ -146,6 +146,9 @@ def replacing_file(path: Path) -> Iterator[IO[bytes]]:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file or the new."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file is needed. Choose another output path.")
+    # /dev/stdout may be a link to a plain file, and the rename would replace the link.
+    if (path.exists() and not path.is_file()) or path.parent == Path("/dev"):
+        raise InputError(f"{path} is a device or a pipe. Give the name of a file to write.")
     make_folder(path.parent)
     # Not the process's id, which a writer on another machine may have too.
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{_PARTIAL}")

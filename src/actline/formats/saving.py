@@ -10,12 +10,15 @@ from actline.files import StrPath, write_text
 from actline.formats.annotation import Annotation
 from actline.formats.catalogue import FORMATS, WRITABLE
 from actline.formats.entry import Entry
+from actline.formats.media import is_media
 from actline.formats.reading import format_of, read_file
 from actline.formats.source import Source
 from actline.formats.writing import report_lost_tags
 from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_limit
 from actline.settings import Rate, checked_value, choose
 from actline.timeline import Timeline, rate_needed
+
+_NOT_TEXT = (".npy", ".npz", ".xlsx")  # as with a video, `--to` must not write over one
 
 
 def write_timeline(
@@ -52,6 +55,8 @@ def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: 
 def format_to_write(path: Path, to: str | None) -> str:
     suffix = path.suffix.lower()
     implied = next((name for name, chosen in WRITABLE.items() if chosen.suffix == suffix), None)
+    if is_media(path.name) or suffix in _NOT_TEXT:
+        raise InputError(f"{path} can't hold annotations. Give a name such as {path.stem}.csv.")
     if to is not None:
         own = choose("format to write", to, WRITABLE).suffix
         if implied not in (None, "frames") and own != suffix:
