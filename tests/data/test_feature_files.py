@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, InputError, Recording
+from actline.data.feature_files import holds_features
 from actline.data.feature_rows import feature_rows
 from helpers import kitchen, write_dataset, write_lines
 
@@ -79,6 +80,12 @@ def test_a_missing_value_or_frame_takes_the_last_known_one(tmp_path, caplog):
         (["x,y", "1,2", ",", "3,4"], [[1, 2], [1, 2], [3, 4]]),
         (["x,y", '0.5,"1,250"', '1,"-2,000.5"'], [[0.5, 1250], [1, -2000.5]]),
         (["x;y", "0,5;1.250", "1;2\xa0000,5"], [[0.5, 1250], [1, 2000.5]]),
+        (["x;y", "\u22120,5;-1\xa0250,5"], [[-0.5, -1250.5]]),
+        (["track;frame_idx;x", "mouse;0;7,5", "mouse;1;8"], [[7.5], [8]]),
+        (
+            ["scorer,s,s,n", "bodyparts,a,a,", "coords,x,y,", "0,1,2,ok", "1,3,4,ok"],
+            [[1, 2], [3, 4]],
+        ),
         (["frame,0,1", "0,7,7", "1,8,8"], [[7, 7], [8, 8]]),
         (["Scorer,s,s,", "bodyparts,a,a,", "coords,x,y,", "0,1,2,", ",,,"], [[1, 2]]),
     ],
@@ -98,6 +105,15 @@ def test_a_file_and_a_pipe_drop_the_same_columns(tmp_path, header):
     in_file = Recording("a", path).features
     with path.open("rb") as pipe:
         assert np.array_equal([*feature_rows(pipe, "stdin", in_file.shape[1], None)], in_file)
+
+
+def test_a_column_of_text_is_left_out_wherever_features_are_read(tmp_path, caplog):
+    path = write_lines(tmp_path / "a.csv", ["x,video,y", '1,"day 1, left",2', "3,,4"])
+    assert Recording("a", path).features.tolist() == [[1, 2], [3, 4]]
+    assert "left out: 'video'" in caplog.text
+    assert holds_features(path, if_unsure=False)
+    with path.open("rb") as pipe:
+        assert np.array_equal([*feature_rows(pipe, "stdin", 2, ["x", "y"])], [[1, 2], [3, 4]])
 
 
 def test_of_deeplabcuts_outputs_the_filtered_poses_are_read(tmp_path):
@@ -135,7 +151,8 @@ def test_an_unlikely_point_stays_where_it_was_last_seen(tmp_path):
         (["frame,a", "0,1", "1,1", "1,2"], "line 4: the frame numbers"),
         (["time,a", "0,1", "1,1", "2,1", "3,1", "30,2"], "not evenly spaced"),
         (["scorer,a", "0,1"], "DeepLabCut"),
-        (["0.5,\u22123", "1,2"], "line 1: '\u22123' is not a number"),
+        (["start,end,duration,label", "0,1,1,cut"], "line 2: 'cut' is not a number"),
+        (["x,y,z", "1,2,low", "1,2,3"], "line 2: 'low' is not a number"),
         (["about 0.5,3", "1,2"], "line 1: 'about 0.5' is not a number"),
         (["Run 3,,", "1,2,3"], "line 1: column 2 has no name"),
         (["x,y", '1,"1,250"'], "line 2: '1,250' could mean"),

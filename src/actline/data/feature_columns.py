@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from actline.data.number_cells import number_in
 from actline.errors import InputError
+from actline.formats.segments_csv import missing_columns
+from actline.formats.table import header_name
 
 _COUNTER = re.compile(
     r"(frame|index|idx|unnamed)[\s_:]*(n|no\.?|nr|num|number|id|idx|index|0|#)?|frames|"
@@ -44,6 +46,20 @@ def is_by_pandas(cells: list[str]) -> bool:
     """It names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index."""
     numbered = [str(n) for n in range(len(cells))]
     return len(cells) > 2 and cells in (numbered, ["", *numbered[:-1]])
+
+
+def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[int]:
+    """Those with no number, such as a video's name. None in what may be a table of annotations."""
+    filled = [{cell for row in rows for cell in row[n : n + 1] if cell} for n in range(len(names))]
+    found = [
+        n
+        for n, (name, cells) in enumerate(zip(names, filled, strict=True))
+        if cells
+        and all(cell[0].isalpha() and number_in(cell) is None for cell in cells)
+        and not (_COUNTER.fullmatch(name.casefold()) or _CLOCK.fullmatch(name.casefold()))
+    ]
+    is_timed = "start" not in missing_columns([*map(header_name, names)])
+    return [] if is_timed or 2 * len(found) >= len(names) else found
 
 
 def sort_columns(names: Sequence[str], where: str, is_counting: Callable[[int], bool]) -> Columns:

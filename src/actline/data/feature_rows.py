@@ -40,10 +40,9 @@ def feature_rows(
             continue
         cells = _cells(line, where, is_single=wanted == 1)
         values = [number_in(cell) for cell in cells]
-        if None in values:
-            raise InputError(
-                f"{where}: {cells[values.index(None)][:40]!r} is not a number. {_REMEDY}"
-            )
+        # A column that the model doesn't read may hold text.
+        if wrong := [n for n, v in enumerate(values) if v is None and (not kept or n in kept)]:
+            raise InputError(f"{where}: {cells[wrong[0]][:40]!r} is not a number. {_REMEDY}")
         if len(cells) != wanted and cells[wanted:] != [""]:  # a separator may end the line
             raise InputError(
                 f"{where} has {counted(len(cells), 'number')}, where {wanted} are needed. Send "

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.feature_columns import is_by_pandas, is_header, sort_columns
+from actline.data.feature_columns import is_by_pandas, is_header, sort_columns, text_columns
 from actline.data.number_cells import (
     COMMENT,
     cells_of,
     number_in,
     separator_of,
 )
-from actline.errors import InputError, counted, notice
+from actline.errors import InputError, counted, listed, notice
 from actline.files import read_text
 from actline.formats.times import decimal_mark, parse_number
 from actline.limits import MAX_FILE_BYTES
@@ -38,7 +38,11 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
     separator = separator_of(lines[0][1])
     lines = _without_last_separators(lines, separator)
-    if lines[0][1].lstrip('"').casefold().startswith("scorer"):
+    if text := _text_columns(lines, separator):
+        names = cells_of(lines[0][1], separator)
+        notice(f"Features' columns of text are left out: {listed(repr(names[n]) for n in text)}.")
+        lines = [(number, _without(text, line, separator)) for number, line in lines]
+    if _is_deeplabcuts(lines):
         return _poses(path, _filled_rows(lines, separator), separator)
     if is_header(first := cells_of(lines[0][1], separator)):
         return _named(path, lines, separator)
@@ -75,11 +79,37 @@ def _named(path: Path, lines: list[Line], separator: str | None) -> Table:
 def numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
-        lines = [line for _, line in _lines(read_text(path, MAX_FILE_BYTES))[:10]]
-        rows = [cells_of(line, separator_of(lines[0])) for line in lines[4:] or lines[-1:]]
-        if rows and all(number_in(cell) is not None for row in rows for cell in row):
+        if not (lines := _lines(read_text(path, MAX_FILE_BYTES))[:10]):
+            return 0
+        separator = separator_of(lines[0][1])
+        text = _text_columns(lines, separator)
+        kept = (_without(text, line, separator) for _, line in lines[4:] or lines[-1:])
+        rows = [cells_of(line, separator) for line in kept]
+        if all(number_in(cell) is not None for row in rows for cell in row):
             return len(rows[0])
     return 0
+
+
+def _is_deeplabcuts(lines: list[Line]) -> bool:
+    return lines[0][1].lstrip('"').casefold().startswith("scorer")
+
+
+def _text_columns(lines: list[Line], separator: str | None) -> list[int]:
+    """Under a header. The first rows spare a large file of numbers from being split twice."""
+    names = cells_of(lines[0][1], separator)
+    body = lines[4 if _is_deeplabcuts(lines) else 1 :]
+
+    def found(rows: list[Line]) -> list[int]:
+        return text_columns(names, [cells_of(line, separator) for _, line in rows])
+
+    return found(body) if is_header(names) and found(body[:20]) else []
+
+
+def _without(columns: list[int], line: str, separator: str | None) -> str:
+    if not columns:
+        return line
+    cells = (cell for n, cell in enumerate(cells_of(line, separator)) if n not in columns)
+    return (separator or " ").join(f'"{c}"' if separator and separator in c else c for c in cells)
 
 
 def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:

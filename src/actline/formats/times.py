@@ -13,6 +13,7 @@ TIMECODE = re.compile(r"(\d{1,18})[:;]([0-5]\d)[:;]([0-5]\d)([:;])(\d\d)")
 _THOUSANDS = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _SPACED_THOUSANDS = re.compile(r"[1-9]\d{0,2}([\s'\u2019]\d{3})+([.,]\d+)?")
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_SIGNS = {"+": "", "-": "-", "\u2212": "-"}  # Nordic locales write a true minus
 _SECONDS_SIGN = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$")
 
 
@@ -25,7 +26,7 @@ def decimal_mark(numbers: Iterable[str], delimiter: str | None) -> str | None:
     for number in numbers:
         mark = max(".,", key=number.rfind)
         if mark in number and ":" not in number:
-            number = number.removeprefix("-")
+            number = number.lstrip("".join(_SIGNS))
             if not _THOUSANDS[mark].fullmatch(_SECONDS_SIGN.sub("", number)):
                 return mark
             marks.add(mark)
@@ -37,13 +38,13 @@ def decimal_mark(numbers: Iterable[str], delimiter: str | None) -> str | None:
 
 def parse_number(text: str, mark: str | None = ".") -> float:
     """`mark` is the decimal mark, or None if nothing shows which it is."""
-    if mark is None and _THOUSANDS[","].fullmatch(text.removeprefix("-")):
+    sign, plain = (_SIGNS[text[0]], text[1:]) if text[:1] in _SIGNS else ("", text)
+    if mark is None and _THOUSANDS[","].fullmatch(plain):
         raise ValueError(
             f"{text!r} could mean {text.replace(',', '')} or {text.replace(',', '.')}. "
             "Write one of those."
         )
-    plain = re.sub(r"[^\d.,]", "", text) if _SPACED_THOUSANDS.fullmatch(text) else text
-    sign, plain = (plain[0], plain[1:]) if plain.startswith(("+", "-")) else ("", plain)
+    plain = re.sub(r"[^\d.,]", "", plain) if _SPACED_THOUSANDS.fullmatch(plain) else plain
     grouping = "." if mark == "," else ","
     whole, point, fraction = plain.partition(mark or ".")
     if _THOUSANDS[grouping].fullmatch(whole):
