@@ -29,6 +29,7 @@ from actline.video.probe import BrokenVideo, Video, picture_edges, probe
 from actline.video.rate import default_rate
 
 _OVERRUN_S = 0.5  # annotation tools show a file to the end of its sound, which may be later
+_OTHER_CUT_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ def _in_seconds(
         tags = tuple(Tag(at(tag.time), tag.label) for tag in tags)
     elif video is not None:
         _check_length(annotation, video, options.fps)
+        _report_other_length(annotation, video)
         annotation = annotation.ended_at(video.duration)
         timeline, tags = annotation.timeline, annotation.tags
         timeline = timeline.until(min(timeline.duration, video.duration))
@@ -165,6 +167,17 @@ def _check_length(annotation: Annotation, video: Video, fps: float | None) -> No
         raise InputError(
             f"{annotation.path} runs to {end:g} s, but {video.path} ends at {video.duration:g} s. "
             f"Check that they belong together, and check {unit}."
+        )
+
+
+def _report_other_length(annotation: Annotation, video: Video) -> None:
+    """Labels that were made on another cut of a video may fit inside it, and yet be shifted."""
+    stated = annotation.media_s if annotation.in_seconds else None
+    if stated and abs(stated - video.duration) > max(_OTHER_CUT_S, 0.01 * stated):
+        notice(
+            f"{annotation.path} was made on {stated:g} s of video, but {video.path} lasts "
+            f"{video.duration:g} s. If that is another cut, or one of several played in turn, the "
+            "labels may be shifted: use the video that was annotated."
         )
 
 

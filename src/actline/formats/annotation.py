@@ -25,6 +25,7 @@ class Annotation:
     partial: bool = False
     recording: str | None = None
     media: tuple[str, ...] = ()  # paths or URLs, as the annotator's machine knew them
+    media_s: float | None = None  # the length of the video that was annotated, if the file says
     track: str = DEFAULT_TRACK
     classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
     # The last of `tags` that start steps, where its file doesn't say when the recording ends.

@@ -132,6 +132,7 @@ class AnnotationFile:
             partial=entry.partial,
             recording=entry.id,
             media=entry.media,
+            media_s=entry.media_s,
             track=names[0] if len(names) == 1 else DEFAULT_TRACK,
             unfinished=tags[-1] if is_unfinished else None,
         )

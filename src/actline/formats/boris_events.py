@@ -18,7 +18,7 @@ OBSERVATION_COLUMNS = {
     "observation": ["observation_id"],
     "subject": ["subject"],
     "media": ["media_file_name", "media_file_path", "media_file"],
-    "lengths": ["media_duration_s"],
+    "lengths": ["media_duration_s", "total_length"],
     "offset": ["time_offset_s"],
 }
 
@@ -96,8 +96,11 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
         files = {row.cells.get("media", ""): None for row in own}
         files = {file: None for file in files if file not in ("", "NA")}
         set_media(entry, files)
-        if re.search(r"\d;\s*\d", own[0].cells.get("lengths", "")):  # more files, with no events
+        lengths = own[0].cells.get("lengths", "")
+        if re.search(r"\d;\s*\d", lengths):  # more files, with no events
             entry.media, entry.playlist = (), dict(files)
+        elif re.fullmatch(r"\d{1,7}([.,]\d+)?", lengths):
+            entry.media_s = float(lengths.replace(",", ".")) or None
         found.append((entry, own))
     return found
 
