@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from actline import Dataset, InputError, read_timeline
+from actline.formats.labels import report_alike
 from helpers import kitchen, write_dataset, write_lines
 
 JOINED, APART = "caf\u00e9", "cafe\u0301"
@@ -79,3 +80,8 @@ def test_labels_in_any_script_convert_under_an_ascii_locale(tmp_path):
     command = [sys.executable, "-m", "actline", "convert", source, tmp_path / "a.srt"]
     subprocess.run(command, env=os.environ | plain, check=True, capture_output=True)
     assert read_timeline(tmp_path / "a.srt").labels == ("切る café",)
+
+
+def test_labels_that_nearly_match_are_named_in_their_own_alphabet(caplog):
+    report_alike(["Café", "café."])
+    assert "'Café' and 'café.' differ only in" in caplog.text

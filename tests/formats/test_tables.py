@@ -31,6 +31,8 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
     ("text", "words"),
     [
         ("Session,start,end,label\n1,0,1,a\n2,3,4,b\n", "2 values of 'Session'"),
+        ("id,start,end,label\nv1,0,1,a\nv1,1,2,b\nv2,3,4,b\n", "2 values of 'id'"),
+        ("start,duration_ms,label\n1000,2000,a\n", "name their column start_ms"),
         ("start,end,label\n0,99,a\n100,250,b\n", "start_frame and end_frame"),
         ("start,end,label\n00:00:00,00:45:00,a\n00:45:00,01:30:00,b\n", "type 0:01:30"),
         ("start,label\n0,a\n5,b\n", "--points starts"),
@@ -38,7 +40,7 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
     ],
 )
 def test_a_doubtful_reading_is_pointed_out(read, caplog, text, words):
-    read("session,start,end,label\n1,0,1,résumé\n1,1,3,b\n", "cp1252")
+    read("id,session,start,end,label\n1,1,0,1,résumé\n2,1,1,3,b\n", "cp1252")
     assert not caplog.text
     read(text, "cp1251")
     assert words in caplog.text
@@ -52,6 +54,13 @@ def test_a_doubtful_reading_is_pointed_out(read, caplog, text, words):
         "tmin\ttext\ttmax\n0\ta\t1\n1\tb\t2\n",
         "onset\tduration\ttrial_type\n0\t1\ta\n1\t1\tb\n",
         "start,duration,label\n0 days 00:00:00,0 days 00:00:01,a\n0 days 00:00:01,1,b\n",
+        "Start (hh:mm:ss.ms),End (min:sec),label\n0,0:01,a\n0:00:01.0,0:02,b\n",
+        "00:00:00.000\t00:00:01.000\ta\n00:00:01.000\t00:00:02.000\tb\n",
+        ",label,\n0,a,\n1,a,\n2,b,\n3,b,\n",
+        ",frame,time,label\n7,0,0,a\n8,1,0.5,a\n9,2,1,b\n10,3,1.5,b\n",
+        "1\ta\n2\ta\n3\tb\n4\tb\n",
+        "0.00e+00\ta\n2.00e+00\tb\n",
+        "b,a,frame\n0,1,0\n0,1,1\n1,0,2\n1,0,3\n",
         "frame,label\n1,a\n2,a\n3,b\n4,b\n",
         '"","a","b"\n"1",TRUE,FALSE\n"2",TRUE,FALSE\n"3",FALSE,TRUE\n"4",FALSE,TRUE\n',
     ],
@@ -68,6 +77,9 @@ def test_a_row_for_every_fifth_frame_lasts_until_the_next(read):
     ("text", "message"),
     [
         ("Steps\nDébut;Fin;Action\n0;1;a\n", "line 2: .*none is known as 'start' or 'end'"),
+        ("Description,,\nDébut,Fin,Action\n0,1,a\n", "line 2: .*columns Début, Fin, Action,"),
+        ("Début;Fin;Action\n0:00;0:05;a\n0:05;0:09;b\n", "none is known as 'start' or 'end'"),
+        ("start (mm.ss),end (mm.ss),label\n0.00,1.30,a\n", "line 2: the end is '1.30', but"),
         ("start,end,label\n12:00:05 AM,12:00:45 AM,a\n", "line 2: .*no date, AM or PM"),
     ],
 )
@@ -99,3 +111,20 @@ def test_features_are_not_taken_for_badly_encoded_text(tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((2, 2)))
     with pytest.raises(InputError, match="not an annotation file"):
         read_timeline(tmp_path / "a.npy")
+
+
+def test_a_column_named_label_is_never_a_behaviour_of_that_name(read):
+    assert read(",label\n0,1\n1,1\n2,0\n", fps=1) == [(0, 2, "1"), (2, 3, "0")]
+
+
+def test_numbered_events_are_not_frames(read):
+    text = "Unnamed: 0,time,label\n0,5,a\n1,9,b\n"
+    assert read(text, fps=1, points="starts") == [(5, 9, "a")]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.npy", "a.xlsx"])
+def test_no_format_is_written_over_a_video_an_array_or_a_workbook(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\0")
+    with pytest.raises(InputError, match="can't hold annotations"):
+        write_timeline(Timeline.from_frames(["a"], 1), tmp_path / name, to="csv")
+    assert (tmp_path / name).read_bytes() == b"\0"

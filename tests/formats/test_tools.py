@@ -1,7 +1,9 @@
 """Forms that the tools write and the real samples lack. Times are worked out by hand."""
 
+import csv
 import datetime
 import gzip
+import io
 import json
 from zipfile import ZipFile
 
@@ -127,6 +129,58 @@ def test_elans_export_with_durations_alone_or_numbers_as_labels(events):
 def test_elans_columns_repeat_a_value_over_what_it_spans(events):
     text = "Begin Time - ss.msec\tEnd Time - ss.msec\tA\tB\n0\t9\tcook\t\n1\t2\tcook\tcut\n"
     assert events(text) == {"A": [(0, 9, "cook")], "B": [(1, 2, "cut")]}
+
+
+def test_elans_columns_may_be_named_as_a_tables_label_is(events):
+    text = "Begin Time - msec\tEnd Time - msec\tgesture\tB\n0\t900\twave\t\n900\t2000\t\tcut\n"
+    assert events(text) == {"gesture": [(0, 0.9, "wave")], "B": [(0.9, 2, "cut")]}
+
+
+def test_elans_export_with_a_header_added_or_its_last_tabs_trimmed(events):
+    text = "Tier\tBegin Time - ss.msec\tEnd Time - ss.msec\tAnnotation\nA\t1\t2\tcut\nB\t1\t3\thi\n"
+    assert events(text) == {"A": [(1, 2, "cut")], "B": [(1, 3, "hi")]}
+    text = "cut\t\t1.0\t2.5\t1.5\nmix\t\t3.0\t4.0\t1.0\n"
+    assert events(text) == {"cut": [(1, 2.5, "cut")], "mix": [(3, 4, "mix")]}
+
+
+@pytest.mark.parametrize("mark", ",;")
+def test_vias_export_after_a_spreadsheet_saved_it(events, mark):
+    lines = [
+        '# ATTRIBUTE = {"1":{"aname":"steps","type":4,"options":{"0":"cut, chop","1":"mix"}}}',
+        "# CSV_HEADER = id,file_list,temporal_coordinates,metadata",
+        '"m","[""a.mp4""]","[1,2.5]","{""1"":""0""}"',
+    ]
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=mark).writerows(csv.reader(lines))
+    assert events(saved.getvalue()) == {"steps": [(1, 2.5, "cut, chop")]}
+
+
+def test_cvat_steps_in_an_attribute_of_a_tag(events):
+    tag = '<image id="{}"><tag label="step"><attribute name="kind">{}</attribute></tag></image>'
+    text = f"<annotations>{''.join(map(tag.format, range(3), 'aab'))}</annotations>"
+    assert events(text, "--fps", 1, "--track", "kind") == {"kind": [(0, 2, "a"), (2, 3, "b")]}
+
+
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        ({"annotations": [], "drafts": [{"result": []}]}, "drafts are left out"),
+        ({"annotations": [{"result": None}]}, "no segment and no tag"),
+        (
+            {"annotations": [{"result": [{"type": "choices", "value": {"start": 1, "end": 2}}]}]},
+            "of the type 'choices' are left out",
+        ),
+    ],
+)
+def test_an_export_that_yields_nothing_says_why(actline, tmp_path, task, words):
+    (tmp_path / "a.json").write_text(json.dumps([{"data": {"video": "a.mp4"}} | task]))
+    assert words in str(actline("inspect", tmp_path / "a.json", "--json").json["problems"])
+
+
+def test_ranges_in_an_unknown_layout_are_not_a_label_a_frame(tmp_path):
+    (tmp_path / "a.txt").write_text("<take><bread> (11-70) [1]\n<open><jam> (80-99) [1]\n")
+    with pytest.raises(InputError, match="in no format"):
+        read_timeline(tmp_path / "a.txt", fps=15)
 
 
 def test_boris_offsets_modifiers_and_gzip(events):

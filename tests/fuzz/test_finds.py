@@ -11,11 +11,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 TIMES = "T\t1.0\t2.5\t1.5\tcut"
 ONE_STEP = {"segments": [{"start": 0, "end": 1, "label": "cut"}]}
+BORIS = {"behaviors_conf": {}, "observations": {"a": {"file": {"1": ["a", True]}, "events": []}}}
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (json.dumps(BORIS), "a value is empty, or of the wrong kind"),
         (f"{TIMES}\t.eaf\n{TIMES}\ta.eaf", "--recording: 'unnamed', 'a'"),
         (f"{TIMES}\n{TIMES}\nT\t{'1' * 100_000}x\t2.5\t1.5\tcut", "line 3: the start"),
         (json.dumps(ONE_STEP).replace("cut", r"\ud800"), "half a character"),

@@ -25,7 +25,7 @@ def read(source: Source) -> list[Entry]:
     ):
         for row in rows:
             last = "start" if row.cells["kind"].upper() == "POINT" else "end"
-            if row.cells[last] in ("", "NA"):
+            if row.cells[last] in ("", "NA", "UNPAIRED"):
                 entry.fault(row.place, "a state has no stop. Pair its events in BORIS.")
                 continue
             start, end = (round(row.seconds(c) - offset_of(row), 9) for c in ("start", last))

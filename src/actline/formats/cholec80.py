@@ -1,30 +1,33 @@
 """Cholec80's phases, and other tables of a frame number and its label, at even steps."""
 
+import dataclasses
 import itertools
 import re
+from collections.abc import Sequence
 
 from actline.formats.entry import Entry
 from actline.formats.records import tab_records
 from actline.formats.rows import Row, as_rows, from_zero
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, find_table, naming
+from actline.formats.table import FRAME_HEADERS, INDEX_HEADERS, LABEL_HEADERS, Table, find_table
 
-_COLUMNS = {"frame": ["frame", "frame_index", "frame_number"], "label": [*LABEL_HEADERS, "phase"]}
+_LABELS = (*LABEL_HEADERS, "phase")
+_TIMES = ("time", "time_s", "timestamp", "seconds")
+_NUMBER = re.compile(r"\d+(\.0)?|\d(\.\d+)?[eE]\+\d\d")  # whole, or as numpy.savetxt writes one
 
 
 def recognises(source: Source) -> bool:
-    if table := find_table(source.path, source.text, naming(_COLUMNS)):
-        return sum(map(bool, table.header)) == 2
+    if _table(source):
+        return True
     rows = [cells for _, cells in tab_records(source.lines(6))[:2]]
     if len(rows) < 2 or not all(cells[1:] and cells[1] and not any(cells[2:]) for cells in rows):
         return False
-    first, second = (cells[0].removesuffix(".0") for cells in rows)
+    if not all(_NUMBER.fullmatch(cells[0]) for cells in rows):
+        return False
+    first, second = (float(cells[0]) for cells in rows)
     # Audacity's labels may have no text, but its second column is then a time.
-    return (
-        first == "0" != second
-        and second.isdecimal()
-        and not re.fullmatch(r"\d+[.,]\d+", rows[0][1])
-    )
+    is_time = re.fullmatch(r"\d+[.,]\d+", rows[0][1])
+    return (first == 0 < second or (first, second) == (1, 2)) and not is_time
 
 
 def read(source: Source) -> list[Entry]:
@@ -50,12 +53,28 @@ def read(source: Source) -> list[Entry]:
     return [entry]
 
 
+def _table(source: Source) -> Table | None:
+    def fits(header: Sequence[str]) -> bool:
+        names_frames = any(name in FRAME_HEADERS for name in header)
+        # Beside a bare index, times are those of events, and the rows are no frames.
+        known = (*FRAME_HEADERS, *INDEX_HEADERS, *(_TIMES if names_frames else ()))
+        others = [name for name in header if name not in known]
+        is_numbered = names_frames or header[0] in INDEX_HEADERS
+        return is_numbered and len(others) == 1 and others[0] in _LABELS
+
+    return find_table(source.path, source.text, fits)
+
+
 def _rows(source: Source) -> list[Row]:
-    if table := find_table(source.path, source.text, naming(_COLUMNS)):
-        return table.rows(_COLUMNS, ["frame"])
+    if table := _table(source):
+        # A trailing separator makes a second column with no name.
+        header = (table.header[0] or "index", *table.header[1:])
+        named = dataclasses.replace(table, header=header)
+        frame = [header[named.frame_position()]]
+        return named.rows({"frame": frame, "label": _LABELS}, ["frame"])
     body = []
     for number, cells in tab_records(source.lines()):
         if len(cells) < 2 or any(cells[2:]):
             raise source.error(number, "expected a frame, a tab and a label. Correct the line.")
-        body.append((number, dict(zip(_COLUMNS, cells, strict=False))))
+        body.append((number, dict(zip(("frame", "label"), cells, strict=False))))
     return as_rows(source.path, body, ["frame"], "\t")

@@ -64,46 +64,56 @@ def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int)
         place = f"track {track.get('id')}"
         by_value = defaultdict(list)
         for start, end, shape in _visible(track, step):
-            by_value[DEFAULT_TRACK, track.attrib["label"]].append((start, end))
-            for attribute in shape.iterfind("attribute"):
-                if value := (attribute.text or "").strip():
-                    by_value[attribute.attrib["name"].strip(), value].append((start, end))
+            for value in _values(track.attrib["label"], shape):
+                by_value[value].append((start, end))
         for (name, label), spans in by_value.items():
             for start, end in _joined(spans):
                 add(start, end, label, place, name)
-    entry.spare_tracks = entry.tracks.keys() - {DEFAULT_TRACK}
-    if entry.spare_tracks:
-        entry.doubt(
-            "the shapes' labels are read. If the steps are in an attribute, choose it with "
-            f"--track: {listed(map(repr, sorted(entry.spare_tracks)))}.",
-            DEFAULT_TRACK,
-        )
 
     images = [element for element in marks if element.tag == "image"]
-    runs = _tagged(images, step)
-    lone = 2 * sum(end - start == step for start, end, _ in runs) > len(runs)
+    tagged = _tagged(images, step)
+    runs = [span for (name, _), spans in tagged.items() if name == DEFAULT_TRACK for span in spans]
+    lone = 2 * sum(end - start == step for start, end in runs) > len(runs)
     if lone:
         entry.doubt(
             "it tags single frames, which are read as point events. If each marks where a step "
             "starts, pass --points starts."
         )
-    for start, end, label in runs:
-        add(start, start if lone else end, label, f"frame {start}")
+    for (name, label), spans in tagged.items():
+        for start, end in spans:
+            add(start, start if lone else end, label, f"frame {start}", name)
+
+    entry.spare_tracks = entry.tracks.keys() - {DEFAULT_TRACK}
+    if entry.spare_tracks:
+        entry.doubt(
+            "the labels of its shapes and tags are read. If the steps are in an attribute, choose "
+            f"it with --track: {listed(map(repr, sorted(entry.spare_tracks)))}.",
+            DEFAULT_TRACK,
+        )
     if not entry.tracks and any(len(image) for image in images):
         entry.fault("", "it has shapes on images, not tracks. Export it 'for video'.")
     return entry
 
 
-def _tagged(images: Iterable[Element], step: int) -> list[tuple[int, int, str]]:
+def _values(label: str, mark: Element) -> Iterator[tuple[str, str]]:
+    """What a shape or a tag says in each track."""
+    yield DEFAULT_TRACK, label
+    for attribute in mark.iterfind("attribute"):
+        if value := (attribute.text or "").strip():
+            yield attribute.attrib["name"].strip(), value
+
+
+def _tagged(images: Iterable[Element], step: int) -> dict[tuple[str, str], list[tuple[int, int]]]:
+    """The runs of frames of each track and label."""
     tagged = defaultdict(set)
     for image in images:
         for tag in image.iterfind("tag"):
-            tagged[tag.attrib["label"]].add(int(image.attrib["id"]))
-    return [
-        (start, end, label)
-        for label, frames in tagged.items()
-        for start, end in _joined((frame, frame + step) for frame in sorted(frames))
-    ]
+            for value in _values(tag.attrib["label"], tag):
+                tagged[value].add(int(image.attrib["id"]))
+    return {
+        value: _joined((frame, frame + step) for frame in sorted(frames))
+        for value, frames in tagged.items()
+    }
 
 
 def _visible(track: Element, step: int) -> Iterator[tuple[int, int, Element]]:

@@ -73,10 +73,15 @@ def _read_bare(source: Source) -> list[Entry]:
         (line, {name: "".join(cells[i : i + 1]) for name, i in layout.columns.items()})
         for line, cells in records
     ]
+    return _by_rows(as_rows(source.path, body, times, None), layout.unit, source.fps)
+
+
+def _by_rows(rows: Sequence[Row], unit: str, fps: float | None) -> list[Entry]:
+    """The layout with a row for each annotation."""
     entries: dict[str | None, Entry] = {}
-    for row in as_rows(source.path, body, times, None):
+    for row in rows:
         name, tier = _recording(row), row.cells.get("tier") or DEFAULT_TRACK
-        start, end = _span(row, layout.unit, source.fps)
+        start, end = _span(row, unit, fps)
         entry = entries.setdefault(name, Entry(name))
         entry.add(start, end, row.cells["label"] or tier, row.place, tier)
     return list(entries.values())
@@ -87,16 +92,21 @@ def _read_titled(source: Source, table: Table) -> list[Entry]:
     timed = {name: match for name in table.header if (match := _TIME_TITLE.fullmatch(name))}
     formats = [name.removeprefix("begin_time_") for name in timed if name.startswith("begin")]
     chosen = min(formats, key=lambda name: name in _CODE_RATES)
+    unit, fps = "ms" if chosen == "msec" else "s", _CODE_RATES.get(chosen)
     words = {"start": "begin_time", "end": "end_time", "duration": "duration"}
     columns = {name: [f"{word}_{chosen}"] for name, word in words.items()} | {"file": ["file"]}
     if not table.has([*columns["end"], *columns["duration"]]):
         raise source.error(table.line, "there is no end time. Export again with End Time ticked.")
+    if {"tier", "annotation"} <= {*table.header}:  # the usual layout, under a header that was added
+        columns |= {"tier": ["tier"], "label": ["annotation"]}
+        rows = table.rows(columns, [*words], grouped=False)
+        return _by_rows(rows, unit, fps)
     others = (*timed, "file", "file_path", "")
     tiers = {i: composed(t) for i, t in enumerate(table.titles) if table.header[i] not in others}
     entries: dict[str | None, Entry] = {}
     cells_on = dict(table.records())
     for row in table.rows(columns, [*words], grouped=False):
-        start, end = _span(row, "ms" if chosen == "msec" else "s", _CODE_RATES.get(chosen))
+        start, end = _span(row, unit, fps)
         name = _recording(row)
         entry = entries.setdefault(name, Entry(name, tracks={tier: [] for tier in tiers.values()}))
         for index, tier in tiers.items():
@@ -157,7 +167,7 @@ def _records(source: Source, most: int | None = None) -> Records:
 def _layout(records: Records) -> _Layout | None:
     """Up to two columns of names, then begin, end and duration in each format, then the text."""
     width = max((len(cells) for _, cells in records), default=0)
-    if width < 4:
+    if width < 3:
         return None
     columns = list(itertools.zip_longest(*(cells for _, cells in records), fillvalue=""))
     kinds = [_kind(column) for column in columns]
@@ -165,7 +175,9 @@ def _layout(records: Records) -> _Layout | None:
         text = first + n_times * n_formats
         block = kinds[first:text]
         formats = block[:n_formats]
-        if text >= width or "text" in block or len(set(formats)) < n_formats:
+        # Where no annotation has text, an editor may have trimmed the tab that ends each line.
+        is_trimmed = text == width and n_times == 3 and kinds[0] == "text"
+        if (text >= width and not is_trimmed) or "text" in block or len(set(formats)) < n_formats:
             continue
         if set(kinds[:first]) - {"text", "ms"}:  # a name may be a whole number, but not a time
             continue
@@ -181,7 +193,9 @@ def _layout(records: Records) -> _Layout | None:
         files = [i for i in range(text + 1, width) if all(map(_FILE_NAME.fullmatch, columns[i]))]
         # Two times prove little, so the rest must look like ELAN's too.
         unexplained = [i for i in range(text + 1, width) if any(columns[i]) and i not in files]
-        stray = unexplained or (n_formats == 1 and (first == 0 or kinds[0] != "text"))
+        is_named = first > 0 and kinds[0] == "text"
+        is_on_a_clock = formats == ["clock"] and CLOCK.fullmatch(columns[0][0])  # with no header
+        stray = unexplained or not (n_formats > 1 or is_named or is_on_a_clock)
         if names and not (n_times == 2 and stray):
             found = dict(zip(names, at, strict=True)) | {"label": text}
             found |= ({"tier": 0} if first else {}) | ({"file": files[0]} if files else {})

@@ -5,6 +5,7 @@ import itertools
 import re
 from pathlib import Path
 
+from actline.errors import InputError
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.entry import Entry
 from actline.formats.labels import composed
@@ -14,7 +15,7 @@ from actline.formats.writing import check_one_line, on_grid
 from actline.limits import MAX_TEXT_BYTES, check_limit
 from actline.timeline import BACKGROUND, frame_count, with_gaps_labelled
 
-_NUMBER_AMONG_CELLS = re.compile(r"(^|[-,;\s])\d[\d.:]*[-,;\s]|[,;\s]\d[\d.:]*$")
+_NUMBER_AMONG_CELLS = re.compile(r"(^|[-,;\s])\d[\d.:]*[-,;\s]|[,;\s]\d[\d.:]*$|\t|\(\d+-\d+\)")
 _OTHER_SUFFIXES = {".csv", ".tsv", ".json", ".xml", ".eaf", ".boris", ".srt", ".vtt", ".md"}
 _NUMBER = re.compile(r"[-+\d.e]+")
 _THRICE = re.compile(r"(\w[^\n,;\t]*\n)\1\1")
@@ -62,7 +63,10 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     """The format has no way to leave a frame out, so gaps are written as background."""
     rate = fps or UNSTATED_FPS
     check_one_line(annotation, path)
-    frame_count(annotation.timeline.duration, rate)
+    try:
+        frame_count(annotation.timeline.duration, rate)
+    except InputError as error:
+        raise InputError(f"{annotation.path or path}: {error}") from None
     filled = with_gaps_labelled(annotation.timeline, BACKGROUND, rate)
     spans = on_grid(dataclasses.replace(annotation, timeline=filled), rate, path)
     size = sum((len(label.encode()) + 1) * (end - start) for start, end, label in spans)

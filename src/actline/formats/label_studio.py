@@ -117,11 +117,21 @@ def _users_rate(source: Source) -> float:
     return source.fps
 
 
-def _regions(source: Source, task: dict[str, Any], kind: str) -> Iterator[tuple[str, Any]]:
+def _regions(source: Source, task: dict[str, Any], kind: str) -> list[tuple[str, Any]]:
     done = [a for a in task.get(kind) or () if isinstance(a, dict) and not a.get("was_cancelled")]
-    for result in _best(source, done)["result"] if done else ():
-        if result.get("type") in _TYPES and _is_timed(result.get("value")):
-            yield result["from_name"], result["value"]
+    if not done and task.get("drafts"):
+        notice(
+            f"{source.path}: drafts are left out. Submit them in Label Studio, and export again."
+        )
+    results = (_best(source, done)["result"] if done else None) or ()
+    timed = [result for result in results if _is_timed(result.get("value"))]
+    steps = [result for result in timed if result.get("type") in _TYPES]
+    if timed and not steps:
+        notice(
+            f"{source.path}: regions of the type {timed[0].get('type')!r} are left out. Mark steps "
+            "with TimelineLabels, or with Labels on audio."
+        )
+    return [(result["from_name"], result["value"]) for result in steps]
 
 
 def _bare_regions(task: dict[str, Any]) -> Iterator[tuple[str, Any]]:

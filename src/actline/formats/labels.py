@@ -18,10 +18,13 @@ def composed(name: str) -> str:
 def report_alike(names: Iterable[str], what: str = "labels") -> None:
     alike = defaultdict(list)
     for name in dict.fromkeys(names):
-        folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
+        folded = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")
         alike["".join(folded.split())].append(name)
     for group in (group for group in alike.values() if len(group) > 1):
+        # Escapes show what the eye can't, but would make another alphabet unreadable.
+        look_alike = len({unicodedata.normalize("NFKC", name) for name in group}) < len(group)
+        named = " and ".join(map(ascii if look_alike else repr, group))
         notice(
-            f"The {what} {' and '.join(map(ascii, group))} differ only in case, spacing or "
-            "encoding, and are kept apart. If they are one, spell them alike."
+            f"The {what} {named} differ only in case, spacing, encoding or a full stop, and are "
+            "kept apart. If they are one, spell them alike."
         )

@@ -8,17 +8,18 @@ from actline.errors import listed, notice
 from actline.formats.entry import Entry
 from actline.formats.rows import Row, from_zero
 from actline.formats.source import Source
-from actline.formats.table import Table, find_table
+from actline.formats.table import FRAME_HEADERS, INDEX_HEADERS, Table, find_table
 
-_FRAME_TITLES = ("", "unnamed_0", "frame", "frames", "index")
+_NUMBERING = {*FRAME_HEADERS, *INDEX_HEADERS}
 _FLAG = re.compile(r"(-1|0|1)(?:[.,]0+)?|(true)|false", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
-    table = _table(source)
-    rows = itertools.islice(table.records(), 1) if table else ()
+    if (table := _table(source)) is None:
+        return False
     return any(
-        cells[0][:1].isdecimal() and any(map(_FLAG.fullmatch, cells[1:])) for _, cells in rows
+        cells.pop(table.frame_position())[:1].isdecimal() and any(map(_FLAG.fullmatch, cells))
+        for _, cells in itertools.islice(table.records(), 1)
     )
 
 
@@ -26,7 +27,8 @@ def read(source: Source) -> list[Entry]:
     table = _table(source)
     assert table is not None
     records = list(table.records())
-    rows = [Row(source.path, line, {"frame": cells[0]}, ".") for line, cells in records]
+    at = table.frame_position()
+    rows = [Row(source.path, line, {"frame": cells[at]}, ".") for line, cells in records]
     frames = [row.frame("frame") for row in rows]
     for (before, frame), row in zip(itertools.pairwise(frames), rows[1:], strict=True):
         if frame <= before:
@@ -52,7 +54,11 @@ def read(source: Source) -> list[Entry]:
 
 def _table(source: Source) -> Table | None:
     def fits(header: Sequence[str]) -> bool:
-        return header[0] in _FRAME_TITLES and bool(header[1:]) and any(map(str.isalpha, header[1]))
+        # The frames' column is at either end. Beside it, a title row would have no name.
+        return any(
+            ends[0] in _NUMBERING and any(map(str.isalpha, "".join(ends[1:2])))
+            for ends in (header, header[::-1] if all(header[:-1]) and header[2:] else header)
+        )
 
     return find_table(source.path, source.text, fits)
 
@@ -62,7 +68,8 @@ def _behaviours(
 ) -> dict[str, list[int]]:
     """The last columns, back to the first that holds measurements."""
     found: dict[str, list[int]] = {}
-    for index in reversed([i for i, title in enumerate(table.titles) if i and title]):
+    at = table.frame_position()
+    for index in reversed([i for i, name in enumerate(table.titles) if name and i != at]):
         title = table.titles[index]
         flags = [_FLAG.fullmatch(cells[index]) for _, cells in records]
         others = [record for record, flag in zip(records, flags, strict=True) if not flag]

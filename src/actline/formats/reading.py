@@ -16,7 +16,7 @@ from actline.formats.entry import Entry, TooManySegments
 from actline.formats.labels import SURROGATE, composed, report_alike
 from actline.formats.media import base_name
 from actline.formats.source import Source, open_sources
-from actline.formats.table import find_table
+from actline.formats.table import Table, find_table
 from actline.limits import MAX_SEGMENTS
 from actline.settings import Rate, checked_value
 from actline.timeline import Timeline, rate_needed
@@ -89,6 +89,8 @@ def format_of(source: Source) -> str | None:
 def _entries(source: Source, name: str) -> list[Entry]:
     try:
         entries = FORMATS[name].read(source)
+        for entry in entries:
+            _check(entry, source.path)
     except InputError:
         raise
     except TooManySegments:
@@ -105,14 +107,17 @@ def _entries(source: Source, name: str) -> list[Entry]:
         ArithmeticError,
         RecursionError,
     ) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(
-            f"{source.path} looks like {name}, but isn't as that tool writes it: {cause}. "
+            f"{source.path} looks like {name}, but isn't as that tool writes it: {_cause(error)}. "
             "Export it again."
         ) from None
-    for entry in entries:
-        _check(entry, source.path)
     return entries
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TypeError | AttributeError):  # whose words are for programmers
+        return "a value is empty, or of the wrong kind"
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
 
 
 def _check(entry: Entry, path: Path) -> None:
@@ -135,12 +140,13 @@ def _unknown(source: Source) -> InputError:
             f"{source.path} holds DeepLabCut poses, which are features, not annotations. "
             "Give the file that names the behaviours."
         )
-    table = find_table(source.path, source.text, lambda h: len(segments_csv.missing_columns(h)) < 3)
+    table = _nearest_table(source)
     if table and source.xml is None and source.json is None:
         missing = " or ".join(map(repr, segments_csv.missing_columns(table.header)))
+        titles = listed(filter(None, table.titles), 8)
         return source.error(
             table.line,
-            f"it is in no format that actline reads: of the columns {listed(table.titles, 8)}, "
+            f"it is in no format that actline reads: of the columns {titles}, "
             f"none is known as {missing}. Name them start, end and label (in seconds), or "
             "start_frame, end_frame and label.",
         )
@@ -149,3 +155,12 @@ def _unknown(source: Source) -> InputError:
         "annotation tool's own file, a table with the header start,end,label (in seconds) or "
         "start_frame,end_frame,label, or a .txt file with one label for each frame."
     )
+
+
+def _nearest_table(source: Source) -> Table | None:
+    """Under the first line that has several names, one of them known: not under a title."""
+
+    def fits(header: Sequence[str]) -> bool:
+        return sum(map(bool, header)) > 1 and len(segments_csv.missing_columns(header)) < 3
+
+    return find_table(source.path, source.text, fits)

@@ -11,7 +11,14 @@ from actline.formats.entry import Entry
 from actline.formats.media import is_media
 from actline.formats.rows import Row
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, UNIT_OF, Table, find_table, format_table
+from actline.formats.table import (
+    CLOCK_UNITS,
+    LABEL_HEADERS,
+    UNIT_OF,
+    Table,
+    find_table,
+    format_table,
+)
 from actline.formats.writing import check_labels
 
 _WORDS = {
@@ -53,8 +60,8 @@ _RECORDINGS = tuple(
 KEYS = {"recording": _RECORDINGS, "track": ("track", "tier", "subject")}
 # Each may name recordings, or tracks, or only parts of one recording.
 _VAGUER_KEYS = re.compile(
-    "(clip|session|trial|observation|participant|person|animal|individual|annotator|rater|coder)"
-    "(_?(id|name|no|number))?"
+    "(clip|session|trial|observation|sequence|case|patient|participant|person|animal|individual|"
+    "annotator|rater|coder)(_?(id|name|no|number))?|id"
 )
 _WHOLE_MINUTES = re.compile(r"\d+:\d\d:00(\.0+)?")
 
@@ -70,9 +77,13 @@ def read(source: Source) -> list[Entry]:
     times = {column: _time_names(table.header, column) for column in ("start", last)}
     label = next(names for names in (LABEL_HEADERS, *_VAGUER_LABELS) if table.has(names))
     rows = table.rows(times | key_columns(table) | {"label": label}, [*times])
-    units = {c: _TIMES[c][table.header[table.position(c, names)]] for c, names in times.items()}
+    titles = {c: table.header[table.position(c, names)] for c, names in times.items()}
+    _check_clocks(rows, [c for c, title in titles.items() if title.endswith(CLOCK_UNITS)])
+    units = {column: _TIMES[column][title] for column, title in titles.items()}
     units |= rows[0].units if rows else {}
     is_stated = any(units.values())
+    if not units["start"] and units.get("duration") in ("ms", "min"):
+        _report_bare_starts(source.path, rows, units["duration"])
     # In `start,end (ms)` the unit is meant for both. A duration's unit may be its own.
     shared = units["start"] or units.get("end") or "s"
     units = {column: unit or shared for column, unit in units.items()}
@@ -122,7 +133,10 @@ def missing_columns(header: Sequence[str]) -> list[str]:
 
 
 def _table(source: Source) -> Table | None:
-    return find_table(source.path, source.text, lambda header: not missing_columns(header))
+    table = find_table(source.path, source.text, lambda header: not missing_columns(header))
+    # In ELAN's export a column such as `gesture` is one tier among others, and often empty.
+    is_elans = table and any(title.startswith("Begin Time - ") for title in table.titles)
+    return None if is_elans else table
 
 
 def _time_names(header: Sequence[str], column: str) -> list[str]:
@@ -149,12 +163,31 @@ def _report_vague_keys(table: Table) -> None:
     for index, name in enumerate(table.header):
         if _VAGUER_KEYS.fullmatch(name) and not any(key_columns(table).values()):
             values = {cells[index] for _, cells in table.records()} - {""}
-            if len(values) > 1:
+            numbers_rows = name == "id" and len(values) == sum(1 for _ in table.records())
+            if len(values) > 1 and not numbers_rows:
                 notice(
                     f"{table.path}: the rows of {len(values)} values of {table.titles[index]!r} "
                     "are read as one timeline. If that column names videos, rename it "
                     "'recording'; if it names people, 'track'."
                 )
+
+
+def _check_clocks(rows: Sequence[Row], columns: Sequence[str]) -> None:
+    """Under `start (mm.ss)`, 1.30 is not 1.3 s."""
+    for row, column in itertools.product(rows, columns):
+        if ":" not in (cell := row.cells[column]) and cell.strip("0.,"):
+            raise row.error(
+                f"the {column} is {cell!r}, but its header promises a clock. Write times such as "
+                f"1:30, or name the column {column!r} if they are seconds."
+            )
+
+
+def _report_bare_starts(path: Path, rows: Sequence[Row], unit: str) -> None:
+    if not any(":" in row.cells["start"] for row in rows):
+        notice(
+            f"{path}: durations are in {unit}, and starts, which state no unit, are read as "
+            f"seconds. If they are in {unit} too, name their column start_{unit}."
+        )
 
 
 def _report_doubtful_times(

@@ -17,12 +17,19 @@ from actline.limits import MAX_ROWS, check_limit
 Columns = Mapping[str, Sequence[str]]
 
 LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class")
+FRAME_HEADERS = ("frame", "frames", "frame_index", "frame_idx", "frame_id", "frame_number")
+INDEX_HEADERS = ("index", "unnamed_0", "")  # as pandas and R name the rows' own numbers
 
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t|"
 _TOTALS = ("total", "totals", "grand_total", "sum")
+CLOCK_UNITS = tuple(
+    clock + fraction
+    for clock in ("hh_mm_ss", "h_mm_ss", "h_m_s", "mm_ss", "m_ss", "min_sec")
+    for fraction in ("", "_ms", "_ff", "_fff", "_sss", "_mmm")
+)
 _UNITS = {
-    "s": ("s", "sec", "secs", "second", "seconds", "hh_mm_ss", "h_mm_ss", "mm_ss", "m_ss"),
+    "s": ("s", "sec", "secs", "second", "seconds", *CLOCK_UNITS),
     "ms": ("ms", "msec", "millisecond", "milliseconds"),
     "min": ("min", "mins", "minute", "minutes"),
     "frame": ("frame", "frames"),
@@ -53,6 +60,11 @@ class Table:
         if self.header.count(name) > 1:
             raise InputError(f"{where}: two columns are {name!r}. Rename one.")
         return self.header.index(name)
+
+    def frame_position(self) -> int:
+        """Of the column that numbers frames, in a table with a row for each."""
+        names = (*FRAME_HEADERS, *INDEX_HEADERS)
+        return next(self.header.index(name) for name in names if name in self.header)
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """The line and cells of each row under the header, less blank rows and comments."""

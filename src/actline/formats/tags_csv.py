@@ -10,12 +10,13 @@ from actline.formats.entry import Entry
 from actline.formats.rows import Row
 from actline.formats.segments_csv import KEYS, key_columns
 from actline.formats.source import Source
-from actline.formats.table import LABEL_HEADERS, Table, find_table, naming, read_rows
+from actline.formats.table import INDEX_HEADERS, LABEL_HEADERS, Table, find_table, naming, read_rows
 from actline.timeline import Tag
 
 _COLUMNS = {"time": ["time", "time_s", "seconds"], "label": LABEL_HEADERS}
 # A table that gives only the start of each step.
 _POINTS = _COLUMNS | {"time": [*_COLUMNS["time"], "timestamp", "start", "start_time", "onset"]}
+_REMARKS = ("comment", "note", "notes")
 _RECORDING = {"recording": ["recording", "video", "id"]}
 
 
@@ -53,6 +54,6 @@ def _table(source: Source) -> Table | None:
     known = {name for names in (*_POINTS.values(), *KEYS.values()) for name in names}
 
     def fits(header: Sequence[str]) -> bool:
-        return naming(_POINTS)(header) and set(header) <= {*known, "", "comment", "note", "notes"}
+        return naming(_POINTS)(header) and set(header) <= {*known, *INDEX_HEADERS, *_REMARKS}
 
     return find_table(source.path, source.text, fits)

@@ -1,6 +1,9 @@
 """The two CSV exports of the VGG Image Annotator, whose cells hold JSON."""
 
+import contextlib
+import csv
 import json
+import re
 from typing import Any
 
 from actline.formats.entry import Entry
@@ -25,8 +28,8 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> list[Entry]:
     # Where quotes were escaped with backslashes, none are doubled.
     text = source.text.replace('\\"', '""') if '"{\\"' in source.text else source.text
-    attributes = _attributes(source)
     table = table_with(source.path, text, _NEEDED)
+    attributes = _attributes(source)
     entries: dict[str, Entry] = {}
     for row in table.rows(_NEEDED | _TIMES, ["start", "end"]):
         files = _json(row, "files") if row.text("files").startswith("[") else [row.text("files")]
@@ -44,15 +47,19 @@ def read(source: Source) -> list[Entry]:
 def _attributes(source: Source) -> Any:
     for number, line in enumerate(source.text.split("\n"), 1):
         if "# ATTRIBUTE = " in line:
-            try:
-                return json.loads(line.partition(" = ")[2].rstrip(",; \t"))
-            except json.JSONDecodeError:
-                raise source.error(
-                    number,
-                    "the attributes are not JSON, as happens when a spreadsheet saves "
-                    "the file. Export it from VIA again.",
-                ) from None
+            for text in (line, *(_before_a_spreadsheet(line, mark) for mark in ",;\t")):
+                with contextlib.suppress(json.JSONDecodeError):
+                    return json.loads(text.partition(" = ")[2].rstrip(",; \t"))
+            raise source.error(number, "the attributes are not JSON. Export it from VIA again.")
     return {}
+
+
+def _before_a_spreadsheet(line: str, delimiter: str) -> str:
+    """It cuts the line at every comma, and takes the quotes off the key that begins each piece."""
+    with contextlib.suppress(csv.Error):
+        cells = next(csv.reader([line], delimiter=delimiter))
+        return ",".join(re.sub(r'^([^":]+):', r'"\1":', cell) for cell in cells)
+    return line
 
 
 def _json(row: Row, column: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from actline.data.faults import Faults
 from actline.data.options import DataOptions
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.annotation_file import AnnotationFile
 from actline.formats.entry import Entry
@@ -24,6 +24,8 @@ def describe_annotations(
     file = read_file(path, options.fps)
     facts = {"format": file.format, "recordings": [_summary(entry) for entry in file.entries]}
     n_used = sum(not entry.is_empty for entry in file.entries)
+    if not n_used:
+        notice(f"{path} holds no segment and no tag. Check that the right thing was exported.")
     if recording is None and file.entries[1:] and n_used != 1:
         for entry in file.entries:
             for fault in file.faults(entry):
