@@ -110,3 +110,15 @@ def test_inspect_names_all_that_is_passed_over_or_doubtful(actline, folder):
     ):
         assert words in found
     actline("extract", root / "videos").assert_refused("the folder above")
+
+
+@pytest.mark.parametrize(("length", "is_said"), [(10.4, False), (25, True)])
+def test_labels_made_on_another_length_of_video_are_pointed_out(folder, caplog, length, is_said):
+    header = "Observation id,Media file,Total length,Behavior,Behavior type,Start (s),Stop (s)"
+    Dataset.open(folder(["a.mp4"], {"o.csv": [header, f"o,a.mp4,{length},cut,STATE,1,9"]}))
+    assert ("the labels may be shifted" in caplog.text) == is_said
+
+
+def test_a_part_of_a_dataset_leads_to_the_whole(actline, folder):
+    root = folder(["a.mp4"], {"a.csv": STEPS})
+    assert f"Give {root}." in actline("inspect", root / "videos").err

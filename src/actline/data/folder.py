@@ -53,10 +53,7 @@ def read_folder(
     videos = find_videos(root, faults)
     _report_subfolders(root)
     if not label_files and not feature_sets and not videos:
-        raise InputError(
-            f"{root} is not a dataset: it has no files in groundTruth/, annotations/, videos/ or "
-            "features/. Give the folder that holds those, or make them and move the files in."
-        )
+        raise _not_a_dataset(root)
     recorded = None
     if feature_sets and uses_feature_files(root, videos, options):
         recorded = recorded_extraction(root / "features")
@@ -127,6 +124,15 @@ def read_folder(
         features=[file for features in opened.values() for file in features.values()],
         extraction=footage.extraction if footage else None,
         broken=footage.broken if footage else {},
+    )
+
+
+def _not_a_dataset(root: Path) -> InputError:
+    if root.name in ("videos", "features", *LABEL_FOLDERS):
+        return InputError(f"{root} is only a part of a dataset. Give {root.parent}.")
+    return InputError(
+        f"{root} is not a dataset: it has no files in groundTruth/, annotations/, videos/ or "
+        "features/. Give the folder that holds those, or make them and move the files in."
     )
 
 

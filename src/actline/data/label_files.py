@@ -162,7 +162,10 @@ def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Ent
             ]
             for track, events in entry.tracks.items()
         }
-        yield video, Entry(entry.id, (video,), tracks=tracks, media_s=length, faults=entry.faults)
+        part = dataclasses.replace(
+            entry, media=(video,), playlist={}, tracks=tracks, media_s=length
+        )
+        yield video, part
         start = end
 
 

@@ -81,7 +81,7 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         path.open("rb").close()
     except OSError as error:
-        raise BrokenVideo(path, error.strerror or "it doesn't open") from None
+        raise BrokenVideo(path, cause_of(error)) from None
     try:
         # Absolute, or FFmpeg would take a name such as 12:30.mp4 for a URL.
         with open_container(os.fspath(path.absolute()), SELF_CONTAINED) as container:
