@@ -15,6 +15,14 @@ class InputError(ActlineError, ValueError):
     """A file or a setting that can't be used. The message gives the place, cause and remedy."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch raises a RuntimeError on every device, which only its words tell from others."""
+    words = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(word in str(error) for word in words)
+    )
+
+
 def notice(message: str) -> None:
     """Report a choice made on the user's behalf."""
     log.warning("%s", message)

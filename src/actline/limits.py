@@ -23,6 +23,7 @@ MAX_TOTAL_FRAMES = 500_000_000  # of a dataset, or of all that is scored at once
 MAX_SECONDS = MAX_FRAMES  # no lower, since frames with no rate are held as seconds
 MIN_FPS, MAX_FPS = 1e-6, 1_000_000
 MAX_WIDTH = 100_000  # features in a frame
+MAX_WEIGHTS = 1_000_000_000  # of a network
 
 
 def check_limit(where: object, number: int, most: int, what: str, remedy: str) -> None:

@@ -29,7 +29,17 @@ class Rule:
     wanted: str
 
 
-Count = Annotated[int, Rule(lambda x: x >= 1, "a whole number, 1 or more")]
+def between(least: float, most: float, kind: str = "a whole number") -> Rule:
+    return Rule(lambda x: least <= x <= most, f"{kind} from {least:,} to {most:,}")
+
+
+Count = Annotated[int, between(1, 1_000_000)]
+Width = Annotated[int, between(1, 16_384)]  # of a network's layers
+Layers = Annotated[int, between(1, 20)]  # whose dilation doubles with each
+Repeats = Annotated[int, between(1, 100)]  # of a network's stages, or members
+Frames = Annotated[int, between(0, 10_000)]  # of a filter's reach
+BatchSize = Annotated[int, between(1, 10_000)]
+Unit = Annotated[float, between(0, 1, "a number")]
 Whole = Annotated[int, Rule(lambda x: x >= 0, "a whole number, 0 or more")]
 Positive = Annotated[float, Rule(lambda x: x > 0, "a number above 0")]
 NonNegative = Annotated[float, Rule(lambda x: x >= 0, "a number, 0 or more")]

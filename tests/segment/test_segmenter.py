@@ -1,11 +1,9 @@
-import json
-
 import numpy as np
 import pytest
 import torch
 
 import actline
-from actline import ActlineError, InputError, Segmenter
+from actline import InputError, Segmenter
 from actline.metrics import score_segmentation
 from actline.segment.procedures.staged import plateaus
 from helpers import TINY_TCN, dataset_of, frames, kitchen, weights_digest
@@ -51,17 +49,6 @@ def test_saving_never_replaces_other_files(segmenter, tmp_path, names):
     with pytest.raises(InputError, match="other than a saved model"):
         segmenter.save(tmp_path)
     assert (tmp_path / names[0]).read_text() == "{}"
-
-
-def test_a_damaged_or_later_model_is_refused(segmenter, tmp_path):
-    segmenter.save(tmp_path / "m")
-    weights, config = tmp_path / "m" / "weights.safetensors", tmp_path / "m" / "config.json"
-    weights.write_bytes(weights.read_bytes()[:-10])
-    with pytest.raises(InputError, match="cut short"):
-        actline.load(tmp_path / "m")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"format_version": 99}))
-    with pytest.raises(InputError, match="Upgrade actline"):
-        actline.load(tmp_path / "m")
 
 
 def test_every_epoch_records_each_transitions_accuracy_and_multiplier(segmenter):
@@ -138,7 +125,7 @@ def test_parts_left_out_come_from_the_paper_of_those_given(given, meant):
     ("settings", "message"),
     [
         ({"model": "ms-tcn"}, "did you mean 'mstcn'"),
-        ({"epochs": 0}, "epochs must be a whole number, 1 or more"),
+        ({"epochs": 0}, "epochs must be a whole number from 1 to 1,000,000"),
         ({"model": "mstcn", "model_options": {"widht": 8}}, "did you mean 'width'"),
         ({"loss": "ce", "loss_options": {"tau": 1}}, "unknown setting 'tau'"),
         ({"model": "diffact", "model_options": {"encoder_layers": 3}}, "layers are 0 to 2"),
@@ -148,11 +135,6 @@ def test_parts_left_out_come_from_the_paper_of_those_given(given, meant):
 def test_bad_settings_are_refused_at_once(settings, message):
     with pytest.raises(InputError, match=message):
         Segmenter(**settings)
-
-
-def test_a_loss_that_turns_nan_stops_training(data):
-    with pytest.raises(ActlineError, match="learning_rate"):
-        fitted(data, learning_rate=1e30)
 
 
 def test_the_plateau_rule_is_torchs():

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import READING, DataFlags, with_data_flags
 from actline.errors import InputError, counted, log
 
 
+@with_data_flags(READING)
 def convert(
     source: Annotated[Path, Argument(metavar="IN", help="An annotation file, in any format.")],
     output: Annotated[
@@ -18,10 +20,9 @@ def convert(
         str | None, Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix.")
     ] = None,
     fps: o.Fps = None,
-    track: o.Track = None,
+    *,
+    data_flags: DataFlags,
     recording: o.Recording = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
 ) -> None:
     """Write one timeline of an annotation file in another format."""
     import dataclasses
@@ -32,7 +33,7 @@ def convert(
     from actline.formats.saving import format_to_write, write_annotation
 
     name = format_to_write(output, to)
-    reading = Reading.of(**o.reading(track, overlaps, points))
+    reading = Reading.of(**data_flags)
     file = read_file(source, fps)
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the input, which would be lost. Write a new file.")

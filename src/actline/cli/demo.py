@@ -11,7 +11,6 @@ from typer import Option
 from actline.cli import options as o
 from actline.cli.report import report_on_training
 from actline.cli.show import show_forecast, show_json, show_results, show_timeline
-from actline.drawing.palette import Palette
 from actline.errors import InputError, log
 
 # Small networks, since the data are small and the demo should be quick.
@@ -99,7 +98,7 @@ def _demo(folder: Path, as_json: bool) -> Path:
         return source
 
     print(f"\nTimeline of {source.name}, a recording that the models never saw")
-    show_timeline(timeline, Palette(segmenter.classes, segmenter._card.background))
+    show_timeline(timeline, segmenter._card)
     print(f"\nForecast of the next {_HORIZON:g} s, from its first {_AT:g} s")
     show_forecast(forecast)
     print("\nSegmentation scores on the test recordings")

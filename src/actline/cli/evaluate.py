@@ -5,9 +5,11 @@ from typing import Annotated
 from typer import Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import LABELS, DataFlags, with_data_flags
 from actline.cli.show import show_json, show_results
 
 
+@with_data_flags(LABELS)
 def evaluate(
     model: o.Model,
     data: o.Data,
@@ -19,15 +21,8 @@ def evaluate(
     observe: o.Observe = None,
     observed_from: o.ObservedFrom = None,
     length_unknown: o.LengthUnknown = False,
-    fps: o.Fps = None,
-    background: o.Background = None,
-    no_background: o.NoBackground = False,
-    gaps: o.Gaps = None,
-    groups: o.Groups = None,
-    tail: o.Tail = None,
-    track: o.Track = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
+    *,
+    data_flags: DataFlags,
     end: o.End = None,
     aggregation: o.Aggregation = None,
     device: o.Device = None,
@@ -39,8 +34,7 @@ def evaluate(
     results = evaluate(
         model,
         data,
-        o.data_options(fps, background, no_background, gaps, groups, tail)
-        | o.reading(track, overlaps, points),
+        data_flags,
         fold=fold,
         device=device or "auto",
         protocol=o.given(end=end, aggregation=aggregation),

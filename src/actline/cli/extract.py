@@ -6,24 +6,20 @@ from typing import Annotated
 from typer import Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import BACKGROUND, RATE, READING, VIDEO, DataFlags, with_data_flags
 from actline.cli.show import printable, show_json
 from actline.errors import InputError, counted, listed
 
 
+@with_data_flags(RATE + VIDEO + BACKGROUND + READING)
 def extract(
     data: o.Data,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="DIR", help="Also write <id>.npy for each video here."),
     ] = None,
-    extractor: o.Extractor = None,
-    sample_fps: o.SampleFps = None,
-    fps: o.Fps = None,
-    background: o.Background = None,
-    no_background: o.NoBackground = False,
-    track: o.Track = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
+    *,
+    data_flags: DataFlags,
     device: o.Device = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -36,19 +32,13 @@ def extract(
     from actline.cluster import Workers
     from actline.runs.extract import extract_dataset
 
-    flags = o.data_options(fps, background, no_background, None, None, None)
-    flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
-    done = extract_dataset(data, flags, output, device or "auto", Workers(workers, scheduler))
+    done = extract_dataset(data, data_flags, output, device or "auto", Workers(workers, scheduler))
     if as_json:
         show_json(done)
     else:
-        videos, made = (
-            counted(len(done["recordings"]), "video"),
-            "{extractor} at {sample_fps:g} fps",
-        )
-        print(
-            printable(f"The features of {videos} ({made.format(**done)}) are in {done['folder']}")
-        )
+        videos = counted(len(done["recordings"]), "video")
+        made = f"{done['extractor']} at {done['sample_fps']:g} fps"
+        print(printable(f"The features of {videos} ({made}) are in {done['folder']}"))
     if names := [video["id"] for video in done["broken"]]:
         raise InputError(
             f"{counted(len(names), 'video')} could not be read: {listed(names, 20)}. The others "

@@ -6,10 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import READING, DataFlags, with_data_flags
 from actline.cli.show import show_forecast, show_json
 from actline.errors import InputError
 
 
+@with_data_flags(READING)
 def forecast(
     model: o.Model,
     source: Annotated[
@@ -27,10 +29,9 @@ def forecast(
         Option(metavar="F", help="Which of a run's observed fractions. Default: the largest."),
     ] = None,
     fps: o.Fps = None,
-    track: o.Track = None,
+    *,
+    data_flags: DataFlags,
     recording: o.Recording = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -42,7 +43,7 @@ def forecast(
     forecaster = load(model, fold=fold, observe=observe, device=device or "auto")
     if not isinstance(forecaster, Forecaster):
         raise InputError(f"{model} is a segmenter. Use `actline segment`, or give a forecaster.")
-    choice = o.reading(track, overlaps, points) | o.given(recording=recording)
+    choice = data_flags | o.given(recording=recording)
     rate = fps or forecaster._card.label_fps
     seen = read_timeline(source, fps=rate, **choice) if choice else source
     result = forecaster.predict(seen, at=at, horizon=horizon, fps=fps)

@@ -29,7 +29,7 @@ from actline.cli import (
     watch,
 )
 from actline.cli.show import printable
-from actline.errors import ActlineError, InputError, log
+from actline.errors import ActlineError, InputError, is_out_of_memory, log
 from actline.files import is_out_of_space
 
 _INTERRUPTED = 130  # typer's word for Ctrl-C
@@ -132,6 +132,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return 1
         _say(f"error: {error.filename or 'system'}: {error.strerror or error}.")
         return 2 if isinstance(error, PermissionError) else 1
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _say(
+            "error: Memory ran out. Close other programs, or ask for less: a larger --stride, a "
+            "smaller batch_size or model_options in --config, or on a GPU --device cpu."
+        )
+        return 1
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

@@ -39,50 +39,8 @@ Fps = Annotated[
     float | None,
     Option(metavar="RATE", help="The rate of files that count frames. It never resamples."),
 ]
-Extractor = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="For videos: a Hugging Face image model or its folder, or builtin. "
-        "Default: facebook/dinov2-small.",
-    ),
-]
-SampleFps = Annotated[
-    float | None,
-    Option(metavar="RATE", help="The rate to read videos at. Default: what the steps need."),
-]
-Background = Annotated[
-    list[str] | None,
-    Option(metavar="LABEL", help="Left out of edit and F1; may be repeated. Default: background."),
-]
-NoBackground = Annotated[bool, Option("--no-background", help="Score every label as a step.")]
-Gaps = Annotated[
-    str | None,
-    Option(metavar="MEANING", help="What has no annotation is: background (default), unlabelled."),
-]
-Groups = Annotated[
-    str | None,
-    Option(metavar="REGEX", help="Takes a person or place from each id; drawn folds split none."),
-]
-Tail = Annotated[
-    list[str] | None,
-    Option(metavar="LABEL", help="A tail class; may be repeated. Default: those under the mean."),
-]
-
-Track = Annotated[
-    list[str] | None,
-    Option(metavar="NAME", help="The tier or subject to read; repeat it to join several."),
-]
 Recording = Annotated[
     str | None, Option(metavar="ID", help="One recording of a file that holds several.")
-]
-Overlaps = Annotated[
-    str | None,
-    Option(metavar="RULE", help="Settles overlapping segments: later, earlier or combine."),
-]
-Points = Annotated[
-    str | None,
-    Option(metavar="MEANING", help="Point events are: tags (default), or the starts of steps."),
 ]
 WRITTEN_FORMATS = "csv, json, elan, boris, label-studio, srt, webvtt or frames"
 
@@ -107,31 +65,6 @@ ObservedFrom = Annotated[
     Path | None,
     Option(metavar="DIR", help="Test on a recogniser's labels, from DIR/observed-0.2.csv etc."),
 ]
-
-
-def data_options(
-    fps: float | None,
-    background: list[str] | None,
-    no_background: bool,
-    gaps: str | None,
-    groups: str | None,
-    tail: list[str] | None,
-) -> dict[str, Any]:
-    """The dataset flags that were given."""
-    if background and no_background:
-        raise InputError("--background and --no-background contradict each other. Give one.")
-    labels = () if no_background else background or None
-    return given(fps=fps, background=labels, gaps=gaps, groups=groups, tail=tail or None)
-
-
-def reading(track: list[str] | None, overlaps: str | None, points: str | None) -> dict[str, Any]:
-    """The flags that were given on how to read annotation files."""
-    return given(track=track or None, overlaps=overlaps, points=points)
-
-
-def video(extractor: str | None, sample_fps: float | None) -> dict[str, Any]:
-    """The flags that were given on how to read videos."""
-    return given(extractor=extractor, sample_fps=sample_fps)
 
 
 def given(**flags: Any) -> dict[str, Any]:

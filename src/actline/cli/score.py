@@ -7,10 +7,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import LABELS, DataFlags, with_data_flags
 from actline.cli.show import show_json, show_scores
 from actline.errors import InputError
 
 
+@with_data_flags(LABELS)
 def score(
     truth: Annotated[Path, Argument(metavar="TRUTH", help="A label file, or a folder of them.")],
     predicted: Annotated[Path, Argument(metavar="PRED", help="The same, or a forecasts.csv.")],
@@ -21,16 +23,9 @@ def score(
     fold: Annotated[
         int | None, Option(metavar="N", help="The fold of --data. Default: the first.")
     ] = None,
-    fps: o.Fps = None,
-    background: o.Background = None,
-    no_background: o.NoBackground = False,
-    gaps: o.Gaps = None,
-    groups: o.Groups = None,
-    tail: o.Tail = None,
-    track: o.Track = None,
+    *,
+    data_flags: DataFlags,
     recording: o.Recording = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
     end: o.End = None,
     aggregation: o.Aggregation = None,
     covered_only: o.CoveredOnly = False,
@@ -46,13 +41,11 @@ def score(
     data = data or assembly101_root(truth)
     if fold is not None and data is None:
         raise InputError("--fold chooses a fold of a dataset. Name the dataset with --data.")
-    flags = o.data_options(fps, background, no_background, gaps, groups, tail)
-    flags |= o.reading(track, overlaps, points)
     if data is None:
         dataset = train_frames = None
-        options = DataOptions.of(truth if truth.is_dir() else None, **flags)
+        options = DataOptions.of(truth if truth.is_dir() else None, **data_flags)
     else:
-        dataset = Dataset.open(data, **flags)
+        dataset = Dataset.open(data, **data_flags)
         train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
         options, train_frames = dataset._options, train.frame_counts()
         if options.fps is None and not any(recording._label_frames for recording in dataset):

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from actline.cli import options as o
 from actline.cli.show import printable, show_json, show_timeline
-from actline.drawing.palette import Palette
 from actline.errors import InputError, counted, listed, log
 
 if TYPE_CHECKING:
@@ -43,12 +42,10 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
-    from actline.data.footage import report_broken
     from actline.runs.load import load, model_folders
+    from actline.runs.segment_inputs import Inputs
     from actline.runs.timeline_files import output_paths, write_prediction
     from actline.segment.segmenter import Segmenter
-    from actline.training.extraction import extract
-    from actline.video.probe import BrokenVideo
 
     loaded = load(model, fold=fold, device=device or "auto")
     segmenter = loaded if isinstance(loaded, Segmenter) else loaded.segmenter
@@ -57,79 +54,41 @@ def segment(
             f"{model} is a forecaster that holds no segmenter. Use `actline forecast`, or give a "
             "segmenter."
         )
-    opened, broken = [], {}
-    for file in _input_files(inputs):
-        try:
-            opened.append((file, segmenter._card.recording_of(file, fps)))
-        except BrokenVideo as error:
-            broken[str(file)] = error
+    card = segmenter._card
+    opened = Inputs(inputs, card, fps)
+
+    # Whatever can be refused is, before an extraction that may take hours.
     paths: dict[str, Path] = {}
     is_page = output is not None and _is_page(output, to)
-    if output is not None and opened and not is_page:
-        paths = output_paths(output, [recording for _, recording in opened], to, len(broken))
+    if output is not None and opened.recordings and not is_page:
+        paths = output_paths(output, opened.recordings, to, len(opened.broken))
     if decoder is not None:
-        segmenter._trained.check_decoder(decoder)  # before an extraction that may take hours
-    broken |= extract((recording._features for _, recording in opened), device or "auto")
-    opened = [(file, recording) for file, recording in opened if str(file) not in broken]
-    if not opened and len(broken) == 1:
-        raise next(iter(broken.values()))
-    report_broken([str(error) for error in broken.values()])
+        segmenter._trained.check_decoder(decoder)
+    opened.extract(device or "auto")
 
-    recordings = [recording for _, recording in opened]
+    recordings = opened.recordings
     timelines = [segmenter._timeline(recording, decoder) for recording in recordings]
-    videos = _videos_of(opened) if output else []
-    if paths:
-        for recording, timeline, video in zip(recordings, timelines, videos, strict=True):
-            write_prediction(
-                timeline, recording, video, segmenter._card, paths[recording.id], to, fps
-            )
-    if output is not None and is_page and opened:
-        folder = model_folders(model, fold)[-1]
-        _write_page(output, model, folder, segmenter._card, recordings, timelines, videos)
     if output is not None:
+        videos = opened.videos()
+        if not is_page:
+            for recording, timeline, video in zip(recordings, timelines, videos, strict=True):
+                write_prediction(timeline, recording, video, card, paths[recording.id], to, fps)
+        elif recordings:
+            folder = model_folders(model, fold)[-1]
+            _write_page(output, model, folder, card, recordings, timelines, videos)
         log.info("Wrote %s to %s", counted(len(timelines), "timeline"), output)
     if as_json:
         show_json({"recordings": list(map(_document, recordings, timelines))})
     elif output is None:
-        palette = Palette(segmenter.classes, segmenter._card.background)
         for recording, timeline in zip(recordings, timelines, strict=True):
             if len(recordings) > 1:
                 print(printable(f"# {recording.id}"))
-            show_timeline(timeline, palette, in_frames=recording.fps is None)
-    if broken:
+            show_timeline(timeline, card, in_frames=recording.fps is None)
+    if opened.broken:
         raise InputError(
-            f"{counted(len(broken), 'video')} could not be read: {listed(broken, 20)}. "
-            "Replace or remove each."
+            f"{counted(len(opened.broken), 'video')} could not be read: "
+            f"{listed(opened.broken, 20)}. Replace or remove each."
         )
-
-
-def _input_files(inputs: Sequence[Path]) -> list[Path]:
-    """Of a folder, its videos, since annotations may lie beside them; or else its features."""
-    from actline.data.feature_files import feature_files
-    from actline.files import visible_files
-    from actline.video.probe import is_video
-
-    files = []
-    for path in inputs:
-        found = [path]
-        if path.is_dir():
-            inside = visible_files(path)
-            found = [*filter(is_video, inside)] or [*feature_files(inside).values()]
-        if not found:
-            raise InputError(f"{path} holds no video or feature file. Give some, or their folder.")
-        files += found
-    return files
-
-
-def _videos_of(opened: Sequence[tuple[Path, "Recording"]]) -> list[Path | None]:
-    """Each video itself, or that of a dataset's feature file, for a tool or a page to open."""
-    from actline.data.videos import find_videos
-    from actline.video.probe import is_video
-
-    files = [(file.absolute(), recording.id) for file, recording in opened]
-    folders = {file.parent for file, _ in files if file.parent.name == "features"}
-    beside = {folder: find_videos(folder.parent) for folder in folders}
-    return [file if is_video(file) else beside.get(file.parent, {}).get(id) for file, id in files]
 
 
 def _is_page(output: Path, to: str | None) -> bool:

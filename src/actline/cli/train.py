@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from actline.cli import options as o
+from actline.cli.data_flags import DATASET, DataFlags, with_data_flags
 from actline.cli.report import report_on_training
 from actline.cli.show import show_json, show_results
 from actline.errors import log
@@ -31,6 +32,7 @@ def _name(choices: str) -> Any:
 
 
 @app.command()
+@with_data_flags(DATASET)
 def segment(
     data: o.Data,
     output: Output,
@@ -44,17 +46,8 @@ def segment(
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
-    fps: o.Fps = None,
-    extractor: o.Extractor = None,
-    sample_fps: o.SampleFps = None,
-    background: o.Background = None,
-    no_background: o.NoBackground = False,
-    gaps: o.Gaps = None,
-    groups: o.Groups = None,
-    tail: o.Tail = None,
-    track: o.Track = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
+    *,
+    data_flags: DataFlags,
     device: o.Device = None,
     tensorboard: o.TensorBoard = False,
     config: Config = None,
@@ -68,12 +61,11 @@ def segment(
     flags = o.given(model=model, loss=loss, decoder=decoder, stride=stride)
     flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.given(tensorboard=tensorboard or None)
-    flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
-    flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
-    _train("segment", data, output, config, flags, as_json)
+    _train("segment", data, output, config, flags | data_flags, as_json)
 
 
 @app.command()
+@with_data_flags(DATASET)
 def forecast(
     data: o.Data,
     output: Output,
@@ -102,17 +94,8 @@ def forecast(
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
-    fps: o.Fps = None,
-    extractor: o.Extractor = None,
-    sample_fps: o.SampleFps = None,
-    background: o.Background = None,
-    no_background: o.NoBackground = False,
-    gaps: o.Gaps = None,
-    groups: o.Groups = None,
-    tail: o.Tail = None,
-    track: o.Track = None,
-    overlaps: o.Overlaps = None,
-    points: o.Points = None,
+    *,
+    data_flags: DataFlags,
     device: o.Device = None,
     tensorboard: o.TensorBoard = False,
     config: Config = None,
@@ -130,9 +113,7 @@ def forecast(
     flags |= o.given(length_unknown=length_unknown or None, segmenter=segmenter and str(segmenter))
     flags |= o.given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.given(tensorboard=tensorboard or None)
-    flags |= o.data_options(fps, background, no_background, gaps, groups, tail)
-    flags |= o.reading(track, overlaps, points) | o.video(extractor, sample_fps)
-    _train("forecast", data, output, config, flags, as_json)
+    _train("forecast", data, output, config, flags | data_flags, as_json)
 
 
 def _train(

@@ -1,5 +1,6 @@
 """From one recording's features to its labels, in memory that doesn't grow with its length."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,12 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from actline.data.recording import Recording
+from actline.data.video_features import VideoFeatures
 from actline.segment.backbones.causal import Causal, Past
 from actline.segment.decoders import DECODERS, Decoding
 from actline.segment.parts import Parts
 from actline.segment.stream import Stream
 from actline.segment.windows import Window, windows
-from actline.timeline import Indices
+from actline.timeline import Indices, Segment, Timeline, runs
 
 _STREAMED_AT_ONCE = 8192
 
@@ -20,6 +23,16 @@ _STREAMED_AT_ONCE = 8192
 class Labelled(NamedTuple):
     labels: Indices
     belief: NDArray[Any]  # the probability that the network gives each frame's label
+
+    def timeline(self, recording: Recording, classes: Sequence[str]) -> Timeline:
+        fps, belief = recording._rate, self.belief
+        steps = [
+            Segment(a / fps, b / fps, classes[label], confidence=float(belief[a:b].mean()))
+            for label, a, b in zip(*(part.tolist() for part in runs(self.labels)), strict=True)
+        ]
+        if isinstance(recording._features, VideoFeatures):  # it seldom ends with a whole frame
+            steps[-1] = dataclasses.replace(steps[-1], end=recording._features.video.duration)
+        return Timeline(steps)
 
 
 @torch.no_grad()

@@ -6,26 +6,25 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import nn
 
 from actline.data.dataset import Dataset
 from actline.data.recording import Recording
-from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.files import StrPath
+from actline.segment.assembling import assembled
 from actline.segment.decoders import DECODERS, Decoding
 from actline.segment.foreign import read_checkpoint
 from actline.segment.labelling import Labelled, labelled
 from actline.segment.losses import LOSSES
 from actline.segment.parts import Parts
 from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import OwnModule, output_of
+from actline.segment.procedures.staged import OwnModule
 from actline.segment.settings import SegmenterSettings
 from actline.segment.stream import Stream
 from actline.segment.training_set import TrainingSet
 from actline.settings import checked, choose, completed
-from actline.timeline import Segment, Timeline, rate_needed, runs
+from actline.timeline import Timeline, rate_needed
 from actline.training.card import Card, Source, frames_of
 from actline.training.extraction import extract_one
 from actline.training.loop import Trainer
@@ -33,6 +32,7 @@ from actline.training.model import Model
 from actline.training.model_folder import Stored
 from actline.training.seeds import seeded
 from actline.training.tensor_files import load_weights
+from actline.training.weight_limit import limited_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
 
@@ -172,15 +172,8 @@ class Segmenter(Model):
         return [classes[index] for index in labels.tolist()]
 
     def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
-        [(labels, belief)] = self._decode(recording, [self._decoding(decoder)])
-        fps = recording._rate
-        steps = [
-            Segment(a / fps, b / fps, self.classes[label], confidence=float(belief[a:b].mean()))
-            for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
-        ]
-        if isinstance(recording._features, VideoFeatures):  # it seldom ends with a whole frame
-            steps[-1] = dataclasses.replace(steps[-1], end=recording._features.video.duration)
-        return Timeline(steps)
+        [decoded] = self._decode(recording, [self._decoding(decoder)])
+        return decoded.timeline(recording, self.classes)
 
     def _decoding(self, decoder: str | None) -> Decoding:
         """The model's own decoder with its options, or another with its defaults."""
@@ -253,28 +246,12 @@ class Segmenter(Model):
 
     def _build(self, card: Card) -> None:
         assert card.feature_width is not None
-        n_classes, network = len(card.classes), self._own_network
-        with seeded(self._device, self._settings.seed, "weights"), torch.no_grad():
+        sizes, network = (card.feature_width, len(card.classes)), self._own_network
+        with seeded(self._device, self._settings.seed, "weights"):
             if network is None:
-                options = self._settings.model_options
-                network = self._network_class(card.feature_width, n_classes, **options)
-            probe = torch.zeros(1, card.feature_width, 64, device=self._device)
-            try:
-                logits, embedding = output_of(network.to(self._device).eval(), probe)
-            except (RuntimeError, TypeError, ValueError) as error:
-                if self._own_network is None or isinstance(error, InputError):
-                    raise
-                raise InputError(
-                    f"{type(network).__name__} must take features (B, D, T) = {tuple(probe.shape)}"
-                    f", but failed on them: {error}"
-                ) from error
-        if logits.shape[2] != n_classes:
-            raise InputError(
-                f"{type(network).__name__} gives logits for {logits.shape[2]} classes, but the "
-                f"training data has {n_classes}. Build it with len(train.classes) outputs."
-            )
-        parts = Parts(network, self._procedure, n_classes, embedding.shape[1])
-        self._state = parts.to(self._device)
+                with limited_weights():
+                    network = self._network_class(*sizes, **self._settings.model_options)
+            self._state = assembled(network, self._procedure, *sizes, self._device)
 
     @classmethod
     def _restore(cls, stored: Stored, device: str, network: nn.Module | None) -> Self:

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from actline.settings import Count, NonNegative, Positive, Whole
+from actline.settings import BatchSize, Count, NonNegative, Positive, Whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class SegmenterSettings:
     epochs: Count | None = None
     learning_rate: Positive | None = None
     weight_decay: NonNegative | None = None
-    batch_size: Count | None = None
+    batch_size: BatchSize | None = None
     # The keyword-only parameters of the chosen network, loss and decoder.
     model_options: dict[str, Any] = field(default_factory=dict)
     loss_options: dict[str, Any] = field(default_factory=dict)

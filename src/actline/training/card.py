@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,8 +21,9 @@ from actline.data.video_features import VideoFeatures
 from actline.data.videos import recorded_extraction
 from actline.errors import InputError
 from actline.files import StrPath
+from actline.limits import MAX_WIDTH
 from actline.metrics.planning import UNKNOWN_END
-from actline.settings import Count, Positive, Whole, checked_value
+from actline.settings import Rate, Whole, between, checked_value
 from actline.timeline import BACKGROUND
 from actline.video.extractors import Extraction
 from actline.video.probe import is_video, probe
@@ -42,8 +43,8 @@ class Card:
     groups: str | None = None
     tail: tuple[str, ...] | None = None
     reading: dict[str, Any] = field(default_factory=dict)  # the options that annotations needed
-    fps: Positive | None
-    feature_width: Count | None  # None for a model that reads labels
+    fps: Rate | None
+    feature_width: Annotated[int, between(1, MAX_WIDTH)] | None  # None where it reads labels
     time_first: bool  # how the training files lay, which settles a square one
     trained_on: dict[str, int]  # each recording's frames, by id
     fold: Whole | None
@@ -89,7 +90,7 @@ class Card:
             class_frames=(0,) * len(classes),
             background=(BACKGROUND,),
             gap_label=BACKGROUND,
-            fps=checked_value(fps, Positive | None, "fps"),
+            fps=checked_value(fps, Rate | None, "fps"),
             feature_width=feature_width,
             time_first=False,
             trained_on={},

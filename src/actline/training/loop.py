@@ -117,11 +117,15 @@ class Trainer:
                 summed += _update(phase, batch, rate, precision)
 
         mean = summed.item() / len(batches)
-        if not math.isfinite(mean):
-            raise ActlineError(
-                f"The loss became {mean} in epoch {epoch + 1}. Lower learning_rate (now {rate:g}) "
-                "in a --config file, or scale the features down if they are very large."
-            )
+        # No loss has seen the last update, which must not reach a checkpoint if it overflowed.
+        size = nn.utils.get_total_norm(p.detach() for p in phase.state.parameters()).item()
+        for what, value in (("loss", mean), ("weights", size)):
+            if not math.isfinite(value):
+                raise ActlineError(
+                    f"The {what} became {value} in epoch {epoch + 1}. Lower learning_rate (now "
+                    f"{rate:g}) in a --config file, or scale the features down if they are very "
+                    "large."
+                )
         phase.state.eval()
         with torch.no_grad():
             record = phase.after_epoch()

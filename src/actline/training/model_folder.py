@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from actline._version import __version__
 from actline.errors import InputError
 from actline.files import read_json, read_versioned, replacing_folder, write_json
+from actline.limits import MAX_CLASSES
 from actline.settings import checked
 from actline.training.card import Card
 from actline.training.tensor_files import load_weights, read_tensors, write_tensors
@@ -66,8 +67,14 @@ def read_model(folder: Path) -> Stored:
         card = Card(**checked(Card, config["data"], str(path)))
         kind, settings = config["kind"], dict(config["settings"])
     except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{path} is not a whole actline model. Restore it from a copy.") from None
+        raise _not_whole(path) from None
+    if not 0 < len(card.classes) == len(set(card.classes)) == len(card.class_frames) <= MAX_CLASSES:
+        raise _not_whole(path)
     return Stored(folder, kind, settings, card, read_tensors(folder / WEIGHTS)[0])
+
+
+def _not_whole(path: Path) -> InputError:
+    return InputError(f"{path} is not a whole actline model. Restore it from a copy.")
 
 
 def _is_replaceable(folder: Path) -> bool:

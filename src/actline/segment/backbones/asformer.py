@@ -6,7 +6,7 @@ time, with activations (T, H).
 
 import math
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,7 @@ from actline.segment.backbones.output import Output
 from actline.segment.backbones.pointwise import bias, matrix, on_columns
 from actline.segment.backbones.recordings import padded, unpadded
 from actline.segment.precision import at_least_float32
-from actline.settings import Count, Probability, Whole
+from actline.settings import Layers, Probability, Width, between
 
 _EPSILON = 1e-5
 _LONGEST_FUSED = 4096  # frames; the fused normalisation's running sums lose digits with length
@@ -32,9 +32,9 @@ class ASFormer(nn.Module):
         n_features: int,
         n_classes: int,
         *,
-        n_decoders: Whole = 3,
-        n_layers: Count = 10,  # the dilation and the attention's block double with each
-        width: Count = 64,
+        n_decoders: Annotated[int, between(0, 100)] = 3,
+        n_layers: Layers = 10,  # the dilation and the attention's block double with each
+        width: Width = 64,
         dropout: Probability = 0.5,
         channel_dropout: Probability = 0.3,  # of whole features, for a whole recording
     ) -> None:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from actline.segment.backbones.causal import Causal, Past
 from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
-from actline.settings import Count, NonNegative, Whole
+from actline.settings import Count, Frames, Layers, Repeats, Unit, Width
 
 _VALUES_IN_A_BLOCK = 500_000
 
@@ -35,13 +35,13 @@ class Ensemble(nn.Module):
         n_features: int,
         n_classes: int,
         *,
-        n_members: Count | None = None,
-        n_layers: Count = 6,
-        width: Count = 64,
+        n_members: Repeats | None = None,
+        n_layers: Layers = 6,
+        width: Width = 64,
         pool: Count | None = None,  # frames averaged before anything is learnt
-        hop: Count | None = None,  # above 1, learnt filters pool hop² times more
-        radius: Whole | None = None,  # of the local mean, in steps
-        distrust: NonNegative | None = None,  # 0 to 1: see `Member.contrasted`
+        hop: Repeats | None = None,  # above 1, learnt filters pool hop² times more
+        radius: Frames | None = None,  # of the local mean, in steps
+        distrust: Unit | None = None,  # see `Member.contrasted`
     ) -> None:
         super().__init__()
         self.pool, self.hop, self.distrust = pool or 1, hop or 1, distrust or 0.0

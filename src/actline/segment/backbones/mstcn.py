@@ -17,7 +17,7 @@ from actline.segment.backbones.exporting import exporting
 from actline.segment.backbones.output import Output
 from actline.segment.backbones.pointwise import bias, on_columns, on_rows
 from actline.segment.precision import for_products
-from actline.settings import Count, Probability
+from actline.settings import Layers, Probability, Repeats, Width
 from actline.training.devices import sent
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
@@ -29,9 +29,9 @@ class MSTCN(nn.Module):
         n_features: int,
         n_classes: int,
         *,
-        n_stages: Count = 4,
-        n_layers: Count = 10,  # the dilation doubles with each: ten see 2,047 frames
-        width: Count = 64,
+        n_stages: Repeats = 4,
+        n_layers: Layers = 10,  # the dilation doubles with each: ten see 2,047 frames
+        width: Width = 64,
         dropout: Probability = 0.5,
     ) -> None:
         super().__init__()

@@ -12,12 +12,24 @@ from actline.segment.backbones.diffact.network import Denoiser, Encoder
 from actline.segment.backbones.output import Output
 from actline.segment.backbones.recordings import padded, unpadded
 from actline.segment.precision import at_least_float32
-from actline.settings import Count, NonNegative, Positive, Probability, Rule, Share, Whole
+from actline.settings import (
+    Count,
+    Frames,
+    Layers,
+    NonNegative,
+    Probability,
+    Rule,
+    Share,
+    Unit,
+    Whole,
+    Width,
+    between,
+)
 from actline.training.devices import sent
 
-Odd = Annotated[int, Rule(lambda x: x >= 1 and x % 2 == 1, "an odd number, 1 or more")]
-Even = Annotated[int, Rule(lambda x: x >= 4 and x % 2 == 0, "an even number, 4 or more")]
-Unit = Annotated[float, Rule(lambda x: 0 <= x <= 1, "a number from 0 to 1")]
+Odd = Annotated[int, Rule(lambda x: x in range(1, 100, 2), "an odd number from 1 to 99")]
+Even = Annotated[int, Rule(lambda x: x in range(4, 16_385, 2), "an even number from 4 to 16,384")]
+Sigma = Annotated[float, between(0, 10_000, "a number")]
 
 
 class DiffAct(nn.Module):
@@ -28,28 +40,28 @@ class DiffAct(nn.Module):
         n_features: int,
         n_classes: int,
         *,
-        encoder_layers: Count = 10,
-        encoder_width: Count = 64,
+        encoder_layers: Layers = 10,
+        encoder_width: Width = 64,
         encoder_kernel: Odd = 5,
         encoder_dropout: Probability = 0.5,
         channel_dropout: Probability = 0.5,  # of whole features
         temporal_dropout: Probability = 0.5,  # of whole frames
         condition_layers: tuple[Whole, ...] = (5, 7, 9),  # the encoder's, counted from 0
-        decoder_layers: Count = 8,
-        decoder_width: Count = 24,
+        decoder_layers: Layers = 8,
+        decoder_width: Width = 24,
         decoder_kernel: Odd = 7,
         decoder_dropout: Probability = 0.1,
         step_width: Even = 512,  # of the diffusion step's embedding
-        signal_scale: Positive = 1.0,
+        signal_scale: Annotated[float, between(0.001, 1000, "a number")] = 1.0,
         smoothing_weight: NonNegative = 0.1,
-        boundary_sigma: NonNegative = 20.0,  # in frames at the full rate
+        boundary_sigma: Sigma = 20.0,  # in frames at the full rate
         mask_threshold: Share = 0.5,  # the boundary mask hides frames with a target this high
         classes_dropped: Count = 2,  # by the class mask
-        soft_label_sigma: NonNegative = 0.0,  # in frames after the stride; 0 for hard labels
+        soft_label_sigma: Sigma = 0.0,  # in frames after the stride; 0 for hard labels
         sampling_steps: Count = 25,
         eta: Unit = 1.0,  # how much fresh noise each sampling step adds
-        median: Whole = 30,  # in frames after the stride; 0 for none
-        purge: Whole = 0,  # in frames at the full rate; 0 for none
+        median: Frames = 30,  # in frames after the stride; 0 for none
+        purge: Frames = 0,  # in frames at the full rate; 0 for none
     ) -> None:
         super().__init__()
         check_options(encoder_layers, condition_layers, sampling_steps)
