@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import actline as library
 from clips import write_steps, write_video_dataset
+from helpers import TINY_TCN, kitchen, write_dataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +58,8 @@ def test_the_python_examples_run(after_readme, tmp_path, monkeypatch):
 
 def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     data = after_readme[0] / "demo" / "data"
-    (tmp_path / "sweep.toml").write_text(blocks("docs/sweeps.md", "toml")[0].replace("30", "2"))
+    sweep = blocks("docs/sweeps.md", "toml")[0]  # the demo has 2 fps, and one fold
+    (tmp_path / "sweep.toml").write_text(sweep.replace("30", "2").replace("fold = 2", "fold = 1"))
     planned = actline(
         "sweep", tmp_path / "sweep.toml", "--data", data, "-o", tmp_path / "s", "--dry-run"
     )
@@ -65,6 +68,24 @@ def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     flags = ["--config", tmp_path / "config.toml", "--epochs", 1, "-o", tmp_path / "run"]
     assert actline("train", "segment", data, *flags).status == 0
     assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
+
+
+def test_the_example_dataset_options_are_accepted(tmp_path):
+    made = {f"user{n}-{take}": pair for n in range(5) for take, pair in kitchen(2).items()}
+    write_dataset(tmp_path, made, splits=False)
+    (tmp_path / "actline.toml").write_text(blocks("docs/datasets.md", "toml")[0])
+    train, test = library.Dataset.open(tmp_path).fold(1)
+    assert train.fps == 50
+    assert not {r.id[:5] for r in train} & {r.id[:5] for r in test}
+
+
+def test_the_import_example_runs(actline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_dataset(Path("data/50salads"))
+    torch.save(library.MSTCN(6, 4, **TINY_TCN).state_dict(), "epoch-50.model")
+    [line] = blocks("docs/commands.md", "sh")
+    assert actline(*shlex.split(line)[1:]).status == 0
+    assert library.load("model").settings["stride"] == 2
 
 
 def test_the_report_examples_run(actline, after_readme, monkeypatch):
@@ -115,8 +136,12 @@ def test_the_format_examples_run(actline, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 def test_every_public_name_imports_and_is_in_the_manual():
