@@ -62,7 +62,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise too_deep(path) from None
     except ValueError as error:  # TOMLDecodeError, or a number of thousands of digits
         raise InputError(
-            f'{path}: not valid TOML: {error}. Write lines such as: epochs = 50, or name = "text".'
+            f'{path}: not valid TOML: {error}. Write lines such as: name = 50, or name = "text".'
         ) from None
     check_depth(path, document)
     return document

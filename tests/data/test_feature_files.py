@@ -140,6 +140,8 @@ def test_an_unlikely_point_stays_where_it_was_last_seen(tmp_path):
     head = ["scorer,s,s,s", "bodyparts,nose,nose,nose", "coords,x,y,likelihood"]
     path = write_lines(tmp_path / "a.csv", [*head, "0,1,2,1", "1,500,600,0.25", "2,3,4,1"])
     assert Recording("a", path).features.tolist() == [[1, 2, 1], [1, 2, 0.25], [3, 4, 1]]
+    write_lines(path, [",".join(line.split(",")[::-1]) for line in path.read_text().split()])
+    assert Recording("a", path).features.tolist() == [[1, 2, 1], [0.25, 2, 1], [1, 4, 3]]
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_a_missing_value_is_the_last_one_known(watch_stdin):
         (b"1 2 3 4 5 x", "'x'"),
         (b"1 2 3 4 5 inf", "infinite"),
         (b"\xff\0", ""),
-        pytest.param(b"1," + 200_000 * b"x", "not a row", id="long"),
+        pytest.param(b"1," + 200_000 * b"x", "x' is not a number", id="long"),
     ],
 )
 def test_a_bad_row_is_named_after_the_good_ones_are_answered(watch_stdin, row, cause):

@@ -1,6 +1,7 @@
 """Reads features from text: plain tables of numbers, and DeepLabCut's poses."""
 
 import contextlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ def read_table(path: Path) -> Table:
     if not lines:
         raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
     separator = separator_of(lines[0][1])
-    lines = _without_last_separators(lines, separator)
+    lines = _with_scorer_first(_without_last_separators(lines, separator), separator)
     if text := _text_columns(lines, separator):
         names = cells_of(lines[0][1], separator)
         notice(f"Features' columns of text are left out: {listed(repr(names[n]) for n in text)}.")
@@ -94,6 +95,25 @@ def _is_deeplabcuts(lines: list[Line]) -> bool:
     return lines[0][1].lstrip('"').casefold().startswith("scorer")
 
 
+def _with_scorer_first(lines: list[Line], separator: str | None) -> list[Line]:
+    """DeepLabCut's column of frame numbers, wherever a spreadsheet's user moved it."""
+    heads = [cells_of(line, separator) for _, line in lines[:4]]
+    if "scorer" not in heads[0][1:]:
+        return lines
+    n = heads[0].index("scorer", 1)
+    if ["coords"] not in (head[n : n + 1] for head in heads):
+        return lines
+    rows = ((number, cells_of(line, separator)) for number, line in lines)
+    return [
+        (number, _joined([*cells[n : n + 1], *cells[:n], *cells[n + 1 :]], separator))
+        for number, cells in rows
+    ]
+
+
+def _joined(cells: Iterable[str], separator: str | None) -> str:
+    return (separator or " ").join(f'"{c}"' if separator and separator in c else c for c in cells)
+
+
 def _text_columns(lines: list[Line], separator: str | None) -> list[int]:
     """Under a header. The first rows spare a large file of numbers from being split twice."""
     names = cells_of(lines[0][1], separator)
@@ -109,7 +129,7 @@ def _without(columns: list[int], line: str, separator: str | None) -> str:
     if not columns:
         return line
     cells = (cell for n, cell in enumerate(cells_of(line, separator)) if n not in columns)
-    return (separator or " ").join(f'"{c}"' if separator and separator in c else c for c in cells)
+    return _joined(cells, separator)
 
 
 def _poses(path: Path, lines: list[Line], separator: str | None) -> Table:

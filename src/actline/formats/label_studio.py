@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-from xml.sax.saxutils import quoteattr
 
 from actline.errors import InputError, log, notice
 from actline.formats.annotation import Annotation
@@ -161,6 +160,8 @@ def _best(source: Source, versions: list[Any]) -> Any:
 
 
 def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+    from xml.sax.saxutils import quoteattr  # it imports urllib, which no reader should wait for
+
     if fps is None:
         notice(f"Label Studio counts frames, so times are rounded to {_OWN_FPS:g} fps. See --fps.")
     rate = fps or _OWN_FPS

@@ -114,7 +114,8 @@ def open_sources(path: Path, fps: float | None) -> list[Source]:
         sources = [Source(path, text, fps, sheet=name) for name, text in sheets_as_csv(path, raw)]
     else:
         sources = [Source(path, decoded_text(path, raw), fps, raw)]
-        if (word := _OTHER_ALPHABET.search(raw)) and not _XML.match(sources[0].text):
+        word = not raw.isascii() and _OTHER_ALPHABET.search(raw)
+        if word and not _XML.match(sources[0].text):
             shown = word[0].decode("cp1252")
             if shown in sources[0].text:
                 notice(

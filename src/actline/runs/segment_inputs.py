@@ -53,4 +53,7 @@ def _files(path: Path) -> list[Path]:
     inside = visible_files(path)
     if found := [*filter(is_video, inside)] or [*feature_files(inside).values()]:
         return found
+    for part in (path / "videos", path / "features"):
+        if part.is_dir():
+            raise InputError(f"{path} is a dataset. Give {part}.")
     raise InputError(f"{path} holds no video or feature file. Give some, or their folder.")
