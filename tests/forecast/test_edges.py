@@ -1,11 +1,21 @@
 """Data at the edge of sense are forecast from, or refused by name."""
 
+import json
 import math
 
 import numpy as np
 import pytest
 
-from actline import Dataset, Forecaster, InputError, Recording, Segment, Timeline
+from actline import (
+    ActlineError,
+    Dataset,
+    Forecaster,
+    InputError,
+    Recording,
+    Segment,
+    Timeline,
+    load,
+)
 from actline.forecast.planner import training
 from actline.runs.anticipation.clock import score_on_a_clock
 from actline.runs.anticipation.fractions import score_fractions
@@ -92,3 +102,53 @@ def test_an_impossible_horizon_is_refused_before_the_input_is_read(horizon, tmp_
 def test_the_longest_horizon_is_filled(model):
     steps = fitted(model, TWO_STEPS).predict(labelled(TWO_STEPS)[0], horizon=1e8).segments
     assert steps[-1].end == 24 + 1e8 and np.isfinite(steps[-1].probability or 0)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("planner", {"n_members": 10**6}, "n_members must be"),
+        ("planner", {"balance": 1e6}, "balance must be"),
+        ("lstm", {"width": 10**9}, "width must be"),
+        ("one-shot", {"n_snippets": 10**6}, "n_snippets must be"),
+        ("aggregates", {"decoder_width": 0}, "decoder_width must be"),
+        ("planner", {"width": 200}, "more than 100,000 weights"),
+        ("lstm", {"width": 200}, "more than 100,000 weights"),
+    ],
+)
+def test_an_absurd_size_is_refused_as_given_and_as_stored(
+    model, options, message, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("actline.training.weight_limit.MAX_WEIGHTS", 100_000)
+    with pytest.raises(InputError, match=message):
+        Forecaster(model, model_options=options).fit(labelled(TWO_STEPS))
+    with pytest.raises(InputError, match=f"config.json: .*{message}"):
+        load(edited(model, tmp_path, "settings", model_options=options))
+
+
+@pytest.mark.parametrize(
+    ("part", "changes"),
+    [
+        ("settings", {"attention": None}),
+        ("data", {"trained_on": {}}),
+        ("data", {"trained_on": {"r0": 0}}),
+        ("data", {"work_ends": {"r0": "late"}}),
+    ],
+)
+def test_a_config_that_no_training_wrote_is_refused(part, changes, tmp_path):
+    with pytest.raises(InputError, match=r"config\.json is not a whole"):
+        load(edited("lstm", tmp_path, part, **changes))
+
+
+def edited(model, folder, part, **changes):
+    fitted(model, TWO_STEPS).save(folder)
+    config = json.loads((folder / "config.json").read_text())
+    config[part] |= changes
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize("model", ["planner", *TINY_FORECASTERS])
+def test_training_that_diverges_says_what_to_lower(model):
+    with pytest.raises(ActlineError, match=r"became (nan|inf) .* Lower learning_rate"):
+        fitted(model, TWO_STEPS, learning_rate=1e30)

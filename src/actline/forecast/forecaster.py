@@ -23,19 +23,23 @@ from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.user_input import features_before, holds_labels, labels_before
 from actline.forecast.visible import Visible
+from actline.metrics.planning import UNKNOWN_END
 from actline.segment.segmenter import Segmenter
 from actline.settings import NonNegative, Positive, checked, checked_value, choose
 from actline.timeline import MAX_FRAMES, Timeline, frame_count
 from actline.training.card import Card, Source
+from actline.training.devices import pick_device
 from actline.training.loop import Trainer
 from actline.training.model import Model
-from actline.training.model_folder import HELD, Stored, read_model
+from actline.training.model_folder import CONFIG, HELD, Stored, read_model
 
 METHODS: dict[str, Method] = {
     PLANNER: Planner(),
     PERSIST: Method(),
     **{name: Paper(backbone) for name, backbone in BACKBONES.items()},
 }
+
+_SETTLED_IN_TRAINING = ("model", "supervision", "inputs", "attention")
 
 
 class Forecaster(Model):
@@ -239,15 +243,39 @@ class Forecaster(Model):
 
     @classmethod
     def _restore(cls, stored: Stored, device: str) -> Self:
-        settings = checked(ForecasterSettings, stored.settings, str(stored.folder))
-        forecaster, folder = cls(**settings, device=device), stored.folder / HELD
+        _check_whole(stored)
+        config, folder = stored.folder / CONFIG, stored.folder / HELD
+        settings = checked(ForecasterSettings, stored.settings, str(config))
+        pick_device(device)  # whose faults are not the file's
+        try:
+            forecaster = cls(**settings, device=device)
+            network = forecaster._method.build(
+                stored.card, forecaster._settings, forecaster._device
+            )
+        except InputError as error:
+            raise InputError(f"{config}: {error}") from None
         if folder.exists() or needs_segmenter(forecaster._settings, stored.card):
             forecaster._held = Segmenter._restore(read_model(folder), device, None)
-        network = forecaster._method.build(stored.card, forecaster._settings, forecaster._device)
         forecaster._state = nn.ModuleDict({"network": network})
         stored.fill(forecaster._state)
         forecaster._fitted_card = stored.card
         return forecaster
+
+
+def _check_whole(stored: Stored) -> None:
+    """Training left no choice open, and recorded the lengths in whose units the network counts."""
+    ends, lengths = stored.card.work_ends, stored.card.trained_on
+    is_settled = all(stored.settings.get(name) is not None for name in _SETTLED_IN_TRAINING)
+    are_frames = all(
+        type(n) is int and least <= n <= MAX_FRAMES
+        for frames, least in ((lengths, 0), (ends, UNKNOWN_END))
+        for n in frames.values()
+    )
+    is_measured = ends.keys() <= lengths.keys() and any(lengths[name] for name in ends)
+    if not (is_settled and are_frames and is_measured):
+        raise InputError(
+            f"{stored.folder / CONFIG} is not a whole actline model. Restore it from a copy."
+        )
 
 
 def _horizon_frames(horizon: float, fps: float) -> int:

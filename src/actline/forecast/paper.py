@@ -28,6 +28,7 @@ from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.loop import Trainer
 from actline.training.seeds import seeded
+from actline.training.weight_limit import limited_weights
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Paper(Method):
     ) -> Backbone:
         assert settings.attention is not None
         n_classes = len(card.classes)
-        with seeded(device, settings.seed, "weights", role):
+        with seeded(device, settings.seed, "weights", role), limited_weights():
             network = self.backbone(
                 card.feature_width or n_classes,
                 n_classes,

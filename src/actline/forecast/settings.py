@@ -2,11 +2,20 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from actline.data.dataset import Dataset
 from actline.errors import InputError
-from actline.settings import Count, Fraction, NonNegative, Positive, Share, Whole
+from actline.settings import (
+    BatchSize,
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Share,
+    Whole,
+    between,
+)
 
 PERSIST, PLANNER = "persist", "planner"
 BY_SEGMENTER = "segmenter"  # the supervision in which a segmenter labels the weak recordings
@@ -29,9 +38,9 @@ class ForecasterSettings:
     seed: Whole = 0
     epochs: Count | None = None  # of every phase; None is each phase's own
     # On small data the paper's rate drops after a dozen updates. It waits for this many instead.
-    min_updates: Whole = 200
+    min_updates: Annotated[int, between(0, 1_000_000)] = 200
     learning_rate: Positive | None = None
-    batch_size: Count | None = None  # of fully labelled recordings, or of the planner's cuts
+    batch_size: BatchSize | None = None  # of fully labelled recordings, or of the planner's cuts
     duration_weight: NonNegative = 1.0
     model_options: dict[str, Any] = field(default_factory=dict)
 

@@ -2,12 +2,15 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from actline.settings import between
 from actline.timeline import Indices
+
+SnippetCount = Annotated[int, between(1, 1000)]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from actline.forecast.backbones.recursive import RecursiveDecoder
 from actline.forecast.precision import unmixed
 from actline.forecast.snippets import Frames, max_pooled
 from actline.forecast.steps import Steps
-from actline.settings import Count, Probability
+from actline.settings import Count, Probability, Width
 
 _SPANNING_SNIPPETS = (5, 10, 15)  # each set covers all that was observed
 _RECENT_SECONDS, _RECENT_SNIPPETS = (5, 10, 15), 5
@@ -34,9 +34,9 @@ class AggregatesBackbone(Backbone):
         n_classes: int,
         attention: bool = True,
         *,
-        width: Count = 1024,
-        coupling_width: Count = 128,
-        decoder_width: Count = 512,
+        width: Width = 1024,
+        coupling_width: Width = 128,
+        decoder_width: Width = 512,
         dropout: Probability = 0.3,
         max_features: Count = 256,  # wider ones are projected down: the blocks hold 270·D·H weights
     ) -> None:

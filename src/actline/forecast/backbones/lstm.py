@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from actline.forecast.backbones.base import Backbone
 from actline.forecast.backbones.recursive import RecursiveDecoder
 from actline.forecast.precision import unmixed
-from actline.forecast.snippets import Frames, snippets_and_last_frame
+from actline.forecast.snippets import Frames, SnippetCount, snippets_and_last_frame
 from actline.forecast.steps import Steps
-from actline.settings import Count
+from actline.settings import Width
 
 
 class LSTMBackbone(Backbone):
@@ -23,8 +23,8 @@ class LSTMBackbone(Backbone):
         n_classes: int,
         attention: bool = True,
         *,
-        width: Count = 512,
-        n_snippets: Count = 32,
+        width: Width = 512,
+        n_snippets: SnippetCount = 32,
     ) -> None:
         super().__init__()
         self.n_snippets = n_snippets

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from actline.forecast.backbones.base import Backbone
-from actline.forecast.snippets import Frames, snippets_and_last_frame
+from actline.forecast.snippets import Frames, SnippetCount, snippets_and_last_frame
 from actline.forecast.steps import TRAINED_HORIZON, Steps
-from actline.settings import Count, Probability
+from actline.settings import Probability, Width
 from actline.timeline import Indices
 
 _KERNELS = (1, 3, 7, 15)
@@ -30,8 +30,8 @@ class OneShotBackbone(Backbone):
         n_classes: int,
         attention: bool = False,
         *,
-        width: Count = 256,
-        n_snippets: Count = 32,
+        width: Width = 256,
+        n_snippets: SnippetCount = 32,
         dropout: Probability = 0.3,
     ) -> None:
         super().__init__()

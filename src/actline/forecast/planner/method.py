@@ -24,6 +24,7 @@ from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.loop import Trainer
 from actline.training.seeds import seeded
+from actline.training.weight_limit import limited_weights
 
 _SUPERVISIONS = ("full", "subset", "weak-labels", BY_SEGMENTER)
 
@@ -51,7 +52,7 @@ class Planner(Method):
             )
 
     def build(self, card: Card, settings: ForecasterSettings, device: torch.device) -> nn.Module:
-        with seeded(device, settings.seed, "weights"):
+        with seeded(device, settings.seed, "weights"), limited_weights():
             return PlannerNetwork(len(card.classes), **settings.model_options).to(device)
 
     def train(

@@ -5,7 +5,7 @@ in a unit: the recording's length where that is known, and else the mean trainin
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from actline.forecast.precision import unmixed
 from actline.segment.backbones.dropout import dropout
-from actline.settings import Count, NonNegative, Probability
+from actline.settings import Probability, Repeats, Width, between
 
 QUANTILES = (0.1, 0.5, 0.9)
 
@@ -24,6 +24,8 @@ _BUMPS = 12  # a time is read as this many soft bins
 _FADE_BY_STEP, _FADE_BY_TIME = 0.7, 10
 _PARTS = 20
 _LONGEST = 2.0  # units; later times all look alike
+
+_Power = Annotated[float, between(0, 10, "a number")]  # of a prior, which a larger one overflows
 
 
 class Answer(NamedTuple):
@@ -46,10 +48,10 @@ class PlannerNetwork(nn.Module):
         self,
         n_classes: int,
         *,
-        n_members: Count = 4,
-        width: Count = 96,
+        n_members: Repeats = 4,
+        width: Width = 96,
         dropout: Probability = 0.25,
-        balance: NonNegative = 1.0,  # how far decoding favours rare steps; 0 takes the likeliest
+        balance: _Power = 1.0,  # how far decoding favours rare steps; 0 takes the likeliest
     ) -> None:
         super().__init__()
         self.n_classes, self.n_members = n_classes, n_members
@@ -167,8 +169,9 @@ class _Linears(nn.Module):
 
     def __init__(self, n_members: int, n_in: int, n_out: int, spread: float | None) -> None:
         super().__init__()
-        spread = spread or 1 / math.sqrt(3 * n_in)
-        self.weight = nn.Parameter(spread * torch.randn(n_members, n_in, n_out))
+        # Filled only afterwards, so that an absurd size is refused before it takes memory.
+        self.weight = nn.Parameter(torch.empty(n_members, n_in, n_out))
+        self.weight.detach().normal_().mul_(spread or 1 / math.sqrt(3 * n_in))
         self.bias = nn.Parameter(torch.zeros(n_members, 1, n_out))
 
     def forward(self, x: Tensor) -> Tensor:
