@@ -43,6 +43,19 @@ def test_aggregates_has_the_papers_parameter_count(attention, expected):
         )
 
 
+def test_aggregates_has_the_papers_parameter_count_for_breakfast():
+    with torch.device("meta"):
+        network = AggregatesBackbone(64, 48, False, spanning_snippets=(10, 15, 20))
+    assert sum(p.numel() for p in network.parameters()) == 40_270_080
+
+
+def test_aggregates_reads_any_number_of_spanning_sets():
+    network = AggregatesBackbone(3, 2, width=4, decoder_width=4, spanning_snippets=(2, 7))
+    summary = torch.tensor(network.summarise(np.ones((20, 3), np.float32), 1))
+    assert len(summary) == 2 + 7 + 3 * 5
+    assert network(summary[None]).log_probs.shape == (1, 26, 2)
+
+
 def test_one_shot_steps_are_a_hundred_times_over_half_the_recording():
     network = OneShotBackbone(3, 2, width=6)
     classes, _ = network.targets(np.arange(150), 300)

@@ -112,6 +112,7 @@ def test_the_longest_horizon_is_filled(model):
         ("lstm", {"width": 10**9}, "width must be"),
         ("one-shot", {"n_snippets": 10**6}, "n_snippets must be"),
         ("aggregates", {"decoder_width": 0}, "decoder_width must be"),
+        ("aggregates", {"spanning_snippets": []}, "spanning_snippets must be a list of 1 to"),
         ("planner", {"width": 200}, "more than 100,000 weights"),
         ("lstm", {"width": 200}, "more than 100,000 weights"),
     ],

@@ -4,6 +4,8 @@ Layers are named as in the checkpoints of Zhang et al., whose recursive decoder 
 Convolutions take snippets as channels and features as positions, so attention is D × D.
 """
 
+from typing import Annotated
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,14 +15,18 @@ from actline.forecast.backbones.base import Backbone
 from actline.forecast.backbones.non_local import NonLocal, attend_all
 from actline.forecast.backbones.recursive import RecursiveDecoder
 from actline.forecast.precision import unmixed
-from actline.forecast.snippets import Frames, max_pooled
+from actline.forecast.snippets import Frames, SnippetCount, max_pooled
 from actline.forecast.steps import Steps
-from actline.settings import Count, Probability, Width
+from actline.settings import Count, Probability, Rule, Width
 
-_SPANNING_SNIPPETS = (5, 10, 15)  # each set covers all that was observed
 _RECENT_SECONDS, _RECENT_SNIPPETS = (5, 10, 15), 5
 _SNIPPET_LENGTH = 4
 _SUMMARIES_AT_ONCE = 64
+
+_Sets = Annotated[
+    tuple[SnippetCount, ...],
+    Rule(lambda sets: 1 <= len(sets) <= 10, "a list of 1 to 10 whole numbers from 1 to 1,000"),
+]
 
 
 class AggregatesBackbone(Backbone):
@@ -39,14 +45,17 @@ class AggregatesBackbone(Backbone):
         decoder_width: Width = 512,
         dropout: Probability = 0.3,
         max_features: Count = 256,  # wider ones are projected down: the blocks hold 270·D·H weights
+        spanning_snippets: _Sets = (5, 10, 15),  # each set covers all that was observed
     ) -> None:
         super().__init__()
+        self.spanning_snippets = spanning_snippets
         self.register_buffer("centre", torch.zeros(n_features))
         self.register_buffer("scale", torch.ones(()))
         self.project = nn.Linear(n_features, max_features) if n_features > max_features else None
         n_features, n_blocks = min(n_features, max_features), len(_RECENT_SECONDS)
         self.TABs = nn.ModuleList(
-            _Aggregation(n_features, width, coupling_width, dropout) for _ in range(n_blocks)
+            _Aggregation(spanning_snippets, n_features, width, coupling_width, dropout)
+            for _ in range(n_blocks)
         )
         self.cls_layer = nn.ModuleList(
             nn.Sequential(nn.Linear(2 * width, n_classes)) for _ in range(n_blocks)
@@ -72,7 +81,7 @@ class AggregatesBackbone(Backbone):
         """The spanning sets, then the recent ones."""
         assert fps is not None
         starts = (int(max(0, len(observed) - seconds * fps)) for seconds in _RECENT_SECONDS)
-        spanning = [max_pooled(observed, n_snippets) for n_snippets in _SPANNING_SNIPPETS]
+        spanning = [max_pooled(observed, n_snippets) for n_snippets in self.spanning_snippets]
         recent = [max_pooled(observed[start:], _RECENT_SNIPPETS) for start in starts]
         return np.concatenate(spanning + recent)
 
@@ -81,7 +90,7 @@ class AggregatesBackbone(Backbone):
     ) -> Steps:
         summary, exact = (summary - self.centre) / self.scale, summary.dtype
         summary = summary if self.project is None else self.project(summary)
-        sizes = [*_SPANNING_SNIPPETS, len(self.TABs) * _RECENT_SNIPPETS]
+        sizes = [*self.spanning_snippets, len(self.TABs) * _RECENT_SNIPPETS]
         *spanning_sets, recent_sets = summary.split(sizes, dim=1)
         coupled = self._couple(spanning_sets, recent_sets.unflatten(1, (len(self.TABs), -1)))
         spanning, recent, log_probs = [], [], []
@@ -121,11 +130,17 @@ class AggregatesBackbone(Backbone):
 class _Aggregation(nn.Module):
     """Couples one recent set with every spanning set."""
 
-    def __init__(self, n_features: int, width: int, coupling_width: int, dropout: float) -> None:
+    def __init__(
+        self,
+        sets: tuple[int, ...],
+        n_features: int,
+        width: int,
+        coupling_width: int,
+        dropout: float,
+    ) -> None:
         super().__init__()
         self.CBs = nn.ModuleList(
-            _Coupling(n_snippets, n_features, width, coupling_width, dropout)
-            for n_snippets in _SPANNING_SNIPPETS
+            _Coupling(n_snippets, n_features, width, coupling_width, dropout) for n_snippets in sets
         )
         self.final_RRR = nn.Linear(len(self.CBs) * width, width)
 
