@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from actline.forecast.attention import attention_loss
 from actline.forecast.backbones.lstm import LSTMBackbone
 from actline.forecast.backbones.recursive import RecursiveDecoder
+from actline.forecast.chances import Chances
 from actline.forecast.losses import class_loss, inside_horizon
 from actline.forecast.refinement import AdaptiveRefinement, LinearRefinement
 from actline.forecast.snippets import OneHot, max_pooled, snippet_bounds, snippets_and_last_frame
@@ -163,3 +164,9 @@ def test_losses_count_only_their_steps():
     assert inside.tolist() == [[True, True, True, False]]
     own, other = torch.tensor([[[1.0, 0], [1, 0]]]), torch.tensor([[[0.5, 0.5], [0, 1]]])
     assert attention_loss(own, other, torch.tensor([[True, False]])).item() == 0.5
+
+
+def test_chances_are_averaged_in_equal_bins_and_unlikely_classes_left_out():
+    probs = np.array([[0.25, 0.72, 0.03], [0.75, 0.25, 0]])
+    bins = Chances.of("abc", [0, 3, 64], probs).in_bins()
+    assert bins == {"b": [72, 49, *[25] * 30], "a": [25, 50, *[75] * 30]}

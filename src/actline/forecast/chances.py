@@ -1,6 +1,5 @@
 """The likeliest classes in each stretch of a forecast: the report's probability bands."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,10 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from actline.formats.frame_spans import Span
-
 _KEPT = 6  # scoring holds thousands of forecasts at once
 _NEGLIGIBLE = 0.02
+_N_BINS, _MOST_SHOWN, _LEAST_PERCENT_SHOWN = 32, 8, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +26,20 @@ class Chances:
         kept = np.take_along_axis(probs, labels, axis=1).astype(np.float16)
         return cls(classes, np.asarray(edges, dtype=np.int32), labels.astype(np.int16), kept)
 
-    def pieces(self) -> list[tuple[Span, float | None]]:
-        stretches = itertools.pairwise(self.edges.tolist())
-        rows = zip(stretches, self.labels.tolist(), self.probabilities.tolist(), strict=True)
-        return [
-            (Span(start, end, self.classes[label]), chance)
-            for (start, end), labels, chances in rows
-            for label, chance in zip(labels, chances, strict=True)
-            if chance >= min(_NEGLIGIBLE, chances[0])
-        ]
+    def in_bins(self) -> dict[str, list[int]]:
+        """The likelier classes' mean chance, in percent, in equal parts of the horizon."""
+        bins = np.linspace(self.edges[0], self.edges[-1], _N_BINS + 1)
+        covered = np.diff(np.clip(bins, self.edges[:-1, None], self.edges[1:, None]))  # (S, bins)
+        chances = self.probabilities.astype(np.float64)
+        counted = chances >= np.minimum(_NEGLIGIBLE, chances[:, :1])
+        shares = (covered / np.diff(bins))[counted.nonzero()[0]] * chances[counted][:, None]
+        labels = self.labels[counted].astype(np.int64)
+        cells = labels[:, None] * _N_BINS + np.arange(_N_BINS)
+        percent = np.bincount(cells.ravel(), 100 * shares.ravel()).reshape(-1, _N_BINS)
+        peaks, in_order = percent.max(axis=1).tolist(), dict.fromkeys(labels.tolist())
+        shown = sorted(in_order, key=lambda label: -peaks[label])[:_MOST_SHOWN]
+        return {
+            self.classes[label]: percent[label].round().astype(int).tolist()
+            for label in in_order
+            if label in shown and peaks[label] >= _LEAST_PERCENT_SHOWN
+        }

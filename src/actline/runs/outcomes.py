@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from actline.data.recording import Recording
 from actline.files import read_versioned, write_text
 from actline.formats.frame_spans import Span
@@ -20,8 +18,7 @@ from actline.timeline import MAX_FRAMES, Indices, runs
 FORMAT_VERSION = 1
 TIMELINES = "timelines.json"
 
-_N_BINS = 32  # the equal parts of a horizon in which chances are kept
-_LEAST_CHANCE, _MOST_CLASSES, _MOST_CUTS = 5, 8, 6
+_MOST_CUTS = 6
 
 
 @dataclass(frozen=True)
@@ -61,29 +58,6 @@ def cuts_to_draw(n_cuts: int) -> list[int]:
     """A few, evenly spread. Only these keep their chances, or a clock's would fill megabytes."""
     n_drawn = min(n_cuts, _MOST_CUTS)
     return [(2 * index + 1) * n_cuts // (2 * n_drawn) for index in range(n_drawn)]
-
-
-def chances_of(pieces: Sequence[tuple[Span, float | None]]) -> dict[str, list[int]]:
-    """The likelier classes' mean chance in each bin, from stretches that together fill a horizon.
-
-    Stretches of different classes may overlap.
-    """
-    known = [(span, chance) for span, chance in pieces if chance is not None]
-    if not known:
-        return {}
-    starts, ends, labels = zip(*(span for span, _ in known), strict=True)
-    edges = np.linspace(min(starts), max(ends), _N_BINS + 1)
-    covered = np.diff(np.clip(edges, np.array(starts)[:, None], np.array(ends)[:, None]))
-    shares = covered / np.diff(edges) * np.array([chance for _, chance in known])[:, None]
-    rows = {label: index for index, label in enumerate(dict.fromkeys(labels))}
-    percent = np.zeros((len(rows), _N_BINS))
-    np.add.at(percent, [rows[label] for label in labels], 100 * shares)
-    kept = sorted(rows, key=lambda label: -percent[rows[label]].max())[:_MOST_CLASSES]
-    return {
-        label: percent[index].round().astype(int).tolist()
-        for label, index in rows.items()
-        if label in kept and percent[index].max() >= _LEAST_CHANCE
-    }
 
 
 def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> None:

@@ -7,14 +7,7 @@ from typing import NamedTuple
 from actline.data.dataset import Dataset
 from actline.forecast.outlook import Outlook
 from actline.formats.frame_spans import Span
-from actline.runs.outcomes import (
-    Cut,
-    Outcome,
-    chances_of,
-    cuts_to_draw,
-    spans_of,
-    write_outcomes,
-)
+from actline.runs.outcomes import Cut, Outcome, cuts_to_draw, spans_of, write_outcomes
 
 
 class Asked(NamedTuple):
@@ -44,6 +37,6 @@ def _cut(asked: Asked, *, is_drawn: bool) -> Cut:
         [Span(at + start, at + end, label) for start, end, label in outlook.spans],
         observe,
         next((span.label for span in persisting.spans), None),
-        chances_of(outlook.chances.pieces()) if is_drawn and outlook.chances else {},
+        outlook.chances.in_bins() if is_drawn and outlook.chances else {},
         outlook.actions[1 : 1 + n_attending],
     )
