@@ -9,12 +9,7 @@ from numpy.typing import NDArray
 from actline.forecast.visible import renumbering
 from actline.formats.annotation import UNSTATED_FPS
 from actline.formats.frame_spans import Span
-from actline.timeline import (
-    Indices,
-    Segment,
-    Timeline,
-    runs,
-)
+from actline.timeline import Indices, Segment, Timeline, runs
 
 
 @dataclass(frozen=True)

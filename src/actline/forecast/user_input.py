@@ -13,12 +13,7 @@ from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
 from actline.forecast.observation import Observation
 from actline.formats import read_timeline
-from actline.timeline import (
-    Timeline,
-    frame_count,
-    rate_needed,
-    with_gaps_labelled,
-)
+from actline.timeline import Timeline, frame_count, rate_needed, with_gaps_labelled
 from actline.training.card import Card, Source
 from actline.training.extraction import extract_one
 from actline.video.probe import is_video

@@ -13,13 +13,7 @@ from typing import Any
 
 from actline._version import __version__
 from actline.errors import InputError
-from actline.files import (
-    is_vacant,
-    read_json,
-    read_versioned,
-    remove_partial_files,
-    write_json,
-)
+from actline.files import is_vacant, read_json, read_versioned, remove_partial_files, write_json
 from actline.locks import lock_file, sole_writer, try_lock
 from actline.metrics.folds import mean_of
 

@@ -8,7 +8,7 @@ from typing import Any
 from actline.data.dataset import Dataset
 from actline.data.options import DataOptions
 from actline.runs.anticipation.job import AnticipationJob
-from actline.runs.evaluate import video_options
+from actline.runs.as_trained import video_options
 from actline.runs.job import Job
 from actline.runs.load import model_folders
 from actline.runs.segmentation import SegmentationJob

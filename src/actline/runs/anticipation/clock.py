@@ -14,9 +14,7 @@ from actline.files import write_text
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.outlook import Outlook
 from actline.formats.table import format_table
-from actline.metrics.planning import (
-    UNKNOWN_END,
-)
+from actline.metrics.planning import UNKNOWN_END
 from actline.runs.anticipation.clock_cuts import HORIZONS, ClockCut, clock_cuts, tick_for
 from actline.runs.anticipation.clock_scores import clock_scores
 from actline.runs.anticipation.kept import Asked, keep_forecasts

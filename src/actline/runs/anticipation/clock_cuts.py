@@ -10,11 +10,7 @@ import numpy as np
 from actline.data.dataset import Dataset
 from actline.data.recording import Recording
 from actline.forecast.next_step import next_steps
-from actline.metrics.planning import (
-    UNKNOWN_END,
-    may_hide_steps,
-    work_end,
-)
+from actline.metrics.planning import UNKNOWN_END, may_hide_steps, work_end
 from actline.timeline import Indices, frame_at, rate_needed, runs
 from actline.training.card import Card
 

@@ -9,10 +9,7 @@ import numpy as np
 from actline.data.dataset import Dataset
 from actline.forecast.outlook import Outlook
 from actline.metrics.anticipation import class_recalls, group_means, mean_recall
-from actline.metrics.planning import (
-    calibration_error,
-    interval_scores,
-)
+from actline.metrics.planning import calibration_error, interval_scores
 from actline.runs.anticipation.clock_cuts import HORIZONS, ClockCut
 from actline.runs.score_forecasts import frames_of_spans
 from actline.timeline import frame_at
