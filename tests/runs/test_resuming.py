@@ -4,10 +4,12 @@ import errno
 import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -89,13 +91,17 @@ def every_epoch_saved(monkeypatch):
     monkeypatch.setattr(loop, "_TRAINING_PER_CHECKPOINT_TIME", 0)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_cut_off_in_every_epoch_of_every_phase(
-    actline, tmp_path, monkeypatch, every_epoch_saved, method
-):
+@pytest.fixture
+def quick(monkeypatch):
     held = functools.partialmethod(Segmenter.__init__, model_options=TINY_MODELS["ensemble"])
     monkeypatch.setattr(Segmenter, "__init__", held)
     monkeypatch.setattr("actline.cli.train.report_on_training", lambda run: None)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_cut_off_in_every_epoch_of_every_phase(
+    actline, tmp_path, monkeypatch, every_epoch_saved, quick, method
+):
     command, begun, run_epoch = command_for(method, tmp_path, 1), [], loop.Trainer._epoch
 
     def noting(trainer, phase, epoch, *rest):
@@ -178,3 +184,27 @@ def test_killed_while_writing_files(actline, tmp_path):
     assert not list((tmp_path / "cut").rglob("*.partial"))
     history = json.loads((tmp_path / "cut" / "fold-1" / "history.json").read_text())
     assert any(multiplier for *_, multiplier in history["epochs"][-1]["transitions"])
+
+
+@pytest.mark.parametrize("method", ["lstm, adaptive", "planner with a segmenter"])
+def test_a_forecaster_goes_on_from_what_a_kill_leaves(
+    actline, tmp_path, monkeypatch, quick, method
+):
+    """A copy of the run at some moment is what SIGKILL would leave, without a process to start."""
+    command, whole, copies = command_for(method, tmp_path, 1), tmp_path / "whole", []
+    command = [*command[:-1], "--observe", "0.2,0.3", "--epochs", 1, "-o"]
+
+    def copying(rename, source, target):
+        if source.is_dir() or target.parent.name == "shared":
+            copies.append(shutil.copytree(whole, tmp_path / f"cut-{len(copies)}"))
+        return rename(source, target)
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            rename = getattr(Path, name)
+            patch.setattr(Path, name, lambda *paths, rename=rename: copying(rename, *paths))
+        assert actline(*command, whole).status == 0
+    assert len(copies) >= 3
+    for copy in copies:
+        assert list(copy.rglob("*.partial")) and actline(*command, copy).status == 0
+        assert contents(copy) == contents(whole) and not list(copy.rglob("*.partial"))
