@@ -168,6 +168,27 @@ def test_the_data_flag_overrides_the_files_dataset_but_not_a_rows(actline, folde
     actline(*command, *flags).assert_refused("elsewhere does not exist")
 
 
+def test_recognised_labels_in_the_datasets_folder_move_with_it(actline, folder):
+    top = 'task = "forecast"\ndata = "../old"'
+    flags = ["--data", folder / "data", "--dry-run"]
+    inside = command_for(folder, top, 'settings.observed_from = "../old/seen"')
+    actline(*inside, *flags).assert_refused(folder / "data/seen/observed-0.2.csv")
+    outside = command_for(folder, top, 'settings.observed_from = "seen"')
+    actline(*outside, *flags).assert_refused(folder / "seen/observed-0.2.csv")
+
+
+def test_a_sweep_never_writes_into_its_dataset(actline, folder):
+    output = folder / "data" / "features" / "out"
+    actline(*command_for(folder, COMMON)[:-1], output).assert_refused("part of the dataset")
+    assert not output.exists()
+
+
+def test_a_sweep_whose_runs_all_fail_shows_no_scores(actline, folder):
+    result = actline(*command_for(folder, "folds = [1]", COMMON, "learning_rate = 1e30"))
+    assert result.status == 1 and "No run has finished" in result.out
+    assert "accuracy" not in result.out
+
+
 def curve(folder, name):
     return [(e.step, e.value) for e in EventAccumulator(str(folder)).Reload().Scalars(name)]
 

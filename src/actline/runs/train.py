@@ -32,8 +32,7 @@ def train_run(
     if tensorboard:
         require("tensorboard", "--tensorboard")
     run = RunFolder(output)
-    if dataset._path and output.resolve().is_relative_to(dataset._path.resolve()):
-        _check_beside_data(output, dataset._path)
+    check_beside_data(output, dataset)
     parts = _parts(dataset, fold, whole_run)
     if dataset._options.sample_fps:
         if not run.exists:
@@ -127,7 +126,9 @@ def _report_left_out(dataset: Dataset, job: Job) -> None:
         notice("Scoring needs labelled recordings from two groups or more, so none is held out.")
 
 
-def _check_beside_data(output: Path, root: Path) -> None:
-    inside = output.resolve().relative_to(root.resolve()).parts
+def check_beside_data(output: Path, dataset: Dataset) -> None:
+    if dataset._path is None or not output.resolve().is_relative_to(dataset._path.resolve()):
+        return
+    inside = output.resolve().relative_to(dataset._path.resolve()).parts
     if not inside or inside[0] in ("features", "groundTruth", "annotations", "splits", "videos"):
         raise InputError(f"{output} is part of the dataset, which is never written to. Change -o.")

@@ -17,6 +17,7 @@ from actline.runs.folder import SCORES, RunFolder
 from actline.runs.job import Job
 from actline.runs.request import JOBS, Request
 from actline.runs.sweep.spec import Row, Spec
+from actline.runs.train import check_beside_data
 from actline.settings import checked_value
 
 RUNS, SHARED = "runs", "shared"
@@ -99,8 +100,8 @@ class Sweep:
         task, where = self.spec.task, str(self.path)
         try:
             # Checked on the CPU, since the device may be one that only the workers have.
-            request = Request(task, row.data, {**settings, "device": "cpu"}, where="settings")
-            device = checked_value(settings["device"], str, "settings: device")
+            request = Request(task, row.data, {**settings, "device": "cpu"}, where=f'task "{task}"')
+            device = checked_value(settings["device"], str, "device")
         except InputError as error:
             raise InputError(f"{where}, row {row.name!r}: {error}") from None
         if request.tensorboard:
@@ -130,6 +131,7 @@ class Sweep:
         key = repr((request.data, request.data_options, job.reads_features, given))
         if key not in self.datasets:
             dataset = self.datasets[key] = request.open()
+            check_beside_data(self.output, dataset)
             self._fingerprints[key] = dataset._fingerprint(of_features=job.reads_features)
         return key
 

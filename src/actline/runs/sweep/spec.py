@@ -67,7 +67,10 @@ class Spec:
                 )
             size *= len(values)
         if size > MAX_RUNS:
-            raise InputError(f"{path} asks for {size:,} runs a fold; the most is {MAX_RUNS:,}.")
+            raise InputError(
+                f"{path} asks for {size:,} runs a fold; the most is {MAX_RUNS:,}. "
+                "List fewer values under [grid], or fewer seeds."
+            )
 
         rows = [
             self._row(dict(_leaves(own)), dict(zip(axes, point, strict=True)), path, data)
@@ -110,10 +113,17 @@ class Spec:
             settings["extractor"] = extractor_named(str(settings["extractor"]), path.parent)
         folder = settings.pop("data", None) or (self.data and path.parent / self.data)
         if data and ("data",) not in own | point:
+            if folder and "observed_from" in settings:
+                settings["observed_from"] = _moved(settings["observed_from"], Path(folder), data)
             folder = data
         if not folder:
             raise InputError(f'{path} names no dataset. Add data = "FOLDER", or pass --data.')
         return Row(", ".join(parts) or "default", Path(folder), settings)
+
+
+def _moved(path: str, old: Path, new: Path) -> str:
+    """What lies in a dataset's folder goes where the dataset goes."""
+    return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
 
 
 def _leaves(table: Mapping[str, Any]) -> list[tuple[tuple[str, ...], Any]]:

@@ -99,12 +99,14 @@ def as_csv(results: Results) -> str:
 def _tables(results: Results) -> dict[str, list[list[str]]]:
     summaries = {row: summary(runs) for row, runs in results.items()}
     keys = list(dict.fromkeys(key for s in summaries.values() for key in s["mean"]))
+    if not keys:
+        return {"No run has finished": [["", "runs"], *([row, "0"] for row in results)]}
     made = {}
     for title, columns in (_anticipation(keys) if "moc_mean" in keys else _SEGMENTATION).items():
         # Rows under another protocol have tables of their own.
         own = [key for key in columns.values() if key != "moc_mean"]
         rows = {row: s for row, s in summaries.items() if not s["runs"] or s["mean"].keys() & own}
-        if any(s["runs"] for s in rows.values()) or not keys:
+        if any(s["runs"] for s in rows.values()):
             made[title] = [
                 ["", *columns, "runs"],
                 *(
