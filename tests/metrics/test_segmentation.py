@@ -68,3 +68,20 @@ def test_a_fold_that_lacks_a_figure_is_left_out_of_its_mean():
 def test_input_that_cannot_be_meant_is_refused(truth, predicted):
     with pytest.raises(InputError):
         score_segmentation(truth, predicted)
+
+
+def test_one_tail_class_may_be_named_alone():
+    alone, in_a_list = (
+        score_segmentation([["cut", "c"]], [["cut", "cut"]], tail=tail) for tail in ("cut", ["cut"])
+    )
+    assert alone == in_a_list and alone["tail"]["accuracy"] == 100
+
+
+def test_training_frames_of_no_class_are_refused():
+    with pytest.raises(InputError, match=r"No key of train_frames \(0, 1\) is a class \(a, b\)"):
+        score_segmentation([[0, 1]], [[0, 0]], classes=["a", "b"], train_frames={0: 5, 1: 1})
+
+
+def test_an_absurd_class_index_is_refused():
+    with pytest.raises(InputError, match="limit is 10,000 classes"):
+        score_segmentation([[0, 10**12]], [[0, 0]])

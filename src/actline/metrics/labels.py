@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError
+from actline.limits import MAX_CLASSES
 from actline.timeline import UNLABELLED, Indices, runs
 
 Label = str | int
@@ -29,6 +30,11 @@ def encoded(
     highest = max((int(array.max()) for array in numbered), default=-1)
     if classes is not None and highest >= len(classes):
         raise InputError(f"Got the class index {highest}, but only {len(classes)} classes.")
+    if classes is None and highest >= MAX_CLASSES:
+        raise InputError(
+            f"Got the class index {highest}, and actline's limit is {MAX_CLASSES:,} classes. "
+            "Number them from 0, or pass names."
+        )
     if classes is None and numbered and any(a.size and a.dtype.kind == "O" for a in arrays):
         raise InputError("Some labels are names and some are indices. Pass classes= to join them.")
 

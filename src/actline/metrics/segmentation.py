@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError
+from actline.errors import InputError, listed
 from actline.metrics.counts import OVERLAPS, Counts, count, total
 from actline.metrics.groups import tail_mask
 from actline.metrics.labels import Frames, Label, encoded
@@ -43,8 +43,8 @@ class Protocol:
         checked_value(self.end, End, "end")
         checked_value(self.aggregation, Aggregation, "aggregation")
         checked_value(self.gaps, Gaps | None, "gaps")
-        labels = [self.background] if isinstance(self.background, str | int) else self.background
-        object.__setattr__(self, "background", tuple(sorted(set(labels), key=str)))
+        background = sorted(set(_labels(self.background)), key=str)
+        object.__setattr__(self, "background", tuple(background))
 
     @property
     def signature(self) -> str:
@@ -72,7 +72,7 @@ def score_segmentation(
     >>> score_segmentation([["a", "a", "b", "b"]], [["a", "b", "b", "b"]])["accuracy"]
     75.0
     """
-    protocol = protocol or Protocol()
+    protocol, tail = protocol or Protocol(), None if tail is None else _labels(tail)
     true, guessed, names = encoded(truth, predicted, classes)
     for index, (a, b) in enumerate(zip(true, guessed, strict=True)):
         if len(a) != len(b):
@@ -80,6 +80,11 @@ def score_segmentation(
     pairs = [(a, b) for a, b in zip(true, guessed, strict=True) if (a >= 0).any()]
     if not pairs:
         raise InputError("No frame of the truth is labelled, so there is nothing to score.")
+    if train_frames and all(isinstance(k, str) != isinstance(names[0], str) for k in train_frames):
+        raise InputError(
+            f"No key of train_frames ({listed(train_frames, 3)}) is a class ({listed(names, 3)}). "
+            "Key it by name where the classes have names, and else by index."
+        )
 
     scored = np.array([name not in protocol.background for name in names], dtype=bool)
     counted = [count(a, b, scored, short_end=protocol.end == "T-1") for a, b in pairs]
@@ -105,6 +110,11 @@ def score_segmentation(
         scores["classes"] = _class_scores(pooled, names, is_tail)
         scores["transitions"] = _transition_scores(pairs, names)
     return scores
+
+
+def _labels(given: Label | Collection[Label]) -> Collection[Label]:
+    """One name is not a collection of letters."""
+    return [given] if isinstance(given, str | int) else given
 
 
 def _overall_f1(counts: Counts) -> NDArray[np.float64]:
