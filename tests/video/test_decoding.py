@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from actline import InputError, Segment
-from actline.video import limits
+from actline.video import containers
 from actline.video import probe as probing
 from actline.video.decoding import Resizer, samples
 from actline.video.probe import probe
@@ -135,7 +135,7 @@ def test_an_absurd_length_or_size_is_refused(tmp_path):
 
 def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", numbered(3))
-    monkeypatch.setitem(limits.PIXEL_LIMIT, "max_pixels", "100")
+    monkeypatch.setitem(containers.PIXEL_LIMIT, "max_pixels", "100")
     with pytest.raises(InputError, match="can't be read as a video"):
         probe(path)
 
@@ -143,7 +143,7 @@ def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
 @pytest.mark.parametrize("rate", ["1e9", "1e-300"])
 def test_an_absurd_sampling_rate_is_refused(actline, tmp_path, rate):
     data = write_video_dataset(tmp_path, 1)
-    actline("extract", data, "--sample-fps", rate).assert_refused("--sample-fps", "0.001 to 10,000")
+    actline("extract", data, "--sample-fps", rate).assert_refused("sample_fps", "0.001 to 10,000")
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from actline.data.number_cells import (
     separator_of,
 )
 from actline.errors import InputError, counted, listed, notice
+from actline.limits import MAX_LINE_LENGTH
 
-_LONGEST_LINE = 4_000_000  # characters; what never ends a line must not fill the memory
 _REMEDY = "Send a row of numbers for each frame."
 
 
@@ -40,10 +40,9 @@ def feature_rows(
             continue
         cells = _cells(line, where, is_single=wanted == 1)
         values = [number_in(cell) for cell in cells]
-        if None in values:
-            raise InputError(
-                f"{where}: {cells[values.index(None)][:40]!r} is not a number. {_REMEDY}"
-            )
+        # A column that the model doesn't read may hold text.
+        if wrong := [n for n, v in enumerate(values) if v is None and (not kept or n in kept)]:
+            raise InputError(f"{where}: {cells[wrong[0]][:40]!r} is not a number. {_REMEDY}")
         if len(cells) != wanted and cells[wanted:] != [""]:  # a separator may end the line
             raise InputError(
                 f"{where} has {counted(len(cells), 'number')}, where {wanted} are needed. Send "
@@ -88,7 +87,7 @@ def _lines(file: io.BufferedIOBase, name: str) -> Iterator[str]:
     while chunk:
         *whole, pending = (pending + decoder.decode(chunk)).split("\n")
         yield from whole
-        if len(pending) > _LONGEST_LINE:
+        if len(pending) > MAX_LINE_LENGTH:
             raise InputError(f"{name} has a line that never ends. {_REMEDY}")
         chunk = file.read1()
     yield from (pending + decoder.decode(b"", True)).split("\n")
