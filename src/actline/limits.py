@@ -24,6 +24,7 @@ MAX_SECONDS = MAX_FRAMES  # no lower, since frames with no rate are held as seco
 MIN_FPS, MAX_FPS = 1e-6, 1_000_000
 MAX_WIDTH = 100_000  # features in a frame
 MAX_WEIGHTS = 1_000_000_000  # of a network
+MAX_RUNS = 100_000  # of a sweep, for each fold
 MAX_LINE_LENGTH = 4_000_000  # of features from a pipe, which may never end a line
 
 MAX_VIDEO_DAYS = 7

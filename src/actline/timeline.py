@@ -15,8 +15,7 @@ from actline.drawing.canvas import Canvas
 from actline.drawing.palette import Palette
 from actline.drawing.strips import draw_strips
 from actline.errors import InputError
-from actline.limits import MAX_FPS, MIN_FPS
-from actline.limits import MAX_FRAMES as MAX_FRAMES
+from actline.limits import MAX_FPS, MAX_FRAMES, MIN_FPS
 
 Indices = NDArray[np.int64]  # a class index for each frame
 Gaps = Literal["background", "unlabelled"]  # what a stretch with no annotation means

@@ -23,10 +23,11 @@ from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
 from actline.forecast.supervision import SUPERVISIONS
 from actline.forecast.user_input import features_before, holds_labels, labels_before
 from actline.forecast.visible import Visible
+from actline.limits import MAX_FRAMES
 from actline.metrics.planning import UNKNOWN_END
 from actline.segment.segmenter import Segmenter
 from actline.settings import NonNegative, Positive, checked, checked_value, choose
-from actline.timeline import MAX_FRAMES, Timeline, frame_count
+from actline.timeline import Timeline, frame_count
 from actline.training.card import Card, Source
 from actline.training.devices import pick_device
 from actline.training.loop import Trainer

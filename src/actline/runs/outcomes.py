@@ -12,8 +12,9 @@ from typing import Any
 from actline.data.recording import Recording
 from actline.files import read_versioned, write_text
 from actline.formats.frame_spans import Span
+from actline.limits import MAX_FRAMES
 from actline.runs.damage import number, rate, reading, text, whole
-from actline.timeline import MAX_FRAMES, Indices, runs
+from actline.timeline import Indices, runs
 
 FORMAT_VERSION = 1
 TIMELINES = "timelines.json"

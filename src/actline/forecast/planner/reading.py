@@ -16,8 +16,9 @@ from actline.forecast.planner.network import Answer, PlannerNetwork
 from actline.forecast.result import Candidate
 from actline.forecast.steps import TRAINED_HORIZON
 from actline.formats.frame_spans import Span
+from actline.limits import MAX_FRAMES
 from actline.metrics.planning import may_hide_steps
-from actline.timeline import MAX_FRAMES, UNLABELLED, Indices, runs
+from actline.timeline import UNLABELLED, Indices, runs
 from actline.training.card import Card
 
 _GROWTH = 1.03  # each time asked about is this much later than the last: far times are vague

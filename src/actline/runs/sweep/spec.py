@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from actline.errors import InputError
+from actline.limits import MAX_RUNS
 from actline.settings import Whole, checked, read_toml
 from actline.video.extractors import extractor_named
 
 FORMAT_VERSION = 1
-MAX_RUNS = 100_000
 
 _PATHS = ("data", "observed_from", "segmenter")  # settings that are relative to the sweep file
 

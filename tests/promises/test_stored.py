@@ -1,0 +1,60 @@
+"""What users stored with a release opens, whole, and gives what it gave. See store.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from promises.store import printed
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/expected.json"))
+CASES = [
+    pytest.param(folder, command, expected, id=f"{folder.name}: {command}")
+    for folder in FOLDERS
+    for command, expected in json.loads((folder / "expected.json").read_text()).items()
+]
+
+
+def assert_holds(found, expected, where="the output"):
+    """A later release may print more keys, and another processor rounds differently."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, f"{where}[{key!r}]")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for index, value in enumerate(expected):
+            assert_holds(found[index], value, f"{where}[{index}]")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-3, abs=2e-3), where
+    else:
+        assert found == expected, where
+
+
+@pytest.fixture
+def in_a_copy(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    monkeypatch.setenv("ACTLINE_CACHE", "cache")
+
+
+def test_the_first_format_is_kept():
+    assert "format-1" in [folder.name for folder in FOLDERS]
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize(("folder", "command", "expected"), CASES)
+def test_a_command_prints_what_it_did(command, expected):
+    assert_holds(printed(command), expected)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_the_cache_is_still_found_and_extraction_still_agrees_with_it(monkeypatch):
+    stored = sorted(Path("cache").rglob("*.npy"))
+    cached = printed("extract footage --json")["recordings"]
+    assert sorted(Path(r["features"]).resolve() for r in cached) == [p.resolve() for p in stored]
+
+    monkeypatch.setenv("ACTLINE_CACHE", "empty")
+    for old, new in zip(cached, printed("extract footage --json")["recordings"], strict=True):
+        np.testing.assert_allclose(np.load(new["features"]), np.load(old["features"]), atol=0.02)
