@@ -196,8 +196,13 @@ def test_a_segment_to_check_leads_to_its_video(actline, awkward, trained, visit,
     result = actline("segment", trained / "segment", features, "-o", tmp_path / "a.html", "--json")
     least = min(result.json["recordings"][0]["segments"], key=lambda step: step["confidence"])
     page = visit(tmp_path / "a.html")
-    page.locator('[data-table="least-confident"] tbody tr').first.click()
+    row = page.locator('[data-table="least-confident"] tbody tr').first
+    row.click()
     assert video_time(page) == pytest.approx(least["start"])
+    row.press("Tab")
+    expect(row).not_to_be_focused()
+    row.press("Enter")
+    expect(page.locator(".strips").first).to_be_focused()
 
 
 def test_1712_recordings_of_200_classes_are_drawn_a_few_at_a_time(actline, visit, tmp_path):

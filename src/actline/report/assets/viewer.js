@@ -134,6 +134,7 @@ class Row {
     strips.onkeydown = (event) => {
       if (event.key === "Enter") player.seek(this.recording, Math.max(this.time, 0));
       if (event.key !== "ArrowLeft" && event.key !== "ArrowRight") return;
+      if (event.altKey || event.metaKey) return; // the browser's Back and Forward
       event.preventDefault();
       this.step(event.key === "ArrowRight");
     };
@@ -163,7 +164,8 @@ const viewer = {
     }
     for (const link of document.querySelectorAll("[data-show]")) {
       link.onclick = () => this.show(...link.dataset.show.split(" ").map(Number));
-      link.onkeydown = ({ key }) => key === "Enter" && link.click();
+      // Not onkeydown, which by returning false would swallow Tab and every other key.
+      link.addEventListener("keydown", ({ key }) => key === "Enter" && link.click());
     }
     player.video.ontimeupdate = () => this.shown.forEach((row) => row.follow());
     addEventListener("resize", () => this.redraw());
