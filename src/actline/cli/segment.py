@@ -47,6 +47,8 @@ def segment(
     from actline.runs.timeline_files import output_paths, write_prediction
     from actline.segment.segmenter import Segmenter
 
+    if to is not None and output is None:
+        raise InputError("--to chooses the format of -o, which is missing. Add -o OUT.")
     loaded = load(model, fold=fold, device=device or "auto")
     segmenter = loaded if isinstance(loaded, Segmenter) else loaded.segmenter
     if segmenter is None:
@@ -62,6 +64,7 @@ def segment(
     is_page = output is not None and _is_page(output, to)
     if output is not None and opened.recordings and not is_page:
         paths = output_paths(output, opened.recordings, to, len(opened.broken))
+        opened.check_spared_by(paths.values())
     if decoder is not None:
         segmenter._trained.check_decoder(decoder)
     opened.extract(device or "auto")

@@ -1,6 +1,6 @@
 """The files that `segment` is given, of which some may be broken videos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from actline.data.feature_files import feature_files
@@ -28,6 +28,13 @@ class Inputs:
     def recordings(self) -> list[Recording]:
         return [recording for _, recording in self._opened]
 
+    def check_spared_by(self, outputs: Iterable[Path]) -> None:
+        """Features may be a .csv or a .txt, as timelines are."""
+        inputs = {_identity(file) for file, _ in self._opened}
+        for path in outputs:
+            if path.exists() and _identity(path) in inputs:
+                raise InputError(f"{path} is an input, which would be lost. Change -o.")
+
     def extract(self, device: str) -> None:
         """Make the videos' features, and leave out those that then turn out broken."""
         self.broken |= extract((recording._features for recording in self.recordings), device)
@@ -44,6 +51,12 @@ class Inputs:
         return [
             file if is_video(file) else beside.get(file.parent, {}).get(id) for file, id in files
         ]
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same under any name: a link's, or in another case."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _files(path: Path) -> list[Path]:
