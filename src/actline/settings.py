@@ -70,9 +70,9 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
     """Look a name up in one of the registries."""
-    if name not in choices:
+    if not isinstance(name, str) or name not in choices:
         raise InputError(
-            f"There is no {kind} {name!r}{suggestion(name, choices)}. "
+            f"There is no {kind} {name!r}{suggestion(str(name), choices)}. "
             f"Choose from: {', '.join(choices)}."
         )
     return choices[name]
@@ -84,7 +84,7 @@ def checked(target: Callable[..., Any], given: Mapping[str, Any], where: str) ->
     hints = typing.get_type_hints(_initialiser(target), include_extras=True)
     result = {}
     for written, value in given.items():
-        name = written.replace("-", "_")  # as the flag is spelled
+        name = str(written).replace("-", "_")  # as the flag is spelled
         if name not in known:
             raise InputError(
                 f"{where}: unknown setting {written!r}{suggestion(name, known)}. "

@@ -1,6 +1,7 @@
 """The `actline` program: its commands, and how a failure becomes one line and an exit status."""
 
 import contextlib
+import errno
 import io
 import logging
 import signal
@@ -131,7 +132,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             )
             return 1
         _say(f"error: {error.filename or 'system'}: {error.strerror or error}.")
-        return 2 if isinstance(error, PermissionError) else 1
+        is_bad_path = isinstance(error, PermissionError) or error.errno == errno.ENAMETOOLONG
+        return 2 if is_bad_path else 1
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise

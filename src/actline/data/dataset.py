@@ -20,7 +20,7 @@ from actline.errors import InputError, listed
 from actline.files import StrPath
 from actline.formats.annotation import Annotation
 from actline.limits import check_totals
-from actline.settings import checked
+from actline.settings import checked, checked_value
 from actline.timeline import BACKGROUND, frame_at
 
 
@@ -40,7 +40,9 @@ class Dataset:
         groups: str | None = None,
         tail: Sequence[str] | None = None,
     ) -> None:
-        self._recordings = tuple(recordings)
+        self._recordings = tuple(recordings) if isinstance(recordings, Iterable) else (recordings,)
+        if not all(isinstance(recording, Recording) for recording in self._recordings):
+            raise InputError("Dataset takes Recordings. For a folder, use Dataset.open(folder).")
         self._declared_classes = None if classes is None else tuple(classes)
         self._given_folds: Mapping[int, Fold] | None = None
         self._path: Path | None = None
@@ -128,7 +130,7 @@ class Dataset:
 
     def fold(self, number: int) -> tuple[Self, Self]:
         """The training and the test recordings of a fold."""
-        if number not in self._folds:
+        if checked_value(number, int, "A fold's number") not in self._folds:
             raise InputError(
                 f"{self._name} has no fold {number}. "
                 + (

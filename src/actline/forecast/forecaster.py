@@ -26,7 +26,7 @@ from actline.forecast.visible import Visible
 from actline.limits import MAX_FRAMES
 from actline.metrics.planning import UNKNOWN_END
 from actline.segment.segmenter import Segmenter
-from actline.settings import NonNegative, Positive, checked, checked_value, choose
+from actline.settings import NonNegative, Positive, Rate, checked, checked_value, choose
 from actline.timeline import Timeline, frame_count
 from actline.training.card import Card, Source
 from actline.training.devices import pick_device
@@ -135,7 +135,7 @@ class Forecaster(Model):
         """
         horizon = checked_value(horizon, Positive, "--horizon")
         at = checked_value(at, NonNegative | None, "--at")
-        fps = checked_value(fps, Positive | None, "--fps")
+        fps = checked_value(fps, Rate | None, "--fps")
         if known_rate := self.fps or fps:
             _horizon_frames(horizon, known_rate)  # before a long input is read
         seen, at = self._observe(source, at, fps)

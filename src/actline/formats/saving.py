@@ -25,6 +25,8 @@ def write_timeline(
     timeline: Timeline, path: StrPath, *, fps: float | None = None, to: str | None = None
 ) -> None:
     """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame."""
+    if not isinstance(timeline, Timeline):
+        raise InputError(f"write_timeline takes a Timeline first, not a {type(timeline).__name__}.")
     write_annotation(Annotation(timeline), Path(path), fps, to)
 
 

@@ -16,7 +16,7 @@ from actline.forecast.result import Candidate, Interval
 from actline.forecast.visible import renumbering
 from actline.live.pictures import Camera
 from actline.segment.segmenter import Segmenter
-from actline.settings import Positive, checked_value
+from actline.settings import Rate, checked_value
 from actline.timeline import Indices, rate_needed, runs
 
 _HELD_AT_ONCE = 1024  # frames; a long gap is filled in pieces, to bound memory
@@ -51,7 +51,7 @@ class Watcher:
     def __init__(self, model: Segmenter | Forecaster, *, fps: float | None = None) -> None:
         segmenter = _causal_segmenter(model)
         self._card = dataclasses.replace(segmenter._card, fps=segmenter.fps or model.fps)
-        rate = self._card.rate_for(checked_value(fps, Positive | None, "--fps"), "The input")
+        rate = self._card.rate_for(checked_value(fps, Rate | None, "--fps"), "The input")
         if rate is None:
             raise rate_needed("Watching in seconds")
         self._fps, self._device, self._stream = rate, str(segmenter._device), segmenter._stream()

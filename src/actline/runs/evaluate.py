@@ -93,7 +93,7 @@ def _run_folds(path: Path, fold: str | None) -> Sequence[int | None]:
     if fold == "all":
         run = RunFolder(path)
         return (run.trained_folds() if run.exists else []) or [None]
-    if not fold.isdecimal():
+    if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
         raise InputError(f"--fold must be a number or all, not {fold!r}.")
     return [int(fold)]
 

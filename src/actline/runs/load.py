@@ -9,6 +9,7 @@ from actline.files import StrPath
 from actline.forecast.forecaster import Forecaster
 from actline.runs.folder import RunFolder
 from actline.segment.segmenter import Segmenter
+from actline.settings import Fraction, checked_value
 from actline.training.model_folder import CONFIG, read_model
 
 
@@ -26,6 +27,10 @@ def load(
     fold's. Where it has one for each observed fraction, that of `observe`, or else the largest.
     A segmenter built on your own module needs a `network` of the same shape to load into.
     """
+    fold = checked_value(fold, int | None, "fold")
+    observe = checked_value(observe, Fraction | None, "--observe")
+    if not isinstance(network, nn.Module | None):
+        raise InputError(f"network= takes an nn.Module, not {network!r}. Build one, and pass it.")
     folders = model_folders(Path(path), fold)
     if observe is not None and (len(folders) > 1 or folders[0].parent.name.startswith("observe-")):
         by_fraction = {folder.parent.name.removeprefix("observe-"): folder for folder in folders}
@@ -46,6 +51,8 @@ def load_folder(
     if stored.kind == Segmenter._kind:
         return Segmenter._restore(stored, device, network)
     if stored.kind == Forecaster._kind:
+        if network is not None:
+            raise InputError(f"{folder} holds one of actline's networks. Leave out network=.")
         return Forecaster._restore(stored, device)
     raise InputError(f"{folder} holds a {stored.kind!r}, which this actline lacks. Upgrade it.")
 

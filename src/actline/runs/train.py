@@ -94,7 +94,7 @@ def _chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
     if fold in (None, "all"):
         return list(dataset.folds if fold == "all" else dataset.folds[:1])
     assert fold is not None
-    if not fold.isdecimal():
+    if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
         raise InputError(f"--fold must be a number, all or none, not {fold!r}.")
     return [int(fold)]
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,8 +86,11 @@ class Card:
     @classmethod
     def of_unknown_data(cls, classes: Sequence[str], feature_width: int, fps: float | None) -> Self:
         """For a network that was trained elsewhere, on the field's layout."""
+        classes = checked_value(classes, tuple[str, ...], "The classes")
+        if repeated := [name for name, times in Counter(classes).items() if times > 1]:
+            raise InputError(f"The classes name {repeated[0]!r} twice. Name each once.")
         return cls(
-            classes=checked_value(classes, tuple[str, ...], "The classes"),
+            classes=tuple(classes),
             class_frames=(0,) * len(classes),
             background=(BACKGROUND,),
             gap_label=BACKGROUND,
@@ -144,6 +148,7 @@ class Card:
         A video's features are yet to be extracted.
         """
         assert self.feature_width is not None
+        fps = checked_value(fps, Rate | None, "--fps")
         if isinstance(source, Recording):
             features, name, fps = source._features, source.id, source.fps or fps
             if features is None:

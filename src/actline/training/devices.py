@@ -1,6 +1,7 @@
 """Where networks run, and at what precision."""
 
 import os
+import re
 from typing import Any
 
 import torch
@@ -11,14 +12,15 @@ from actline.errors import InputError
 from actline.settings import choose
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(device: str | torch.device) -> torch.device:
     """`auto` is CUDA, else MPS, else the CPU."""
+    name = str(device)
     available = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     if name == "auto":
         return torch.device(next(kind for kind in ("cuda", "mps", "cpu") if available[kind]))
-    kind, _, index = name.partition(":")
-    if kind not in available or (index and not index.isdecimal()):
+    if not re.fullmatch(r"(cpu|cuda|mps)(:(0|[1-9][0-9]{0,8}))?", name):
         raise InputError(f"There is no device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    kind, _, index = name.partition(":")
     if int(index or 0) >= available[kind]:
         raise InputError(f"PyTorch finds no {name} device on this machine. Use --device auto.")
     return torch.device(name)
