@@ -12,6 +12,7 @@ from actline.forecast.backbones import BACKBONES
 from actline.forecast.planner.network import PlannerNetwork
 from actline.forecast.supervision import SUPERVISIONS
 from actline.formats import WRITABLE
+from actline.segment.backbones.output import Output
 from actline.segment.decoders import DECODERS
 from actline.segment.losses import LOSSES
 from actline.segment.procedures import MODELS
@@ -53,7 +54,9 @@ def _fields(name, cls):
 
 
 def _attributes():
-    """Those that only an instance has, and those of what a forecast holds."""
+    """Those that only an instance has, and those of what a forecast or a network gives."""
+    yield from (f"actline.{name}" for name in dir(actline) if name.startswith("__"))
+    yield from (f"a network's output {i}: {name}" for i, name in enumerate(Output._fields))
     recording = actline.Recording("a", labels=["cut"])
     for thing in (
         recording,

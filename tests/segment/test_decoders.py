@@ -14,7 +14,7 @@ def test_ncm_and_sncm_equal_the_authors(golden_json):
 
     for found, key in (
         (decoder.means, "class_means"),
-        (decoder.distances(embedding).T, "squared_distances"),
+        (decoder._distances(embedding).T, "squared_distances"),
     ):
         torch.testing.assert_close(found, torch.tensor(expected[key]), atol=1e-5, rtol=0)
     evidence = Evidence(logits, embedding, torch.nn.Identity(), decoder, None)

@@ -28,7 +28,7 @@ def example(csl):
 
 def test_priors_and_previous_actions(csl):
     loss = CostSensitiveLoss(csl["labels"], 5)
-    close(loss.class_prior, csl["class_prior"])
+    close(loss._class_prior, csl["class_prior"])
     close(loss.transition_prior, csl["transition_prior"])
     found = [transitions.previous_actions(np.array(y), 5).tolist() for y in csl["labels"]]
     assert found == csl["previous"]

@@ -45,7 +45,7 @@ def tau_normalised(weight: Tensor, tau: float) -> Tensor:
 
 
 def ncm(evidence: Evidence) -> Tensor:
-    return evidence.class_means.distances(evidence.embedding).argmin(dim=0)
+    return evidence.class_means._distances(evidence.embedding).argmin(dim=0)
 
 
 def sncm(evidence: Evidence) -> Tensor:

@@ -49,7 +49,7 @@ class SegmentNCM(nn.Module):
         self.seen.copy_(frames > 0)
         return self
 
-    def distances(self, embedding: Tensor) -> Tensor:
+    def _distances(self, embedding: Tensor) -> Tensor:
         """(H, T) -> (C, T): the squared distance to each class mean."""
         if not self.seen.any():
             raise InputError(
@@ -75,7 +75,7 @@ class SegmentNCM(nn.Module):
             )
         if batch:
             return torch.stack([self(*pair) for pair in zip(logits, embedding, strict=True)])
-        nearest = self.distances(embedding).argmin(dim=0)
+        nearest = self._distances(embedding).argmin(dim=0)
         pieces, piece = logits.argmax(dim=0).unique_consecutive(return_inverse=True)
         votes = torch.bincount(piece * n_classes + nearest, minlength=len(pieces) * n_classes)
         votes = votes.view(len(pieces), n_classes)

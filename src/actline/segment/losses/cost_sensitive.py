@@ -52,7 +52,7 @@ class CostSensitiveLoss(CrossEntropyLoss):
         self.register_buffer("weights", self._tempered_gain())
 
     @property
-    def class_prior(self) -> Tensor:
+    def _class_prior(self) -> Tensor:
         return self.transition_prior.sum(dim=0)
 
     def update(self, labels: Labels, predictions: Labels) -> Tensor:
@@ -69,16 +69,16 @@ class CostSensitiveLoss(CrossEntropyLoss):
         accuracy = accuracy.float().to(self.multipliers.device)
 
         slack = accuracy - self.epsilon * accuracy.nanmean()
-        step = (self.gamma * slack * self.transition_prior / self.class_prior).nan_to_num(0.0)
+        step = (self.gamma * slack * self.transition_prior / self._class_prior).nan_to_num(0.0)
         self.multipliers = (self.multipliers - step).clamp(0, 1)
         self.multiplier_sum = self.multiplier_sum + self.multipliers
         self.weights = self._tempered_gain()
         return accuracy
 
     def _tempered_gain(self) -> Tensor:
-        seen = self.class_prior > 0
+        seen = self._class_prior > 0
         pressure = self.multiplier_sum if self.accumulate else self.multipliers
-        gain = torch.where(seen, ((1 + pressure) / self.class_prior) ** self.tau, 0)
+        gain = torch.where(seen, ((1 + pressure) / self._class_prior) ** self.tau, 0)
         return gain * seen.sum() / gain.sum(dim=1, keepdim=True)
 
     def _weight(self, classes: Tensor, labels: Tensor, log_probs: Tensor) -> Tensor:
