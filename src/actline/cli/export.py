@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument
 
 from actline.cli import options as o
-from actline.cli.show import printable, show_json
+from actline.cli.show import show_json
+from actline.drawing.text import printable
 
 
 def export(

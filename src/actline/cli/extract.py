@@ -7,7 +7,8 @@ from typer import Option
 
 from actline.cli import options as o
 from actline.cli.data_flags import BACKGROUND, RATE, READING, VIDEO, DataFlags, with_data_flags
-from actline.cli.show import printable, show_json
+from actline.cli.show import show_json
+from actline.drawing.text import printable
 from actline.errors import InputError, counted, listed
 
 

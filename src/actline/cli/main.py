@@ -29,7 +29,7 @@ from actline.cli import (
     train,
     watch,
 )
-from actline.cli.show import printable
+from actline.drawing.text import printable
 from actline.errors import ActlineError, InputError, is_out_of_memory, log
 from actline.files import is_out_of_space
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from actline.cli import options as o
-from actline.cli.show import printable, show_json, show_timeline
+from actline.cli.show import show_json, show_timeline
+from actline.drawing.text import printable
 from actline.errors import InputError, counted, listed, log
 
 if TYPE_CHECKING:

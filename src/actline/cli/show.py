@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from actline.drawing.text import printable as printable
+from actline.drawing.text import printable
 
 if TYPE_CHECKING:
     from actline.forecast.result import Forecast

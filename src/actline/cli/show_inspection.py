@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from actline.cli.show import printable, show_results, show_table
+from actline.cli.show import show_results, show_table
+from actline.drawing.text import printable
 from actline.errors import counted, listed
 
 Document = Mapping[str, Any]

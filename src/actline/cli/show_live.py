@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from actline.cli.show import printable
+from actline.drawing.text import printable
 from actline.live.watcher import Update
 
 _EARLIER_STEPS, _CANDIDATES = 5, 3

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from actline.cli import options as o
-from actline.cli.show import printable, show_json, show_table
+from actline.cli.show import show_json, show_table
+from actline.drawing.text import printable
 from actline.errors import ActlineError, counted, log
 
 if TYPE_CHECKING:

@@ -30,7 +30,7 @@ class SegmenterSettings:
         if self.model == "ensemble" or (self.model, self.loss, self.decoder) == (None, None, None):
             loss = self.loss or "cost-sensitive"
             decoder = self.decoder or ("filter" if self.causal else "viterbi")
-            # The recipe was chosen and scored with the gain of the current multipliers.
+            # The recipe takes the gain of the current multipliers, as the paper does.
             own = {"accumulate": False} if loss == "cost-sensitive" else {}
             return dataclasses.replace(
                 self,

@@ -47,9 +47,8 @@ class BlockAttention:
         if exporting() or n_frames % self.tile:
             q = F.pad(q, (0, 0, 0, n_tiles * self.tile - n_frames))
         q = q.reshape(n_tiles, self.tile, width)
-        scores = torch.baddbmm(
-            self.bias, q, k.transpose(1, 2), alpha=width**-0.5
-        )  # (N, tile, 2·tile)
+        # (N, tile, 2·tile)
+        scores = torch.baddbmm(self.bias, q, k.transpose(1, 2), alpha=width**-0.5)
         if scores.requires_grad or exporting():
             weights = scores.softmax(dim=2) * self.gives_value
         else:  # in place: fresh memory of this size costs as much as the softmax
@@ -127,9 +126,8 @@ def _tile_masks(block: int, tile: int, like: Tensor) -> tuple[Tensor, Tensor]:
     frames = starts[:, None, None] + keys  # (N, 1, 2·tile)
     leaks = (frames < 0) | (frames >= n_frames) | (keys == last)
     bias = leaks.to(like.dtype) * math.log(_LEAK)
-    return bias.masked_fill((keys < first) | (keys > last), -math.inf), (keys != last).to(
-        like.dtype
-    )
+    outside = (keys < first) | (keys > last)
+    return bias.masked_fill(outside, -math.inf), (keys != last).to(like.dtype)
 
 
 def _windows(x: Tensor, n_tiles: int, tile: int) -> Tensor:

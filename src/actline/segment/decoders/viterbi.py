@@ -102,11 +102,8 @@ class StepPriors(nn.Module):
             before[cut] = switching.argmax(axis=1)
             opening[cut] = switching.max(axis=1) - total[cut]
 
-        labels, cut, label = (
-            np.empty(len(evidence), dtype=np.int64),
-            len(cuts) - 1,
-            closing.argmax(),
-        )
+        labels = np.empty(len(evidence), dtype=np.int64)
+        cut, label = len(cuts) - 1, closing.argmax()
         while cut:
             start = since[cut, label]
             labels[start:cut] = label

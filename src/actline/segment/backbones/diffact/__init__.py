@@ -2,15 +2,9 @@
 
 from actline.segment.backbones.diffact.model import DiffAct, check_options
 from actline.segment.backbones.diffact.postprocess import average_offsets, median, purge, stretch
-from actline.segment.backbones.diffact.training import (
-    ClassLoss,
-    boundary_target,
-    class_weights,
-    training_loss,
-)
+from actline.segment.backbones.diffact.training import boundary_target, class_weights, training_loss
 
 __all__ = [
-    "ClassLoss",
     "DiffAct",
     "average_offsets",
     "boundary_target",

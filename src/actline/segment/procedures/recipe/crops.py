@@ -38,9 +38,8 @@ class Crops:
         for index, (start, end) in enumerate(itertools.pairwise(self._bounds)):
             for channels, block in data.blocks(index, stride):
                 frames = smoothed(block, pool, causal=causal)[::grain]
-                self._frames[start:end, channels] = (frames - self.mean[channels]) / self.scale[
-                    channels
-                ]
+                mean, scale = self.mean[channels], self.scale[channels]
+                self._frames[start:end, channels] = (frames - mean) / scale
 
     def draw(self, size: int, rng: np.random.Generator) -> list[Tensor]:
         """Around random labelled frames: inputs (B, L, D), mask (B, L, 1), step labels (B, N)."""
