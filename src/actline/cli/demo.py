@@ -75,7 +75,7 @@ def _demo(folder: Path, as_json: bool) -> Path:
     from actline.runs.request import Request
 
     data = folder / "data"
-    if not (folder / "segment" / "run.json").exists():
+    if not (data / "annotations" / f"{_UNSEEN}.csv").exists():  # or an earlier demo wrote it
         if not is_vacant(folder):
             raise InputError(f"{folder} exists and is not an empty folder. Choose a new one.")
         with replacing_folder(data) as partial:
