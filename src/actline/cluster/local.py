@@ -17,6 +17,7 @@ from actline.errors import InputError, counted, log
 
 _HOST = "127.0.0.1"
 _MOST_WORKERS_A_CORE = 4
+_SECONDS_TO_CLOSE = 20
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -60,8 +61,19 @@ def local_cluster(n_workers: int, n_gpus: int) -> Iterator[str]:
         }
         with _children_deaf_to_ctrl_c():
             cluster = SpecCluster(workers, {"cls": Scheduler, "options": scheduler})
-            stack.callback(cluster.close)
+            stack.callback(_close, cluster)
         yield cluster.scheduler_address
+
+
+def _close(cluster: SpecCluster) -> None:
+    """A worker that is just restarting can keep Dask waiting, for ever in older versions."""
+    nannies = list(cluster.workers.values())
+    try:
+        cluster.close(timeout=_SECONDS_TO_CLOSE)
+    except TimeoutError:
+        for pid in filter(None, (nanny.pid for nanny in nannies)):
+            with contextlib.suppress(OSError):  # it has ended meanwhile
+                os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 def threads_each(n_workers: int) -> int:
