@@ -252,7 +252,7 @@ def test_what_does_not_fit_is_refused_before_extraction(actline, tiny, data, cac
     def train(folder, *flags):
         return actline("train", "segment", folder, *tiny["segment"], *flags, "-o", tmp_path / "run")
 
-    train(data, "--sample-fps", 0).assert_refused("sample_fps", "above 0")
+    train(data, "--sample-fps", 0).assert_refused("sample_fps", "from 0.001")
     write_lines(data / "annotations/lost.csv", ["start,end,label", "0,3,cut"])
     train(data).assert_refused("lost.csv has no video")
     write_lines(data / "annotations/v0.csv", ["start,end,label", "0,3000,cut"])
