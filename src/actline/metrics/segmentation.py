@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError, listed
-from actline.metrics.counts import OVERLAPS, Counts, count, total
+from actline.metrics.counts import OVERLAPS, Counts, count
 from actline.metrics.groups import tail_mask
 from actline.metrics.labels import Frames, Label, encoded
 from actline.metrics.transitions import correct_transition_frames, transition_frames
@@ -87,14 +87,14 @@ def score_segmentation(
         )
 
     scored = np.array([name not in protocol.background for name in names], dtype=bool)
-    counted = [count(a, b, scored, short_end=protocol.end == "T-1") for a, b in pairs]
-    pooled = total([counts for counts, _ in counted])
-    parts = [pooled] if protocol.aggregation == "pooled" else [counts for counts, _ in counted]
+    counts, edits = count(pairs, scored, short_end=protocol.end == "T-1")
+    pooled = counts.pooled()
+    parts = pooled if protocol.aggregation == "pooled" else counts
 
     scores: Scores = {
-        "accuracy": float(np.mean([100 * c.correct.sum() / c.frames.sum() for c in parts])),
-        "edit": float(np.mean([edit for _, edit in counted])),
-        "f1": _by_overlap(np.mean([_overall_f1(counts) for counts in parts], axis=0)),
+        "accuracy": float(np.mean(100 * parts.correct.sum(axis=1) / parts.frames.sum(axis=1))),
+        "edit": float(np.mean(edits)),
+        "f1": _by_overlap(_overall_f1(parts).mean(axis=0)),
         "per_class": _class_mean(pooled, np.ones(len(names), dtype=bool)),
     }
     is_tail = tail_mask(names, train_frames, tail)
@@ -119,21 +119,21 @@ def _labels(given: Label | Collection[Label]) -> Collection[Label]:
 
 def _overall_f1(counts: Counts) -> NDArray[np.float64]:
     # 2 TP + FP + FN is the number of true and predicted segments together.
-    segments = counts.true_segments.sum() + counts.predicted_segments.sum()
-    return 200 * counts.matched.sum(axis=1) / max(segments, 1)
+    segments = (counts.true_segments + counts.predicted_segments).sum(axis=1, keepdims=True)
+    return 200 * counts.matched.sum(axis=2) / np.maximum(segments, 1)
 
 
 def _by_overlap(values: Any) -> dict[str, float | None]:
     return {str(k): None if values is None else float(values[i]) for i, k in enumerate(OVERLAPS)}
 
 
-def _class_mean(counts: Counts, chosen: NDArray[np.bool_]) -> Scores:
+def _class_mean(pooled: Counts, chosen: NDArray[np.bool_]) -> Scores:
     """The mean recall and F1 of the chosen classes that the truth holds."""
-    present = chosen & (counts.frames > 0)
-    stepped = chosen & (counts.true_segments > 0)  # never background
-    recall = 100 * counts.correct[present] / counts.frames[present]
-    segments = (counts.true_segments + counts.predicted_segments)[stepped]
-    f1 = 200 * counts.matched[:, stepped] / segments
+    present = chosen & (pooled.frames[0] > 0)
+    stepped = chosen & (pooled.true_segments[0] > 0)  # never background
+    recall = 100 * pooled.correct[0, present] / pooled.frames[0, present]
+    segments = (pooled.true_segments + pooled.predicted_segments)[0, stepped]
+    f1 = 200 * pooled.matched[0][:, stepped] / segments
     return {
         "accuracy": fmean(recall) if present.any() else None,
         "f1": _by_overlap([fmean(row) for row in f1] if stepped.any() else None),
@@ -141,13 +141,13 @@ def _class_mean(counts: Counts, chosen: NDArray[np.bool_]) -> Scores:
 
 
 def _class_scores(
-    counts: Counts, names: Sequence[Label], is_tail: NDArray[np.bool_] | None
+    pooled: Counts, names: Sequence[Label], is_tail: NDArray[np.bool_] | None
 ) -> list[Scores]:
     return [
-        {"label": names[index], "frames": int(counts.frames[index])}
+        {"label": names[index], "frames": int(pooled.frames[0, index])}
         | ({} if is_tail is None else {"group": "tail" if is_tail[index] else "head"})
-        | _class_mean(counts, np.arange(len(names)) == index)
-        for index in np.flatnonzero(counts.frames).tolist()
+        | _class_mean(pooled, np.arange(len(names)) == index)
+        for index in np.flatnonzero(pooled.frames[0]).tolist()
     ]
 
 

@@ -93,7 +93,7 @@ class Tally:
             frames_of_spans(spans, 0, outcome.n_frames, self._place)
             for spans in (outcome.truth, outcome.predicted)
         )
-        counts, self.edit[index] = count(truth, predicted, self._is_step, short_end=False)
+        counts, (self.edit[index],) = count([(truth, predicted)], self._is_step, short_end=False)
         self.frames[index], self.correct[index] = counts.frames, counts.correct
         self.true_segments[index], self.matched[index] = counts.true_segments, counts.matched
         self.predicted_segments[index] = counts.predicted_segments
