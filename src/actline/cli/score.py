@@ -32,8 +32,7 @@ def score(
     as_json: o.Json = False,
 ) -> None:
     """Score anyone's predictions against the truth."""
-    from actline.data.assembly101 import assembly101_root
-    from actline.data.dataset import Dataset
+    from actline.data.label_files import assembly101_root
     from actline.data.options import DataOptions
     from actline.metrics.segmentation import Protocol
     from actline.runs.score_files import score_files
@@ -45,6 +44,8 @@ def score(
         dataset = train_frames = None
         options = DataOptions.of(truth if truth.is_dir() else None, **data_flags)
     else:
+        from actline.data.dataset import Dataset
+
         dataset = Dataset.open(data, **data_flags)
         train, _ = dataset.fold(next(iter(dataset.folds), 1) if fold is None else fold)
         options, train_frames = dataset._options, train.frame_counts()

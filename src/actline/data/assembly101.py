@@ -24,12 +24,6 @@ _LABEL_LINE = re.compile(r"(\d{1,18})\s+(\d{1,18})\s+(.+)")
 _PREFIX = re.compile(r"^(dis)?assem?bly_")  # some copies spell it "disassebly"
 
 
-def assembly101_root(path: Path) -> Path | None:
-    """The dataset, if `path` is its folder or that of its labels."""
-    root = path.parent if path.name == "coarse_labels" else path
-    return root if (root / "coarse_labels").is_dir() else None
-
-
 def implied_options(root: Path) -> dict[str, Any]:
     """What the layout itself says, unless actline.toml or a flag says otherwise."""
     tail = root / "tail_actions.txt"

@@ -49,6 +49,12 @@ class Labels:
         return self.file.annotation(self.entry, reading, ends_later=ends_later)
 
 
+def assembly101_root(path: Path) -> Path | None:
+    """The Assembly101 dataset, if `path` is its folder or that of its labels."""
+    root = path.parent if path.name == "coarse_labels" else path
+    return root if (root / "coarse_labels").is_dir() else None
+
+
 def dataset_label_files(root: Path) -> list[Path]:
     """Less any media, which ELAN likes to have beside its files."""
     folders = (root / name for name in LABEL_FOLDERS if (root / name).is_dir())

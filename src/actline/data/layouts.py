@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from actline.data.assembly101 import assembly101_root, implied_options, read_assembly101
+from actline.data.assembly101 import implied_options, read_assembly101
 from actline.data.faults import Faults
 from actline.data.folder import Contents, read_folder
+from actline.data.label_files import assembly101_root
 from actline.data.options import DataOptions
 from actline.errors import InputError
 

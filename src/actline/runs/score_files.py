@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from actline.data.dataset import Dataset
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
 from actline.errors import InputError, counted, listed, notice, suggestion
@@ -19,6 +19,9 @@ from actline.runs.score_forecasts import score_forecasts
 from actline.runs.score_pairs import read_pairs, read_truths
 from actline.timeline import Indices, frame_count, with_gaps_labelled
 
+if TYPE_CHECKING:  # so that scoring two files starts sooner
+    from actline.data.dataset import Dataset
+
 
 def score_files(
     truth: Path,
@@ -26,7 +29,7 @@ def score_files(
     options: DataOptions,
     protocol: Protocol,
     *,
-    dataset: Dataset | None = None,
+    dataset: "Dataset | None" = None,
     train_frames: Mapping[str, int] | None = None,
     covered_only: bool = False,
     recording: str | None = None,

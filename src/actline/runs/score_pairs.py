@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from actline.data.dataset import Dataset
 from actline.data.faults import Faults
 from actline.data.label_files import Labels, dataset_label_files, file_id, label_files, labels_by_id
 from actline.data.options import DataOptions
@@ -13,11 +13,14 @@ from actline.formats.annotation import Annotation
 from actline.formats.reading import read_file
 from actline.timeline import rate_needed
 
+if TYPE_CHECKING:  # so that scoring two files starts sooner
+    from actline.data.dataset import Dataset
+
 
 def read_pairs(
     truth: Path,
     predicted: Path,
-    dataset: Dataset | None,
+    dataset: "Dataset | None",
     options: DataOptions,
     recording: str | None,
 ) -> list[tuple[Annotation, Annotation]]:
@@ -45,7 +48,7 @@ def read_truths(
     truth: Path,
     predicted: Path,
     names: Collection[str],
-    dataset: Dataset | None,
+    dataset: "Dataset | None",
     options: DataOptions,
 ) -> dict[str, Annotation]:
     """Those of the recordings that `predicted` names."""
