@@ -23,6 +23,25 @@ def test_a_timeline_never_replaces_its_input(actline, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "name", ["run.json", "fold-1/model/config.json", "fold-1/predictions/rec5.txt"]
+)
+def test_a_timeline_never_replaces_a_runs_file(actline, tmp_path, name):
+    run = shutil.copytree(next(STORED.glob("runs/sweep/runs/*")), tmp_path / "run")
+    before = (run / name).read_bytes()
+    actline("segment", run, NEW, "-o", run / name).assert_refused("belongs to a model or a run")
+    assert (run / name).read_bytes() == before
+
+
+def test_a_timeline_may_lie_beside_a_model_but_not_replace_its_config(actline, tmp_path):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    actline("segment", model, NEW, "-o", model / "config.json").assert_refused("belongs to a model")
+    for path in (model / "new.json", tmp_path / "config.json"):
+        path.write_text("old")
+        actline("segment", model, NEW, "-o", path)
+        assert "segments" in path.read_text()
+
+
+@pytest.mark.parametrize(
     ("flags", "words"),
     [
         (["--device", "cpu:"], "no device"),

@@ -15,12 +15,21 @@ from actline.files import read_bytes, write_bytes
 from actline.formats import WRITABLE
 from actline.formats.annotation import Annotation
 from actline.formats.saving import format_to_write, write_annotation
+from actline.runs import folder
+from actline.runs.orders import ORDERS
+from actline.runs.outcomes import TIMELINES
 from actline.settings import choose
 from actline.timeline import Timeline, rate_needed
 from actline.training.card import Card
+from actline.training.model_folder import CONFIG, WEIGHTS
 from actline.video.probe import Video, picture_edges
 
 _CORRECTED_IN_PLACE = ("elan", "boris")
+# What runs and models store under a suffix that timelines have too.
+_STORED = (
+    *(CONFIG, ORDERS, TIMELINES, folder.RUN, folder.RESULTS, folder.SCORES, folder.HISTORY),
+    *(folder.FORECASTS, folder.CLOCK_FORECASTS),
+)
 
 
 def output_paths(
@@ -39,9 +48,18 @@ def output_paths(
     for path in paths:
         if path.exists() and path.resolve().parent.name in LABEL_FOLDERS:
             raise InputError(f"{path} holds a dataset's labels, which would be lost. Change -o.")
+        if path.exists() and _is_stored(path.resolve()):
+            raise InputError(f"{path} belongs to a model or a run, and would be lost. Change -o.")
     if format_to_write(paths[0], to) != "frames" and not has_rate:
         raise rate_needed(f"Writing seconds to {output}")
     return {recording.id: path for recording, path in zip(recordings, paths, strict=True)}
+
+
+def _is_stored(path: Path) -> bool:
+    if path.name not in _STORED and path.parent.name != folder.PREDICTIONS:
+        return False
+    in_a_run = any(folder.RunFolder(parent).exists for parent in path.parents[:3])
+    return in_a_run or path.with_name(WEIGHTS).exists()
 
 
 def write_prediction(
