@@ -2,8 +2,8 @@
 
     python experiments/golfdb_subsets.py GOLFDB runs/golfdb-subsets
 
-Each links to the same videos, so all share the cached features. The test lists stay whole, and a
-larger training list holds every smaller one.
+Each links to the same videos, so all share the cached features. The test lists stay whole. Each
+fold draws its own training clips, and a larger list holds every smaller one.
 """
 
 import sys
@@ -16,11 +16,14 @@ SIZES = (2, 6, 18)
 
 
 def main(source: Path, output: Path) -> None:
+    splits = sorted((source / "splits").glob("*.bundle"))
+    if not splits:
+        sys.exit(f"{source} has no splits/*.bundle. Give the folder that holds GolfDB.")
     for size in SIZES:
         folder = output / str(size)
-        for split in sorted((source / "splits").glob("*.bundle")):
+        for seed, split in enumerate(splits):
             names = split.read_text().split()
-            kept = sorted(shuffled(names, 0)[:size]) if split.name.startswith("train") else names
+            kept = sorted(shuffled(names, seed)[:size]) if split.name.startswith("train") else names
             write_text(folder / "splits" / split.name, "".join(f"{name}\n" for name in kept))
         for name in ("videos", "annotations", "mapping.txt"):
             (folder / name).unlink(missing_ok=True)

@@ -10,6 +10,7 @@ import pytest
 import actline as library
 from actline.runs.request import Request
 from actline.runs.sweep.spec import Spec
+from experiments import golfdb_subsets
 from experiments.papers import try_out
 
 ROOT = Path(__file__).parents[1]
@@ -73,6 +74,24 @@ def test_the_tail_classes_are_those_under_the_papers_threshold(shared, name, thr
     sweeps = [try_out.read(path) for path in try_out.SWEEPS if name in path.stem]
     listed = [sweep["settings"]["tail"] for sweep in sweeps if "task" not in sweep]
     assert listed and all(classes == tail for classes in listed)
+
+
+def test_each_fold_of_the_learning_curve_draws_its_own_training_clips(shared, tmp_path):
+    source = shared / "data" / "golfdb"
+    golfdb_subsets.main(source, tmp_path)
+    with pytest.raises(SystemExit, match="has no splits"):
+        golfdb_subsets.main(tmp_path / "nowhere", tmp_path)
+    assert (tmp_path / "2" / "videos").is_dir()
+
+    def listed(part, fold):
+        folders = (tmp_path / "2", tmp_path / "6", tmp_path / "18", source)
+        files = (folder / "splits" / f"{part}.split{fold}.bundle" for folder in folders)
+        return [frozenset(file.read_text().split()) for file in files]
+
+    for fold in range(1, 5):
+        two, six, eighteen, whole = listed("train", fold)
+        assert two < six < eighteen < whole and len(set(listed("test", fold))) == 1
+    assert len({listed("train", fold)[0] for fold in range(1, 5)}) == 4
 
 
 @pytest.fixture
