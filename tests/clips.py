@@ -18,8 +18,8 @@ def write_clip(
     rate, muxing = Fraction(rate), opts.pop("muxing", {})
     with av.open(str(path), "w", options=muxing) as container:
         stream = container.add_stream(codec, rate, {"threads": "1", **opts})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.bit_rate = 2_000_000
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.bit_rate = 2_000_000
         tick = stream.codec_context.time_base = 1 / rate if times is None else Fraction(1, 1000)
         if turn:
             stream.set_display_rotation(*turn)

@@ -90,6 +90,15 @@ def test_a_turned_clip_is_seen_upright(tmp_path, degrees, mirrored):
     assert seen(path, 10) == list(range(12))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi"])
+def test_metadata_that_is_not_utf_8_does_not_stop_a_video_from_opening(tmp_path, name):
+    path = write_clip(tmp_path / name, numbered(12))
+    assert b"Lavf" in path.read_bytes()  # the name of the program that wrote it
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert seen(path, 10) == list(range(12))
+
+
 def test_a_broken_file_is_refused_with_its_cause(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "text.mp4").write_text("not a video")

@@ -55,7 +55,7 @@ def _encode(pictures: Iterator[NDArray[np.uint8]], path: Path) -> None:
 
     with av.open(str(path.absolute()), "w") as container:
         stream = container.add_stream("h264", _VIDEO_FPS, {"preset": "ultrafast", "threads": "1"})
-        stream.height, stream.width = _ROWS, _COLUMNS
+        stream.codec_context.height, stream.codec_context.width = _ROWS, _COLUMNS
         for picture in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
         container.mux(stream.encode())

@@ -24,13 +24,15 @@ def open_container(
 ) -> Any:
     import av
 
+    # PyAV 18 must be told to accept metadata that isn't UTF-8. PyAV 19 always does.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
     try:
         container = av.open(
             address,
             options=PIXEL_LIMIT,
             container_options=dict(options),
             timeout=timeout,
-            metadata_errors="replace",
+            **lenient,
         )
     except av.error.ArgumentError:
         if "format_whitelist" not in options:

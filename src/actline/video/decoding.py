@@ -101,7 +101,7 @@ def _pictures(video: Video, needed_from: float) -> Iterator[Picture]:
 
 def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
     with opened(video.path) as (container, stream):
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         if seek_to is not None:
             container.seek(int((video.origin + seek_to) / stream.time_base), stream=stream)
         # AVI stamps pictures in the order that they are stored, not that in which they are shown.
