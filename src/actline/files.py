@@ -213,3 +213,8 @@ def replacing_folder(path: Path) -> Iterator[Path]:
         partial.rename(path)
     finally:
         settle()
+
+
+def user_path(path: StrPath) -> Path:
+    """Turn a caller's path into a Path, reading a leading `~` as the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own refuses a name such as ~x.csv)

@@ -4,9 +4,10 @@ import bisect
 import dataclasses
 import itertools
 import math
+import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,15 @@ def runs(labels: Indices) -> tuple[Indices, Indices, Indices]:
     return labels[starts], starts, np.concatenate((changes, [len(labels)]))
 
 
+def label_text(label: Any) -> str:
+    """Return a label as plain text. An integer, as class numbers are, becomes its digits."""
+    if type(label) is str and label:
+        return label
+    if isinstance(label, bool) or not isinstance(label, str | numbers.Integral) or label == "":
+        raise InputError(f"A label must be text or an integer, not {label!r}.")
+    return str(label)
+
+
 @dataclass(frozen=True, order=True)
 class Segment:
     """A label over [start, end), in seconds. A model may add its confidence, from 0 to 1."""
@@ -61,8 +71,7 @@ class Segment:
                 f"A segment must start at 0 or later and end after it starts, but {self.label!r} "
                 f"runs from {self.start} to {self.end}."
             )
-        if not isinstance(self.label, str) or not self.label:
-            raise InputError(f"A segment's label must be text, not {self.label!r}.")
+        object.__setattr__(self, "label", label_text(self.label))
 
     @property
     def duration(self) -> float:
@@ -79,6 +88,7 @@ class Tag:
     def __post_init__(self) -> None:
         if not 0 <= self.time < math.inf:
             raise InputError(f"A tag's time must be 0 or later, not {self.time}.")
+        object.__setattr__(self, "label", label_text(self.label))
 
 
 @dataclass(frozen=True, init=False)
@@ -144,15 +154,16 @@ class Timeline:
         return type(self)(cut, seconds)
 
     @classmethod
-    def from_frames(cls, labels: Iterable[str | None], fps: float) -> Self:
-        """From a label for each frame; None is an unlabelled frame."""
+    def from_frames(cls, labels: Iterable[str | int | None], fps: float) -> Self:
+        """From a label for each frame; None or a negative integer is an unlabelled frame."""
         _check_rate(fps)
         segments, start = [], 0
-        for label, frames in itertools.groupby(labels):
+        for label, frames in itertools.groupby(
+            labels.tolist() if hasattr(labels, "tolist") else labels
+        ):
             end = start + len(list(frames))
-            if label is not None:
-                name = str(label) if isinstance(label, str) else label  # not numpy's str
-                segments.append(Segment(start / fps, end / fps, name))
+            if label is not None and not (isinstance(label, numbers.Integral) and label < 0):
+                segments.append(Segment(start / fps, end / fps, label_text(label)))
             start = end
         return cls(segments, start / fps)
 

@@ -16,6 +16,7 @@ from actline.errors import InputError, log
 # Small networks, since the data are small and the demo should be quick.
 _SETTINGS: dict[str, dict[str, Any]] = {
     "segment": {
+        "model": "mstcn",
         "loss": "cost-sensitive",
         "epochs": 15,
         "learning_rate": 2e-3,

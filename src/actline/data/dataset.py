@@ -17,11 +17,11 @@ from actline.data.layouts import read_layout
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
 from actline.errors import InputError, listed
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.formats.annotation import Annotation
 from actline.limits import check_totals
 from actline.settings import checked, checked_value
-from actline.timeline import BACKGROUND, frame_at
+from actline.timeline import BACKGROUND, frame_at, label_text
 
 
 class Dataset:
@@ -35,7 +35,7 @@ class Dataset:
         self,
         recordings: Iterable[Recording],
         *,
-        classes: Sequence[str] | None = None,
+        classes: Sequence[str | int] | None = None,
         background: Sequence[str] = (BACKGROUND,),
         groups: str | None = None,
         tail: Sequence[str] | None = None,
@@ -43,7 +43,9 @@ class Dataset:
         self._recordings = tuple(recordings) if isinstance(recordings, Iterable) else (recordings,)
         if not all(isinstance(recording, Recording) for recording in self._recordings):
             raise InputError("Dataset takes Recordings. For a folder, use Dataset.open(folder).")
-        self._declared_classes = None if classes is None else tuple(classes)
+        self._declared_classes = None if classes is None else tuple(map(label_text, classes))
+        if numbers := sorted({n for recording in self for n in recording._class_numbers}):
+            self._name_numbered_classes(numbers)
         self._given_folds: Mapping[int, Fold] | None = None
         self._path: Path | None = None
         self._truths: Mapping[str, Annotation] = {}  # see `Contents.truths`
@@ -86,13 +88,17 @@ class Dataset:
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
         name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
         stated |= {"extractor": name, "sample_fps": sample_fps}
-        return cls._read(Path(path), stated, Faults())[0]
+        # Features are read later, perhaps from another working directory.
+        return cls._read(user_path(path).absolute(), stated, Faults())[0]
 
     def __len__(self) -> int:
         return len(self._recordings)
 
     def __iter__(self) -> Iterator[Recording]:
         return iter(self._recordings)
+
+    def __contains__(self, item: object) -> bool:
+        return any(item is recording or item == recording.id for recording in self)
 
     @overload
     def __getitem__(self, key: int | str) -> Recording: ...
@@ -154,6 +160,19 @@ class Dataset:
         return counts
 
     # The rest is for actline's own use.
+
+    def _name_numbered_classes(self, numbers: Sequence[int]) -> None:
+        """Take integer labels as positions among the classes, unless they are the classes."""
+        names = self._declared_classes
+        if names is None:
+            self._declared_classes = tuple(map(str, numbers))  # as text, 10 would come before 2
+        elif not all(name.isdecimal() for name in names):
+            if numbers[-1] >= len(names):
+                raise InputError(
+                    f"A recording has the label {numbers[-1]}, but the {len(names)} classes are "
+                    f"numbered 0 to {len(names) - 1}. Add the class, or correct the label."
+                )
+            self._recordings = tuple(recording._with_class_names(names) for recording in self)
 
     @classmethod
     def _read(

@@ -1,9 +1,9 @@
 """One recording: its features, and whatever is known of its labels."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
 from actline.data.orientation import orient
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError, counted, notice
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.media import leads_outside
 from actline.settings import Rate, checked_value
@@ -51,7 +51,7 @@ class Recording:
         id: str,
         features: StrPath | ArrayLike | Features | None = None,
         *,
-        labels: Timeline | Sequence[str | None] | Annotation | None = None,
+        labels: Timeline | Iterable[str | int | None] | Annotation | None = None,
         tags: Iterable[Tag] = (),
         fps: float | None = None,
     ) -> None:
@@ -60,6 +60,7 @@ class Recording:
         self.id = id
         self.fps: float | None = checked_value(fps, Rate | None, "fps")
         self.tags = tuple(sorted(tags))
+        self._class_numbers: frozenset[int] = frozenset()  # the labels, if they came as integers
         annotation = self._as_annotation(labels)
         self._timeline = None if annotation is None else annotation.timeline
         self._label_file = None if annotation is None else annotation.path
@@ -151,6 +152,15 @@ class Recording:
             changed._timeline = with_gaps_labelled(self._timeline, label, self._rate)
         return changed
 
+    def _with_class_names(self, classes: Sequence[str]) -> Self:
+        """Return a copy in which each integer label is the class at that position."""
+        named = copy.copy(self)
+        if self._timeline is not None and self._class_numbers:
+            segments = (dataclasses.replace(s, label=classes[int(s.label)]) for s in self._timeline)
+            named._timeline = Timeline(segments, self._timeline.duration)
+            named._class_numbers = frozenset()
+        return named
+
     def _as_annotation(self, labels: Any) -> Annotation | None:
         if labels is None:
             return None
@@ -159,7 +169,10 @@ class Recording:
         if isinstance(labels, Timeline):
             labels = Annotation(labels)
         elif not isinstance(labels, Annotation):
-            labels = Annotation(Timeline.from_frames(labels, self._rate), per_frame=True)
+            frames = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+            labels = Annotation(Timeline.from_frames(frames, self._rate), per_frame=True)
+            if not any(isinstance(label, str) for label in frames):
+                self._class_numbers = frozenset(map(int, labels.timeline.labels))
         if self.fps is None and labels.in_seconds:
             raise rate_needed(f"{labels.path or self.id} is in seconds, so matching it to frames")
         return labels
@@ -168,7 +181,7 @@ class Recording:
         if source is None or isinstance(source, Features):
             return source
         is_path = isinstance(source, str | os.PathLike)
-        features = open_features(Path(source)) if is_path else Features(source)
+        features = open_features(user_path(source).absolute()) if is_path else Features(source)
         report_missing([features])
         rows, columns = features.stored_shape
         if self._timeline is not None and rows != columns:

@@ -1,5 +1,6 @@
 """A forecaster's segmenter: training it, and the labels that it gives weak recordings."""
 
+import copy
 import dataclasses
 import hashlib
 from collections.abc import Sequence
@@ -35,7 +36,7 @@ def holdable(segmenter: object) -> Segmenter | None:
             "holds no code. Forecast from the timelines that it predicts instead."
         )
     _ = segmenter._card  # refuses one that isn't trained
-    return segmenter
+    return copy.deepcopy(segmenter)  # so that training the caller's again changes no forecast
 
 
 def trained(segmenter: Segmenter, labelled: Dataset, trainer: Trainer) -> Segmenter:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.settings import (
     BatchSize,
     Count,
@@ -84,7 +84,13 @@ class ForecasterSettings:
     def named(self) -> Self:
         """With the model named: the planner, unless a setting asks for the paper's method."""
         of_paper = self.supervision is not None or self.attention is not None
-        return dataclasses.replace(self, model=self.model or ("lstm" if of_paper else PLANNER))
+        named = dataclasses.replace(self, model=self.model or ("lstm" if of_paper else PLANNER))
+        if self.model is None and of_paper:
+            notice(
+                "A supervision or attention was named and no model, so the model is the paper's, "
+                "lstm. To keep the default instead, also name the model planner."
+            )
+        return named
 
     def for_data(self, train: Dataset, *, has_segmenter: bool = False) -> Self:
         """With every choice made that depends on what the training data holds."""

@@ -11,6 +11,7 @@ from actline.data.feature_files import holds_features
 from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.errors import InputError
+from actline.files import user_path
 from actline.forecast.observation import Observation
 from actline.formats import read_timeline
 from actline.timeline import Timeline, frame_count, rate_needed, with_gaps_labelled
@@ -24,7 +25,7 @@ def holds_labels(source: Source | Timeline, prefer_labels: bool) -> bool:
     if isinstance(source, Recording):
         return source.is_labelled and (prefer_labels or source._features is None)
     if isinstance(source, str | os.PathLike):
-        return not holds_features(Path(source), if_unsure=not prefer_labels)
+        return not holds_features(user_path(source), if_unsure=not prefer_labels)
     return isinstance(source, Timeline)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from actline.errors import InputError, listed, notice
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.formats import (
     frame_labels,
     segments_csv,
@@ -37,7 +37,7 @@ def read_timeline(
     "earlier" or "combine". With `points` "starts", each point event starts a step.
     """
     reading = Reading.of(track=track, overlaps=overlaps, points=points)
-    file = read_file(Path(path), fps)
+    file = read_file(user_path(path), fps)
     entry = file.entry(recording)
     check_in_seconds(file, entry, fps)
     return file.annotation(entry, reading).timeline

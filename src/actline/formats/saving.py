@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from actline.errors import InputError, log, notice
-from actline.files import StrPath, write_text
+from actline.files import StrPath, user_path, write_text
 from actline.formats.annotation import Annotation
 from actline.formats.catalogue import FORMATS, WRITABLE
 from actline.formats.entry import Entry
@@ -27,7 +27,7 @@ def write_timeline(
     """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame."""
     if not isinstance(timeline, Timeline):
         raise InputError(f"write_timeline takes a Timeline first, not a {type(timeline).__name__}.")
-    write_annotation(Annotation(timeline), Path(path), fps, to)
+    write_annotation(Annotation(timeline), user_path(path), fps, to)
 
 
 def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: str | None) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from actline.errors import InputError, listed, log
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.forecast.forecaster import Forecaster
 from actline.runs.folder import RunFolder
 from actline.segment.segmenter import Segmenter
@@ -31,7 +31,7 @@ def load(
     observe = checked_value(observe, Fraction | None, "--observe")
     if not isinstance(network, nn.Module | None):
         raise InputError(f"network= takes an nn.Module, not {network!r}. Build one, and pass it.")
-    folders = model_folders(Path(path), fold)
+    folders = model_folders(path := user_path(path), fold)
     if observe is not None and (len(folders) > 1 or folders[0].parent.name.startswith("observe-")):
         by_fraction = {folder.parent.name.removeprefix("observe-"): folder for folder in folders}
         if f"{observe:g}" not in by_fraction:
@@ -39,7 +39,7 @@ def load(
                 f"{path} has no model for --observe {observe:g}. It has: {listed(by_fraction)}."
             )
         folders = [by_fraction[f"{observe:g}"]]
-    if folders[-1] != Path(path):
+    if folders[-1] != path:
         log.info("Using the model in %s", folders[-1])
     return load_folder(folders[-1], device, network)
 

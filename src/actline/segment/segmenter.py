@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import nn
 from actline.data.dataset import Dataset
 from actline.data.recording import Recording
 from actline.errors import InputError
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.segment.assembling import assembled
 from actline.segment.decoders import DECODERS, Decoding
 from actline.segment.foreign import read_checkpoint
@@ -119,7 +118,7 @@ class Segmenter(Model):
         `trained_on` is the training side of its fold, which gives the class means too, or else
         just the class names in the order of its mapping.txt, whose frames are at `fps`.
         """
-        checkpoint = read_checkpoint(Path(path))
+        checkpoint = read_checkpoint(path := user_path(path))
         segmenter = cls(
             checkpoint.model, stride=stride, model_options=checkpoint.options, device=device
         )
@@ -136,7 +135,7 @@ class Segmenter(Model):
                 "Give the dataset or mapping that it was trained on."
             )
         segmenter._build(card)
-        load_weights(segmenter._state.network, checkpoint.tensors, Path(path))
+        load_weights(segmenter._state.network, checkpoint.tensors, path)
         if data is not None:
             segmenter._state.fit_decoders(data, segmenter._settings.stride)
         segmenter._fitted_card = card

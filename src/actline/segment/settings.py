@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from actline.errors import notice
 from actline.settings import BatchSize, Count, NonNegative, Positive, Whole
 
 
@@ -38,6 +39,11 @@ class SegmenterSettings:
                 loss=loss,
                 decoder=decoder,
                 loss_options=own | self.loss_options,
+            )
+        if self.model is None:
+            notice(
+                "A loss or a decoder was named and no model, so the model is the paper's, mstcn. "
+                "To change that part of the default instead, also name the model ensemble."
             )
         loss = self.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
         by_segment = loss == "cost-sensitive" and not self.causal

@@ -21,7 +21,7 @@ from actline.data.recording import Recording
 from actline.data.video_features import VideoFeatures
 from actline.data.videos import recorded_extraction
 from actline.errors import InputError
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.limits import MAX_WIDTH
 from actline.metrics.planning import UNKNOWN_END
 from actline.settings import Rate, Whole, between, checked_value
@@ -154,7 +154,7 @@ class Card:
             if features is None:
                 raise InputError(f"{name} has no features, and this model reads features.")
         elif isinstance(source, str | os.PathLike):
-            features, name = self._file(Path(source)), feature_id(Path(source))
+            features, name = self._file(user_path(source)), feature_id(Path(source))
         else:
             # An array is (T, D) by convention; a file lies as the training files did.
             features = Features(source).turn_to(self.feature_width, time_first_if_square=True)

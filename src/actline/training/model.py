@@ -3,14 +3,13 @@
 import abc
 import dataclasses
 import sys
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from torch import nn
 
 from actline.data.dataset import Dataset
 from actline.errors import InputError
-from actline.files import StrPath
+from actline.files import StrPath, user_path
 from actline.training.card import Card
 from actline.training.checkpoints import History
 from actline.training.devices import pick_device
@@ -62,7 +61,9 @@ class Model(abc.ABC):
     def save(self, folder: StrPath) -> None:
         """Write a model folder, which `actline.load` reads. It replaces a model, nothing else."""
         save_held = None if self._held is None else self._held.save
-        write_model(Path(folder), self._kind, self.settings, self._card, self._state, save_held)
+        write_model(
+            user_path(folder), self._kind, self.settings, self._card, self._state, save_held
+        )
 
     @property
     def _card(self) -> Card:

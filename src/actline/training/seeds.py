@@ -2,10 +2,14 @@
 
 import contextlib
 import hashlib
+import threading
 from collections.abc import Iterator
 
 import numpy as np
 import torch
+
+# PyTorch has one generator for the whole process, so threads that need it take turns.
+_GENERATOR = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -17,7 +21,8 @@ def seeded(device: torch.device, seed: int, *name: object) -> Iterator[np.random
     digest = hashlib.sha256(repr((seed, *name)).encode()).digest()
     stream = int.from_bytes(digest[:7])
     accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+    kind = device.type if accelerators else "cuda"
+    with _GENERATOR, torch.random.fork_rng(accelerators, device_type=kind):
         if accelerators:
             torch.manual_seed(stream)
         else:

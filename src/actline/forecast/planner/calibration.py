@@ -29,7 +29,7 @@ def _temperature(logits: Tensor, classes: Tensor) -> float:
     logits, classes = logits[classes >= 0], classes[classes >= 0]
     if not len(classes):
         return 1.0
-    accuracy = (logits.argmax(dim=1) == classes).double().mean().item()
+    accuracy = (logits.argmax(dim=1) == classes).sum().item() / len(classes)
 
     def gap(temperature: float) -> float:
         return abs((logits / temperature).softmax(dim=1).amax(dim=1).mean().item() - accuracy)
