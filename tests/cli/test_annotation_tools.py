@@ -164,3 +164,51 @@ def test_a_workbook_of_many_videos_with_points_and_overlaps_trains(actline, tiny
     assert actline(*command, tmp_path / "run", "--overlaps", "later").status == 0
     recording = Dataset.open(tmp_path / "data", fps=2, overlaps="later")["rec4"]
     assert (recording.timeline.label_at(8), recording.tags) == ("mix", (Tag(3, "drop"),))
+
+
+def test_label_studio_predictions_are_named_as_in_training(actline, data, run, tmp_path):
+    def from_names(model, *flags):
+        output = ["-o", tmp_path / "a.json", "--to", "label-studio", *flags]
+        assert actline("segment", model, data / "features/rec0.npy", *output).status == 0
+        (task,) = json.loads((tmp_path / "a.json").read_text())
+        return {region["from_name"] for region in task["predictions"][0]["result"]}
+
+    assert from_names(run) == {"cook"}
+    assert from_names(run, "--from-name", "steps") == {"steps"}
+
+    older = shutil.copytree(next(run.rglob("config.json")).parent, tmp_path / "older")
+    config = json.loads((older / "config.json").read_text())
+    del config["data"]["track"]
+    (older / "config.json").write_text(json.dumps(config))
+    assert from_names(older) == {"videoLabels"}
+
+
+@pytest.mark.parametrize("name", ["burned.mp4", "burned.3GP", "a.mp3", "a.h5", "a.pdf"])
+@pytest.mark.parametrize("flags", [[], ["--to", "csv"]])
+def test_segment_refuses_a_type_that_it_cannot_write(actline, data, run, tmp_path, name, flags):
+    command = ["segment", run, data / "features/rec0.npy", "-o", tmp_path / name, *flags]
+    actline(*command).assert_refused(name, "can't hold annotations")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.onnx", "out.CSV"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("demo -o", "extract data -o", "train segment data -o", "train forecast data -o"),
+        *("sweep a.toml -o", "import epoch-1.model -o", "report run --figures"),
+    ],
+)
+def test_no_folder_is_made_under_a_files_name(actline, tmp_path, command, name):
+    actline(*command.split(), tmp_path / name).assert_refused(name, "a folder is written")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_folder_may_have_a_dot_in_its_name_or_any_name_once_made(actline, data, run, tmp_path):
+    (tmp_path / "made.mp4").mkdir()
+    for name in ("lr0.01", "run.v2", "made.mp4"):
+        train = ["train", "forecast", data, "--model", "persist", *COOK, "-o", tmp_path / name]
+        assert actline(*train).status == 0
+    for name in ("out.v2", "made.mp4"):
+        actline("segment", run, data / "features/rec0.npy", "-o", tmp_path / name)
+        assert (tmp_path / name / "rec0.csv").is_file()

@@ -77,7 +77,7 @@ def test_a_converted_file_keeps_its_video_and_track(actline, shared, tmp_path):
     source = shared / "formats/elan/gestures-2.3.eaf"
     assert actline("convert", source, tmp_path / "a.boris", "--track", "K-RGph").status == 0
     found = actline("inspect", tmp_path / "a.boris", "--json").json
-    assert (found["media"], [*found["tracks"]]) == (["D:/Data/elan/elan-example1.mpg"], ["K-RGph"])
+    assert (found["media"], [*found["tracks"]]) == (["elan-example1.mpg"], ["K-RGph"])
 
 
 def test_a_project_and_its_export_agree(shared):

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import av
@@ -18,6 +19,7 @@ from actline.formats.annotation_file import Reading
 from actline.formats.frame_spans import Span, read_forecasts, write_forecasts
 from actline.formats.reading import read_file
 from actline.formats.saving import write_annotation
+from clips import wandering, write_clip
 from helpers import write_lines
 
 AWKWARD = ["café 切る", "=1+1", "<b>x</b> & y", "a < b > c", r"{\an8}a\Nb", "7", "a --> b", "&amp;"]
@@ -166,3 +168,90 @@ def test_what_a_format_cannot_hold_is_never_lost_silently(tmp_path, caplog):
     for name, label in (("a.srt", "a\n\nb"), ("a.txt", "a\nb"), ("a.eaf", "a\x1bb")):
         with pytest.raises(InputError, match="Rename it"):
             write_timeline(Timeline([Segment(0, 1, label)]), tmp_path / name, fps=1)
+
+
+def boris_observation(actline, source, output):
+    result = actline("convert", source, output)
+    assert result.status == 0, result.err
+    (observation,) = json.loads(output.read_text())["observations"].values()
+    return observation, result.err
+
+
+def annotated(path, media, end):
+    """A BORIS project with one step, which states nothing about its video."""
+    events = [[time, "", "cut", "", ""] for time in (0, end)]
+    project = {
+        "behaviors_conf": {"0": {"code": "cut", "type": "State event"}},
+        "observations": {"a": {"file": {"1": [media]}, "events": events}},
+    }
+    return write_lines(path, [json.dumps(project)])
+
+
+@pytest.mark.parametrize("sound", [None, (0, 2)])
+def test_boris_gets_a_relative_path_and_the_videos_own_facts(actline, tmp_path, sound):
+    write_clip(tmp_path / "videos/a.mkv", wandering(20), rate=10, sound=sound)
+    source = annotated(tmp_path / "in.boris", str(tmp_path / "videos/a.mkv"), 1)
+    for output, video in (("videos/a.boris", "a.mkv"), ("out/a.boris", "../videos/a.mkv")):
+        observation, said = boris_observation(actline, source, tmp_path / output)
+        assert observation["file"]["1"] == [video]
+        facts = {"length": 2, "fps": 10, "hasVideo": True, "hasAudio": sound is not None}
+        assert {name: observation["media_info"][name][video] for name in facts} == facts
+        assert "could not be read" not in said
+
+
+def test_a_relative_path_leads_out_of_a_linked_folder(actline, tmp_path):
+    write_clip(tmp_path / "a.mkv", wandering(20))
+    (tmp_path / "deep/er").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "deep/er")
+    source = annotated(tmp_path / "in.boris", "C:\\films\\a.mkv", 1)
+    observation, _ = boris_observation(actline, source, tmp_path / "link/a.boris")
+    assert observation["file"]["1"] == ["../../a.mkv"]
+
+
+def test_boris_is_told_nothing_about_a_video_that_is_not_here(actline, tmp_path):
+    source = annotated(tmp_path / "in.boris", "C:\\films\\a.mp4", 1)
+    observation, said = boris_observation(actline, source, tmp_path / "a.boris")
+    assert observation["file"]["1"] == ["a.mp4"]
+    facts = [observation["media_info"][name] for name in ("length", "fps", "hasVideo", "hasAudio")]
+    assert facts == [{}] * 4 and "BORIS measures the video" in said
+
+
+def test_a_stop_at_the_videos_end_lies_within_the_length_as_boris_compares_them(actline, tmp_path):
+    write_clip(tmp_path / "a.mkv", wandering(23), rate=10)
+    source = annotated(tmp_path / "in.boris", "a.mkv", 2.3)  # the float 2.3 is less than 2.3
+    observation, _ = boris_observation(actline, source, tmp_path / "a.boris")
+    assert observation["events"][-1][0] == 2.3
+    assert Decimal("2.3") <= observation["media_info"]["length"]["a.mkv"] <= 2.301
+
+
+@pytest.mark.parametrize(
+    ("video", "mime_type"),
+    [
+        *((f"a{suffix}", "video/*") for suffix in (".mts", ".ts", ".3gp", ".mkv")),
+        *(("a.MP4", "video/mp4"), ("a.wav", "audio/x-wav"), ("a.mp3", "audio/*")),
+    ],
+)
+def test_elan_gets_its_own_mime_types(tmp_path, video, mime_type):
+    write_annotation(Annotation(TIMELINE, media=(video,)), tmp_path / "a.eaf", None, None)
+    (media,) = pympi.Eaf(str(tmp_path / "a.eaf")).media_descriptors
+    assert media["MIME_TYPE"] == mime_type
+
+
+def test_label_studios_from_name_is_the_templates_or_the_tracks_or_given(actline, tmp_path):
+    def from_name():
+        (task,) = json.loads(output.read_text())
+        return task["predictions"][0]["result"][0]["from_name"]
+
+    output = tmp_path / "a.json"
+    write_timeline(TIMELINE, output, to="label-studio")
+    assert from_name() == "videoLabels"
+    write_timeline(TIMELINE, output, to="label-studio", from_name="steps")
+    assert from_name() == "steps"
+
+    source = write_lines(tmp_path / "a.csv", ["subject,start,end,label", "cook,0,1,cut"])
+    for flags, name in (([], "cook"), (["--from-name", "default"], "default")):
+        said = actline("convert", source, output, "--to", "label-studio", *flags).err
+        assert from_name() == name and f'<TimelineLabels name="{name}"' in said
+    actline("convert", source, output, "--from-name", "a").assert_refused("--to label-studio")
+    with pytest.raises(InputError, match="is empty"):
+        write_timeline(TIMELINE, output, to="label-studio", from_name=" ")

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,8 @@ def write(tmp_path):
     write_lines(tmp_path / "annotations" / "a.csv", ["start,end,label", "0,2,cut", "2,12,mix"])
     data = Dataset.open(tmp_path, extractor="builtin")
     card = Card.of(data, data.frame_counts(), 1)
-    return lambda path: write_prediction(PREDICTED, data[0], None, card, path, None, None)
+    video = tmp_path / "videos" / "a.mkv"
+    return lambda path: write_prediction(PREDICTED, data[0], video, card, path, None, None)
 
 
 def test_a_label_a_frame_counts_a_variable_rate_videos_own_frames(write, tmp_path):
@@ -33,3 +36,10 @@ def test_a_file_that_may_hold_corrections_is_kept(write, tmp_path):
         versions.append(path.read_text().replace("cut", correction))
         path.write_text(versions[-1])
     assert [copy.read_text() for copy in sorted(tmp_path.glob("a.eaf.*"))] == versions[:2]
+
+
+def test_a_boris_project_of_predictions_states_its_videos_facts(write, tmp_path):
+    write(tmp_path / "a.boris")
+    facts = json.loads((tmp_path / "a.boris").read_text())["observations"]["a"]["media_info"]
+    assert facts["hasAudio"] == {"videos/a.mkv": False}
+    assert 12 < facts["length"]["videos/a.mkv"] < 12.01

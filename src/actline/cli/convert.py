@@ -19,6 +19,7 @@ def convert(
     to: Annotated[
         str | None, Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix.")
     ] = None,
+    from_name: o.FromName = None,
     fps: o.Fps = None,
     *,
     data_flags: DataFlags,
@@ -30,9 +31,11 @@ def convert(
     from actline.formats.annotation_file import Reading
     from actline.formats.labels import report_alike
     from actline.formats.reading import check_in_seconds, read_file
-    from actline.formats.saving import format_to_write, write_annotation
+    from actline.formats.saving import check_from_name, format_to_write, write_annotation
+    from actline.video.probe import with_media_facts
 
     name = format_to_write(output, to)
+    check_from_name(from_name, to)
     reading = Reading.of(**data_flags)
     file = read_file(source, fps)
     if output.exists() and output.samefile(source):
@@ -42,6 +45,10 @@ def convert(
         check_in_seconds(file, entry, fps)
     annotation = file.annotation(entry, reading)
     report_alike(annotation.timeline.labels)
-    named = dataclasses.replace(annotation, recording=annotation.recording or source.stem)
+    named = dataclasses.replace(
+        annotation, recording=annotation.recording or source.stem, from_name=from_name
+    )
+    if name == "boris":
+        named = with_media_facts(named)
     write_annotation(named, output, fps, to)
     log.info("Wrote %s to %s", counted(len(annotation.timeline), "segment"), output)

@@ -31,7 +31,13 @@ _SYNTHETIC = "The data are synthetic: these scores say nothing about real record
 def demo(
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="DIR", help="Keep the dataset and both runs here."),
+        Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            callback=o.check_folder,
+            help="Keep the dataset and both runs here.",
+        ),
     ] = None,
     as_json: o.Json = False,
 ) -> None:

@@ -17,7 +17,13 @@ def extract(
     data: o.Data,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="DIR", help="Also write <id>.npy for each video here."),
+        Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            callback=o.check_folder,
+            help="Also write <id>.npy for each video here.",
+        ),
     ] = None,
     *,
     data_flags: DataFlags,

@@ -11,7 +11,12 @@ from actline.errors import InputError, log
 
 def import_(
     checkpoint: Annotated[Path, Argument(metavar="CHECKPOINT", help="An epoch-N.model file.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The folder to write.")],
+    output: Annotated[
+        Path,
+        Option(
+            "--output", "-o", metavar="MODEL", callback=o.check_folder, help="The folder to write."
+        ),
+    ],
     data: Annotated[
         Path | None,
         Option("--data", metavar="DATA", help="Its dataset, which gives class means too."),

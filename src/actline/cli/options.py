@@ -43,6 +43,14 @@ Recording = Annotated[
     str | None, Option(metavar="ID", help="One recording of a file that holds several.")
 ]
 WRITTEN_FORMATS = "csv, json, elan, boris, label-studio, srt, webvtt or frames"
+FromName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="For Label Studio, the name of the project's TimelineLabels tag. Default: as in the "
+        "annotations, or videoLabels.",
+    ),
+]
 
 End = Annotated[
     str | None, Option(metavar="RULE", help="Where the last segment ends: T (the default) or T-1.")
@@ -65,6 +73,18 @@ ObservedFrom = Annotated[
     Path | None,
     Option(metavar="DIR", help="Test on a recogniser's labels, from DIR/observed-0.2.csv etc."),
 ]
+
+
+def check_folder(path: Path | None) -> Path | None:
+    """The callback of every flag that names a folder to write."""
+    from actline.formats.saving import looks_like_a_file
+
+    if path is not None and looks_like_a_file(path) and not path.is_dir():
+        raise InputError(
+            f"{path} is named like a {path.suffix} file, but a folder is written there. Give a "
+            f"folder's name, such as {path.with_suffix('')}."
+        )
+    return path
 
 
 def given(**flags: Any) -> dict[str, Any]:

@@ -31,6 +31,7 @@ def report(
         Path | None,
         Option(
             metavar="DIR",
+            callback=o.check_folder,
             help="Also write figures as SVG and PDF, and tables as CSV, Markdown and LaTeX.",
         ),
     ] = None,

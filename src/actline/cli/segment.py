@@ -36,6 +36,7 @@ def segment(
         str | None,
         Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix, or csv."),
     ] = None,
+    from_name: o.FromName = None,
     decoder: o.Decoder = None,
     fold: o.ModelFold = None,
     fps: o.Fps = None,
@@ -43,6 +44,7 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
+    from actline.formats.saving import check_from_name
     from actline.runs.load import load, model_folders
     from actline.runs.segment_inputs import Inputs
     from actline.runs.timeline_files import output_paths, write_prediction
@@ -50,6 +52,7 @@ def segment(
 
     if to is not None and output is None:
         raise InputError("--to chooses the format of -o, which is missing. Add -o OUT.")
+    check_from_name(from_name, to)
     loaded = load(model, fold=fold, device=device or "auto")
     segmenter = loaded if isinstance(loaded, Segmenter) else loaded.segmenter
     if segmenter is None:
@@ -76,7 +79,8 @@ def segment(
         videos = opened.videos()
         if not is_page:
             for recording, timeline, video in zip(recordings, timelines, videos, strict=True):
-                write_prediction(timeline, recording, video, card, paths[recording.id], to, fps)
+                path = paths[recording.id]
+                write_prediction(timeline, recording, video, card, path, to, fps, from_name)
         elif recordings:
             folder = model_folders(model, fold)[-1]
             _write_page(output, model, folder, card, recordings, timelines, videos)

@@ -17,7 +17,14 @@ if TYPE_CHECKING:
 def sweep(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The rows, folds and seeds to run.")],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="The folder for its runs and tables.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            callback=o.check_folder,
+            help="The folder for its runs and tables.",
+        ),
     ],
     data: Annotated[
         Path | None, Option("--data", metavar="DATA", help="The dataset, in place of the file's.")

@@ -14,7 +14,12 @@ from actline.errors import log
 
 app = typer.Typer(help="Train a segmenter or a forecaster, and score it.", rich_markup_mode=None)
 
-Output = Annotated[Path, Option("--output", "-o", metavar="RUN", help="The run folder to write.")]
+Output = Annotated[
+    Path,
+    Option(
+        "--output", "-o", metavar="RUN", callback=o.check_folder, help="The run folder to write."
+    ),
+]
 Fold = Annotated[
     str | None,
     Option(metavar="N|all|none", help="Default: the first. none trains on every recording."),

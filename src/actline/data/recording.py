@@ -64,6 +64,7 @@ class Recording:
         annotation = self._as_annotation(labels)
         self._timeline = None if annotation is None else annotation.timeline
         self._label_file = None if annotation is None else annotation.path
+        self._track = None if annotation is None else annotation.track
         self._features = self._as_features(features)
         self._label_frames: LabelFrames | None = None
 

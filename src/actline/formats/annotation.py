@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from actline.timeline import Segment, Tag, Timeline
 
@@ -11,6 +11,14 @@ from actline.timeline import Segment, Tag, Timeline
 UNSTATED_FPS = 1.0
 
 DEFAULT_TRACK = "default"  # the one track of a format that has none
+
+
+class MediaFacts(NamedTuple):
+    """What was measured in a video file."""
+
+    duration: float
+    fps: float
+    has_audio: bool
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,9 @@ class Annotation:
     recording: str | None = None
     media: tuple[str, ...] = ()  # paths or URLs, as the annotator's machine knew them
     media_s: float | None = None  # the length of the video that was annotated, if the file says
+    media_facts: MediaFacts | None = None  # of the first of `media`, for a writer to state
     track: str = DEFAULT_TRACK
+    from_name: str | None = None  # the name to write for Label Studio, in place of `track`
     classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
     # The last of `tags` that start steps, where its file doesn't say when the recording ends.
     unfinished: Tag | None = None

@@ -5,16 +5,19 @@ import json
 from pathlib import Path
 from typing import Any
 
+from actline.errors import notice
 from actline.formats.annotation import DEFAULT_TRACK, Annotation
 from actline.formats.boris_events import NO_SUBJECT, Mark, add_marks, set_media
 from actline.formats.entry import Entry
-from actline.formats.media import as_path
+from actline.formats.media import as_path, base_name, is_url
 from actline.formats.source import Source
 from actline.formats.times import json_seconds
 from actline.formats.writing import (
     MILLISECONDS,
+    find_media,
     offered_labels,
     on_grid,
+    relative_path,
     report_lost_tags,
     video_of,
 )
@@ -78,16 +81,15 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     marks = [(time, label) for start, end, label in spans for time in (start, end)]
     marks += [(frame_at(tag.time, MILLISECONDS), tag.label) for tag in tags]
     marks.sort(key=lambda mark: mark[0])  # stable, so a stop comes before the next start
-    video = as_path(video_of(annotation, path))
+    video = _media_path(annotation, path)
     date = datetime.datetime.now().isoformat(timespec="seconds")
-    # BORIS measures for itself whatever it isn't told.
-    facts = {
-        "length": annotation.timeline.duration,
-        "fps": fps,
-        "hasVideo": True,
-        "hasAudio": False,
-    }
-    media_info = {name: {video: fact} if fps else {} for name, fact in facts.items()}
+    facts = _media_facts(annotation, marks[-1][0] if marks else 0)
+    if annotation.media_facts is None:
+        notice(
+            f"{path} doesn't state all the facts of {video}, which could not be read here. Open "
+            "the observation in BORIS before you export it, so that BORIS measures the video."
+        )
+    media_info = {name: {} if fact is None else {video: fact} for name, fact in facts.items()}
     observation = {
         "file": {str(player): [video] if player == 1 else [] for player in range(1, 9)},
         "type": "MEDIA",
@@ -122,3 +124,25 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
         "converters": {},
     }
     return json.dumps(project) + "\n"  # ASCII, since BORIS reads in the system's encoding
+
+
+def _media_path(annotation: Annotation, path: Path) -> str:
+    """BORIS follows a relative path from the project's folder, so the two can move together."""
+    location = video_of(annotation, path)
+    if file := find_media(annotation, location):
+        return relative_path(file, path) or file.as_posix()
+    return location if is_url(as_path(location)) else base_name(location)
+
+
+def _media_facts(annotation: Annotation, last_event_ms: int) -> dict[str, float | bool | None]:
+    """None stands for unknown. BORIS measures a missing length or rate, but trusts a stated one."""
+    length, fps, has_audio = annotation.media_facts or (annotation.media_s, None, None)
+    # BORIS's export compares an event's decimal time with the length as a float, and so may drop
+    # an event that lies exactly at the end.
+    past_events = (last_event_ms + 1) / MILLISECONDS
+    return {
+        "length": length and max(length, past_events),
+        "fps": fps,
+        "hasVideo": True if annotation.media_facts else None,
+        "hasAudio": has_audio,
+    }

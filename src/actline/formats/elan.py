@@ -1,8 +1,6 @@
 """ELAN's .eaf files. A tier is a track."""
 
 import datetime
-import mimetypes
-import os
 from collections import defaultdict
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,13 +10,29 @@ from actline.errors import counted, listed
 from actline.formats.annotation import Annotation
 from actline.formats.entry import Entry
 from actline.formats.labels import composed
-from actline.formats.media import VIDEO_SUFFIXES, base_name, is_url
+from actline.formats.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, base_name, is_url
 from actline.formats.source import Source
-from actline.formats.writing import MILLISECONDS, check_labels, on_grid, report_lost_tags
+from actline.formats.writing import (
+    MILLISECONDS,
+    check_labels,
+    find_media,
+    on_grid,
+    relative_path,
+    report_lost_tags,
+)
 
 _SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
     "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
+}
+# ELAN's own names for media. The system's table differs by machine, and takes .ts for a text.
+_MIME_TYPES = dict.fromkeys(AUDIO_SUFFIXES, "audio/*") | {
+    ".wav": "audio/x-wav",
+    ".mp4": "video/mp4",
+    ".mpg": "video/mpeg",
+    ".mpeg": "video/mpeg",
+    ".mov": "video/quicktime",
+    ".qt": "video/quicktime",
 }
 
 
@@ -143,7 +157,7 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     root.attrib |= {"FORMAT": "3.0", "VERSION": "3.0"}
     header = SubElement(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     for location in annotation.media:
-        SubElement(header, "MEDIA_DESCRIPTOR", _descriptor(location, path))
+        SubElement(header, "MEDIA_DESCRIPTOR", _descriptor(annotation, location, path))
     SubElement(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(spans))
     order = SubElement(root, "TIME_ORDER")
     tier = SubElement(root, "TIER", LINGUISTIC_TYPE_REF="default-lt", TIER_ID=annotation.track)
@@ -160,16 +174,13 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def _descriptor(location: str, path: Path) -> dict[str, str]:
+def _descriptor(annotation: Annotation, location: str, path: Path) -> dict[str, str]:
     """A file that isn't on this machine is looked for beside the .eaf."""
     name = base_name(location)
-    is_here = not is_url(location) and os.path.isfile(location)  # noqa: PTH113 (never raises)
-    file = (Path(location) if is_here else path.parent / name).absolute()
-    relative = Path(
-        os.path.relpath(file, path.parent) if file.drive == path.absolute().drive else name
-    )
+    file = find_media(annotation, location) or (path.parent / name).absolute()
+    relative = relative_path(file, path) or name
     return {
         "MEDIA_URL": location if is_url(location) else file.as_uri(),
-        "MIME_TYPE": mimetypes.guess_type(name)[0] or "video/*",
-        "RELATIVE_MEDIA_URL": ("" if relative.parts[:1] == ("..",) else "./") + relative.as_posix(),
+        "MIME_TYPE": _MIME_TYPES.get(file.suffix.lower(), "video/*"),
+        "RELATIVE_MEDIA_URL": relative if relative.startswith("../") else f"./{relative}",
     }

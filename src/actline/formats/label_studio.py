@@ -8,7 +8,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from actline.errors import InputError, log, notice
-from actline.formats.annotation import Annotation
+from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.boris_events import NO_SUBJECT
 from actline.formats.entry import Entry
 from actline.formats.media import base_name, is_media
 from actline.formats.source import Source
@@ -18,6 +19,7 @@ from actline.formats.writing import offered_labels, on_grid, report_lost_tags, v
 from actline.settings import Rate, checked_value
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
+_OWN_FROM_NAME = "videoLabels"  # that of the TimelineLabels tag in its video template
 _TYPES = ("timelinelabels", "labels", "videorectangle")
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
 
@@ -165,12 +167,14 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
     if fps is None:
         notice(f"Label Studio counts frames, so times are rounded to {_OWN_FPS:g} fps. See --fps.")
     rate = fps or _OWN_FPS
+    is_unnamed = annotation.track in (DEFAULT_TRACK, NO_SUBJECT)
+    from_name = annotation.from_name or (_OWN_FROM_NAME if is_unnamed else annotation.track)
     report_lost_tags(annotation.tags, path, "Label Studio has no point events")
     results = [
         {
             "id": f"r{number}",
             "type": "timelinelabels",
-            "from_name": annotation.track,
+            "from_name": from_name,
             "to_name": "video",
             "value": {"ranges": [{"start": start + 1, "end": end}], "timelinelabels": [label]},
         }
@@ -181,7 +185,7 @@ def write(annotation: Annotation, path: Path, fps: float | None) -> str:
         'For %s, Label Studio needs this labelling configuration: <View><Video name="video" '
         'value="$video" frameRate="%s"/><TimelineLabels name=%s toName="video">%s'
         "</TimelineLabels></View>",
-        *(path, f"{rate:.10g}", quoteattr(annotation.track), labels),
+        *(path, f"{rate:.10g}", quoteattr(from_name), labels),
     )
     # An export gives `data` back, so the corrected file still knows its rate.
     data = {"video": video_of(annotation, path), "fps": rate}

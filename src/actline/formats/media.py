@@ -10,7 +10,7 @@ VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
     *(".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".dv", ".m2v", ".qt", ".vob"),
 )
-_AUDIO_SUFFIXES = (".flac", ".m4a", ".mp3", ".ogg", ".wav")
+AUDIO_SUFFIXES = (".flac", ".m4a", ".mp3", ".ogg", ".wav")
 _EXTENSION = re.compile(r"\.(?:[A-Za-z][A-Za-z0-9]{1,4}|3gp)$")
 
 
@@ -37,7 +37,7 @@ def stem(location: str) -> str:
 
 
 def is_media(location: str) -> bool:
-    return base_name(location).partition("?")[0].lower().endswith(VIDEO_SUFFIXES + _AUDIO_SUFFIXES)
+    return base_name(location).partition("?")[0].lower().endswith(VIDEO_SUFFIXES + AUDIO_SUFFIXES)
 
 
 def as_id(name: str) -> str:

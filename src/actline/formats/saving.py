@@ -18,16 +18,43 @@ from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_li
 from actline.settings import Rate, checked_value, choose
 from actline.timeline import Timeline, rate_needed
 
-_NOT_TEXT = (".npy", ".npz", ".xlsx")  # as with a video, `--to` must not write over one
+# As with a video, `--to` must not write annotations under such a name.
+_OTHER_TYPES = (
+    *(".npy", ".npz", ".h5", ".hdf5", ".mat", ".parquet", ".pkl", ".xlsx", ".xls", ".ods"),
+    *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".zip", ".tar", ".gz", ".tgz", ".7z"),
+    *(".png", ".jpg", ".jpeg", ".svg", ".pdf", ".docx", ".html", ".htm", ".h264", ".h265"),
+)
+_TEXT_TYPES = (
+    *(chosen.suffix for chosen in WRITABLE.values()),
+    *(".tsv", ".jsonl", ".xml", ".toml", ".yaml", ".yml", ".md", ".tex", ".log"),
+)
 
 
 def write_timeline(
-    timeline: Timeline, path: StrPath, *, fps: float | None = None, to: str | None = None
+    timeline: Timeline,
+    path: StrPath,
+    *,
+    fps: float | None = None,
+    to: str | None = None,
+    from_name: str | None = None,
 ) -> None:
-    """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame."""
+    """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame.
+
+    `from_name` is for Label Studio: the name of the project's TimelineLabels tag.
+    """
     if not isinstance(timeline, Timeline):
         raise InputError(f"write_timeline takes a Timeline first, not a {type(timeline).__name__}.")
-    write_annotation(Annotation(timeline), user_path(path), fps, to)
+    check_from_name(from_name, to)
+    write_annotation(Annotation(timeline, from_name=from_name), user_path(path), fps, to)
+
+
+def check_from_name(from_name: str | None, to: str | None) -> None:
+    if from_name is None:
+        return
+    if to != "label-studio":
+        raise InputError("--from-name is for Label Studio. Add --to label-studio, or leave it out.")
+    if not checked_value(from_name, str, "--from-name").strip():
+        raise InputError("--from-name is empty. Give the name of the project's TimelineLabels tag.")
 
 
 def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: str | None) -> None:
@@ -57,7 +84,7 @@ def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: 
 def format_to_write(path: Path, to: str | None) -> str:
     suffix = path.suffix.lower()
     implied = next((name for name, chosen in WRITABLE.items() if chosen.suffix == suffix), None)
-    if is_media(path.name) or suffix in _NOT_TEXT:
+    if is_media(path.name) or suffix in _OTHER_TYPES:
         raise InputError(f"{path} can't hold annotations. Give a name such as {path.stem}.csv.")
     if to is not None:
         own = choose("format to write", to, WRITABLE).suffix
@@ -71,6 +98,11 @@ def format_to_write(path: Path, to: str | None) -> str:
             "or name the format with --to."
         )
     return implied
+
+
+def looks_like_a_file(path: Path) -> bool:
+    """Whether the name ends as a known type of file does. `lr0.01` and `run.v2` don't."""
+    return is_media(path.name) or path.suffix.lower() in (*_OTHER_TYPES, *_TEXT_TYPES)
 
 
 def _passes_for_frames(path: Path, text: str) -> bool:

@@ -1,5 +1,6 @@
 """What writers share: fitting a timeline to a format, and saying what doesn't fit."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from actline.errors import InputError, counted, listed, notice
 from actline.formats.annotation import Annotation
 from actline.formats.frame_spans import Span
+from actline.formats.media import as_path, base_name
 from actline.timeline import Tag, frame_at
 
 MILLISECONDS = 1000
@@ -55,3 +57,18 @@ def video_of(annotation: Annotation, path: Path) -> str:
         return annotation.media[0]
     notice("The video's name is not known, so it is written as the recording's name with .mp4.")
     return f"{annotation.recording or path.stem}.mp4"
+
+
+def find_media(annotation: Annotation, location: str) -> Path | None:
+    """The file on this machine: where the annotation says it is, or else beside its own file."""
+    folder = annotation.path.parent if annotation.path else Path()
+    places = [folder / as_path(location), folder / base_name(location)]
+    # Unlike Path.is_file, this doesn't raise on a name that only another system allows.
+    return next((place.absolute() for place in places if os.path.isfile(place)), None)  # noqa: PTH113
+
+
+def relative_path(file: Path, path: Path) -> str | None:
+    """The way to `file` from the folder of `path`, or None if they are on different drives."""
+    # Links to folders are resolved, since ".." leads out of the real folder.
+    file, folder = file.parent.resolve() / file.name, path.parent.resolve()
+    return Path(os.path.relpath(file, folder)).as_posix() if file.drive == folder.drive else None

@@ -14,7 +14,7 @@ from actline.errors import InputError, notice
 from actline.files import read_bytes, write_bytes
 from actline.formats import WRITABLE
 from actline.formats.annotation import Annotation
-from actline.formats.saving import format_to_write, write_annotation
+from actline.formats.saving import format_to_write, looks_like_a_file, write_annotation
 from actline.runs import folder
 from actline.runs.orders import ORDERS
 from actline.runs.outcomes import TIMELINES
@@ -22,7 +22,7 @@ from actline.settings import choose
 from actline.timeline import Timeline, rate_needed
 from actline.training.card import Card
 from actline.training.model_folder import CONFIG, WEIGHTS
-from actline.video.probe import Video, picture_edges
+from actline.video.probe import Video, picture_edges, with_media_facts
 
 _CORRECTED_IN_PLACE = ("elan", "boris")
 # What runs and models store under a suffix that timelines have too.
@@ -37,7 +37,7 @@ def output_paths(
 ) -> dict[str, Path]:
     has_rate = recordings[0].fps is not None
     chosen = choose("format to write", to or ("csv" if has_rate else "frames"), WRITABLE)
-    if output.is_dir() or not output.suffix[1:].isalpha():
+    if output.is_dir() or not (output.suffix[1:].isalpha() or looks_like_a_file(output)):
         paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
     elif (n_inputs := len(recordings) + n_broken) > 1:
         raise InputError(f"{output} can hold one timeline, not {n_inputs}. Give a folder.")
@@ -70,6 +70,7 @@ def write_prediction(
     path: Path,
     to: str | None,
     fps: float | None,
+    from_name: str | None = None,
 ) -> None:
     """A video's frames are counted as they are when read: at `fps`, as in training, or its own."""
     format, rate = format_to_write(path, to), recording.fps
@@ -83,8 +84,11 @@ def write_prediction(
         counts_frames=recording.fps is None,
         recording=recording.id,
         media=() if media is None else (str(media),),
+        from_name=from_name or card.track,
         classes=card.classes,
     )
+    if format == "boris":
+        annotation = with_media_facts(annotation)
     if format in _CORRECTED_IN_PLACE and path.is_file():
         _keep_a_copy(path)
     write_annotation(annotation, path, rate, to)

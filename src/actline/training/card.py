@@ -22,6 +22,8 @@ from actline.data.video_features import VideoFeatures
 from actline.data.videos import recorded_extraction
 from actline.errors import InputError
 from actline.files import StrPath, user_path
+from actline.formats.annotation import DEFAULT_TRACK
+from actline.formats.boris_events import NO_SUBJECT
 from actline.limits import MAX_WIDTH
 from actline.metrics.planning import UNKNOWN_END
 from actline.settings import Rate, Whole, between, checked_value
@@ -53,6 +55,7 @@ class Card:
     work_ends: dict[str, int] = field(default_factory=dict)
     extraction: dict[str, Any] | None = None  # how its features were made of videos
     feature_names: tuple[str, ...] | None = None  # where the training files had a header
+    track: str | None = None  # the commonest name that the training annotations gave their track
 
     @classmethod
     def of(cls, train: Dataset, class_frames: Mapping[str, int], feature_width: int | None) -> Self:
@@ -66,6 +69,9 @@ class Card:
             reading |= {"extractor": made.extractor, "sample_fps": made.sample_fps}
         if feature_width is None:
             made, files = None, []
+        tracks = Counter(
+            r._track for r in train if r._track not in (None, DEFAULT_TRACK, NO_SUBJECT)
+        )
         return cls(
             classes=tuple(class_frames),
             class_frames=tuple(class_frames.values()),
@@ -81,6 +87,7 @@ class Card:
             fold=train._fold_number,
             extraction=dataclasses.asdict(made.pinned()) if made else None,
             feature_names=next((features.columns for features in files if features.columns), None),
+            track=max(tracks, key=tracks.__getitem__, default=None),
         )
 
     @classmethod

@@ -1,6 +1,7 @@
 """A video's clock, length and orientation, found without decoding more than one picture."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from numpy.typing import NDArray
 from actline.errors import InputError
 from actline.extras import require
 from actline.files import unreadable
+from actline.formats.annotation import Annotation, MediaFacts
 from actline.formats.media import VIDEO_SUFFIXES
+from actline.formats.writing import find_media
 from actline.timeline import frame_count
 from actline.video.containers import (
     SELF_CONTAINED,
@@ -122,6 +125,16 @@ def probe(path: Path) -> Video:
     if fault := length_fault(video_end - origin):
         raise BrokenVideo(path, fault)
     return Video(path, origin, video_end - origin, fps, orientation, is_indexed)
+
+
+def with_media_facts(annotation: Annotation) -> Annotation:
+    """Add the length, rate and sound of the annotation's video, if that can be read here."""
+    if annotation.media and (file := find_media(annotation, annotation.media[0])):
+        with contextlib.suppress(InputError), opened(file) as (container, _):
+            video = probe(file)
+            facts = MediaFacts(video.duration, video.fps, bool(container.streams.audio))
+            return dataclasses.replace(annotation, media_facts=facts)
+    return annotation
 
 
 def picture_edges(video: Video) -> NDArray[np.float64]:
