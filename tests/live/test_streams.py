@@ -1,11 +1,15 @@
 import contextlib
+import errno
 import functools
 import http.server
 import itertools
 import os
+import re
 import socket
+import struct
 import threading
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import pytest
@@ -14,8 +18,8 @@ from actline import InputError, Watcher, load
 from actline.live import sources, streams, timing
 from actline.live.streams import Broadcast
 from actline.live.timing import Clock, lateness
-from actline.video.decoding import Sample
-from clips import wandering, write_clip, write_steps
+from actline.video.decoding import Resizer, Sample
+from clips import number_of, numbered, wandering, write_clip, write_steps
 
 
 @contextlib.contextmanager
@@ -142,6 +146,146 @@ def test_a_local_playlist_is_not_followed_and_an_absurd_length_not_filled(clip, 
     for name, cause in (("list.ts", "playlist"), ("long.mkv", "limit of 7 days")):
         with pytest.raises(InputError, match=f"{name} can't be read: .*{cause}"):
             first_samples(Broadcast(f"file://{tmp_path / name}", 5), 3)
+
+
+def numbers_from(address, n):
+    broadcast = Broadcast(address, 10)
+    resize = Resizer(broadcast.orientation, 32)
+    return [number_of(resize(sample.picture)) for sample in first_samples(broadcast, n)]
+
+
+@contextlib.contextmanager
+def rtsp_camera(content, transport):
+    """Sends MPEG-TS by one transport. With TCP, it agrees to UDP too, but that never arrives."""
+    packets = [
+        struct.pack("!BBHII", 0x80, 33, number, 9000 * number, 1) + content[start : start + 1316]
+        for number, start in enumerate(range(0, len(content), 1316))
+    ]
+
+    def answer(connection, request):
+        method, status, headers, body = request.split()[0], "200 OK", "", ""
+        if method == "DESCRIBE":
+            body = "v=0\r\nc=IN IP4 127.0.0.1\r\nm=video 0 RTP/AVP 33\r\na=control:video\r\n"
+        elif method == "SETUP" and "/TCP" in request and transport == "udp":
+            status = "461 Unsupported Transport"
+        elif method == "SETUP":
+            headers = re.search("Transport: .*\n", request)[0] + "Session: 1\r\n"
+        headers += re.search("CSeq: .*\n", request)[0] + f"Content-Length: {len(body)}\r\n"
+        connection.sendall(f"RTSP/1.0 {status}\r\n{headers}\r\n{body}".encode())
+
+    def play(connection, setup):
+        port = re.search(r"client_port=(\d+)", setup)
+        with socket.socket(type=socket.SOCK_DGRAM) as udp:
+            udp.bind(("127.0.0.1", 0))
+            for packet in packets:
+                if port is None:
+                    connection.sendall(struct.pack("!cBH", b"$", 0, len(packet)) + packet)
+                elif transport == "udp":
+                    udp.sendto(packet, ("127.0.0.1", int(port[1])))
+
+    def serve(server):
+        with contextlib.suppress(OSError), server.accept()[0] as connection:
+            lines, last = connection.makefile(encoding="latin-1", newline=""), ""
+            while request := "".join(itertools.takewhile(str.strip, lines)):
+                answer(connection, request)
+                if request.startswith("PLAY"):
+                    play(connection, last)
+                last = request
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, args=[server], daemon=True).start()
+        yield f"rtsp://127.0.0.1:{server.getsockname()[1]}/stream"
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_rtsp_is_read_when_only_one_transport_gets_through(tmp_path, monkeypatch, transport):
+    monkeypatch.setattr(streams, "STALL_S", 1.0)
+    clip = write_clip(tmp_path / "clip.ts", numbered(80), codec="h264", g="10", bf="0")
+    with rtsp_camera(clip.read_bytes(), transport) as address:
+        numbers = numbers_from(address, 20)
+    assert numbers == list(range(numbers[0], numbers[0] + 20))
+
+
+def pretend_devices(monkeypatch, platform, devices):
+    monkeypatch.setattr(streams, "sys", SimpleNamespace(platform=platform))
+    found = [av.DeviceInfo(name, text, False, kinds) for name, text, kinds in devices]
+    monkeypatch.setattr(av, "enumerate_input_devices", lambda _: found)
+
+
+class Hesitant:
+    """A container that says "try again" after each packet, as AVFoundation does."""
+
+    def __init__(self, container):
+        self._container = container
+
+    def __getattr__(self, name):
+        return getattr(self._container, name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._container.close()
+
+    def demux(self, stream):
+        yield next(self._container.demux(stream))
+        raise av.error.BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+
+@pytest.mark.parametrize(
+    ("platform", "devices", "expected"),
+    [
+        (
+            "linux",
+            [("/dev/video10", "Desk", []), ("/dev/video2", "Lid", [])],
+            ("v4l2", "/dev/video10", None),
+        ),
+        (
+            "darwin",
+            [("0", "Lid", ["video"]), ("1", "Desk", ["video"]), ("0", "Microphone", ["audio"])],
+            ("avfoundation", "1:none", "30"),
+        ),
+        (
+            "win32",
+            [("@a", "Microphone", ["audio"]), ("@b", "Lid", ["video"]), ("@c", "Desk", ["video"])],
+            ("dshow", "video=@c", None),
+        ),
+    ],
+)
+def test_a_webcam_is_opened_in_its_systems_way(
+    tmp_path, monkeypatch, caplog, platform, devices, expected
+):
+    clip, asked, open_file = write_clip(tmp_path / "clip.ts", numbered(60)), [], av.open
+
+    def open_device(address, format, container_options, **_):
+        asked.append((format, address, container_options.get("framerate")))
+        return Hesitant(open_file(str(clip)))
+
+    pretend_devices(monkeypatch, platform, devices)
+    monkeypatch.setattr(av, "open", open_device)
+    assert numbers_from("webcam://1", 5) == [0, 1, 2, 3, 4]
+    assert asked == [expected] and caplog.messages == ["webcam://1 is Desk."]
+
+
+def test_a_missing_webcam_is_refused_and_a_screen_is_not_taken_for_it(monkeypatch):
+    devices = [("0", "Lid", ["video"]), ("1", "Capture screen 0", ["video"])]
+    pretend_devices(monkeypatch, "darwin", devices)
+    with pytest.raises(InputError, match=r"no such webcam. This machine has webcam://0 \(Lid\)\.$"):
+        Broadcast("webcam://1", 10)
+    pretend_devices(monkeypatch, "darwin", devices[1:])
+    with pytest.raises(InputError, match="None was found"):
+        Broadcast("webcam://0", 10)
+
+
+@pytest.mark.parametrize("prefix", ["", "file://"])
+def test_hdr_gets_a_notice_and_a_rare_colour_matrix_a_refusal(actline, of_videos, tmp_path, prefix):
+    def watch(name, tags):
+        write_clip(tmp_path / name, numbered(20), codec="h264", **{"x264-params": tags})
+        return actline("watch", of_videos, f"{prefix}{tmp_path / name}")
+
+    hdr = watch("hdr.mp4", "transfer=arib-std-b67")
+    assert hdr.status == 0 and hdr.err.count("hdr.mp4 is HDR") == 1
+    watch("rare.mp4", "colormatrix=YCgCo").assert_refused("rare.mp4", "colour matrix is YCgCo")
 
 
 def test_a_closed_stdin_is_refused(actline, of_videos, monkeypatch):

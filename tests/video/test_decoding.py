@@ -12,6 +12,7 @@ from actline.video.decoding import Resizer, samples
 from actline.video.probe import probe
 from actline.video.rate import default_rate
 from clips import damage, number_of, numbered, wandering, write_clip, write_video_dataset
+from helpers import write_lines
 
 
 def seen(path, fps, start=0):
@@ -97,6 +98,61 @@ def test_metadata_that_is_not_utf_8_does_not_stop_a_video_from_opening(tmp_path,
     assert b"Lavf" in path.read_bytes()  # the name of the program that wrote it
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
     assert seen(path, 10) == list(range(12))
+
+
+def write_tagged(path, **tags):
+    options = {"x264-params": ":".join(f"{name}={value}" for name, value in tags.items())}
+    return write_clip(path, numbered(20), codec="h264", **options)
+
+
+@pytest.mark.parametrize("transfer", ["smpte2084", "arib-std-b67"])
+def test_hdr_keeps_its_pixels_and_gets_one_notice(actline, tmp_path, transfer):
+    def pixels(path):
+        video = probe(path)
+        return [Resizer(video.orientation, 8)(s.picture) for s in samples(video, 10, 0, 20)]
+
+    data = write_video_dataset(tmp_path, 3)
+    assert "HDR" not in actline("inspect", data).out
+    paths = [data / "videos" / f"v{n}.mp4" for n in range(3)]
+    for path, tag in zip(paths, (transfer, transfer, "bt709"), strict=True):
+        write_tagged(path, transfer=tag)
+        write_lines(data / "annotations" / f"{path.stem}.csv", ["start,end,label", "0,2,cut"])
+    np.testing.assert_array_equal(pixels(paths[0]), pixels(paths[2]))
+    said = " ".join(actline("inspect", data).out.split())
+    assert said.count("no tone mapping") == 1 and "v1.mp4 are HDR" in said
+    assert "export everything as SDR" in said
+
+
+@pytest.mark.parametrize(
+    "matrix", ["bt709", "fcc", "bt470bg", "smpte170m", "smpte240m", "bt2020nc"]
+)
+def test_a_usual_colour_matrix_is_read(tmp_path, matrix):
+    assert seen(write_tagged(tmp_path / "a.mp4", colormatrix=matrix), 10) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("matrix", "name"),
+    [
+        ("YCgCo", "YCgCo"),
+        ("bt2020c", "BT.2020 with constant luminance"),
+        ("smpte2085", "number 11"),
+        ("chroma-derived-nc", "number 12"),
+        ("chroma-derived-c", "number 13"),
+        ("ICtCp", "ICtCp"),
+    ],
+)
+def test_a_rare_colour_matrix_is_refused_by_name(tmp_path, matrix, name):
+    with pytest.raises(probing.BrokenVideo, match=f"a.mp4 .* colour matrix is {name}"):
+        probe(write_tagged(tmp_path / "a.mp4", colormatrix=matrix))
+
+
+def test_a_rare_colour_matrix_that_begins_midway_is_refused(tmp_path):
+    first = write_tagged(tmp_path / "first.ts", colormatrix="bt709")
+    options = {"times": 2 + np.arange(20) / 10, "x264-params": "colormatrix=YCgCo"}
+    second = write_clip(tmp_path / "second.ts", numbered(20), codec="h264", **options)
+    (tmp_path / "a.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    with pytest.raises(probing.BrokenVideo, match="colour matrix is YCgCo"):
+        seen(tmp_path / "a.ts", 10)
 
 
 def test_a_broken_file_is_refused_with_its_cause(tmp_path):

@@ -19,7 +19,8 @@ def watch(
         str,
         Argument(
             metavar="SOURCE",
-            help="A video, a feature file, a stream's URL, or - for rows of numbers on stdin.",
+            help="A video, a feature file, a stream's URL, webcam://0, "
+            "or - for rows of numbers on stdin.",
         ),
     ],
     fold: o.ModelFold = None,

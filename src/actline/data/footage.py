@@ -25,7 +25,7 @@ from actline.timeline import (
     with_gaps_labelled,
 )
 from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
-from actline.video.probe import BrokenVideo, Video, picture_edges, probe
+from actline.video.probe import BrokenVideo, Video, picture_edges, probe, report_hdr
 from actline.video.rate import default_rate
 
 _OVERRUN_S = 0.5  # annotation tools show a file to the end of its sound, which may be later
@@ -96,6 +96,7 @@ def _probed(paths: Mapping[str, Path], faults: Faults) -> tuple[dict[str, Video]
             except BrokenVideo as error:
                 broken[name] = str(error)
     report_broken(broken.values())
+    report_hdr([video.path for video in videos.values() if video.is_hdr])
     return videos, broken
 
 

@@ -27,7 +27,8 @@ def from_address(watcher: Watcher, source: str) -> Iterator[Update]:
         return _from_stream(watcher, Broadcast(source, watcher._fps))
     if not Path(source).exists():
         raise InputError(
-            f"{source}: no such file. Give a video, a feature file, a stream's URL, or - for stdin."
+            f"{source}: no such file. Give a video, a feature file, a stream's URL, webcam://0, "
+            "or - for stdin."
         )
     return _from_file(watcher, Path(source))
 

@@ -3,32 +3,55 @@
 import contextlib
 import queue
 import re
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from actline.errors import InputError, notice
+from actline.errors import InputError, listed, notice
 from actline.extras import require
 from actline.live.timing import Clock, lateness
 from actline.timeline import frame_at, frame_count
 from actline.video.containers import (
     SELF_CONTAINED,
     cause_of,
+    colour_fault,
     length_fault,
     open_container,
     size_fault,
 )
 from actline.video.decoding import Picture, Sample, Sampler, decoded_frames
-from actline.video.probe import Orientation, orientation_of
+from actline.video.probe import Orientation, is_hdr, orientation_of, report_hdr
 
 T = TypeVar("T")
 
 OPEN_S, STALL_S, RETRY_S = 10.0, 5.0, 1.0
 _READ_AHEAD = 8
-_OPTIONS = {"analyzeduration": "1000000"}  # µs; FFmpeg's five seconds would start us that late
+_OPTIONS = {
+    "analyzeduration": "1000000",  # µs; FFmpeg's five seconds would start us that late
+    "rtsp_flags": "prefer_tcp",  # UDP doesn't get through NAT, so it is only the second choice
+}
 _NO_TIMESTAMPS = 0x80  # FFmpeg's flag of a format, such as MJPEG, whose times it makes up at 25 fps
 _WITHOUT_LENGTH = ("mpegts", "mpeg", "matroska,webm")  # formats whose files may state none
+_WEBCAM = "webcam://"
+
+
+class _Input(NamedTuple):
+    """What FFmpeg is asked to open."""
+
+    address: str
+    options: dict[str, str]
+    demuxer: str | None = None
+
+
+# A device's name goes in the braces. AVFoundation fails unless the camera has exactly the rate
+# that is asked for, and few have FFmpeg's default of 29.97.
+_WEBCAMS = {
+    "linux": _Input("{}", {}, "v4l2"),
+    "darwin": _Input("{}:none", {"framerate": "30"}, "avfoundation"),
+    "win32": _Input("video={}", {}, "dshow"),
+}
 
 
 def is_stream(source: str) -> bool:
@@ -46,7 +69,7 @@ class Broadcast:
         self.name = re.sub(r"(?<=://)[^/]*@|\?.*", "", address)
         require("av", f"Reading {self.name}")
         self.orientation = Orientation()
-        self._address, self._fps = address, fps
+        self._input, self._fps = _input_for(address), fps
         self._is_file = False  # one that is only served from elsewhere: it ends, and can wait
         self._is_away = False
         self._clock = Clock()
@@ -100,10 +123,8 @@ class Broadcast:
             self._stop.wait(RETRY_S)
 
     def _connected(self) -> Iterator[Picture]:
-        # A camera's address may lead to a playlist, as with HLS. What lies on this machine may not.
-        is_local = "://" not in self._address or self._address.lower().startswith("file:")
-        options = _OPTIONS | (SELF_CONTAINED if is_local else {})
-        with open_container(self._address, options, (OPEN_S, STALL_S)) as container:
+        address, options, demuxer = self._input
+        with open_container(address, _OPTIONS | options, (OPEN_S, STALL_S), demuxer) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 return
@@ -113,8 +134,11 @@ class Broadcast:
                 self._is_file = _is_whole_file(container)
             is_stamped = self._is_file or not container.format.flags & _NO_TIMESTAMPS
             for frame in filter(None, decoded_frames(container, stream)):
+                if fault := colour_fault(frame):
+                    raise self._unreadable(fault)
                 if not self._clock.has_started:
                     self.orientation = orientation_of(frame)
+                    report_hdr([self.name] if is_hdr(frame) else [])
                 stamp = frame.time if is_stamped else None
                 time = self._clock.read(stamp, trusted=self._is_file)
                 if self._is_file and (fault := length_fault(time)):
@@ -122,9 +146,41 @@ class Broadcast:
                 yield Picture(time, frame)
 
     def _unreadable(self, cause: str) -> InputError:
-        return InputError(
-            f"{self.name} can't be read: {cause}. Check that the address sends video."
-        )
+        remedy = "Check that the address sends video."
+        if self.name.startswith(_WEBCAM):
+            remedy = "Check that this terminal may use the camera, and that it is not in use."
+        return InputError(f"{self.name} can't be read: {cause}. {remedy}")
+
+
+def _input_for(address: str) -> _Input:
+    if address.startswith(_WEBCAM):
+        return _find_webcam(address)
+    # A camera's address may lead to a playlist, as with HLS. What lies on this machine may not.
+    is_local = "://" not in address or address.lower().startswith("file:")
+    return _Input(address, SELF_CONTAINED if is_local else {})
+
+
+def _find_webcam(address: str) -> _Input:
+    import av
+
+    template, options, demuxer = _WEBCAMS.get(sys.platform, _WEBCAMS["linux"])
+    try:
+        devices = av.enumerate_input_devices(str(demuxer))
+    except (av.FFmpegError, ValueError):  # there are none, or FFmpeg was built without them
+        devices = []
+    # The list also has microphones, and on a Mac the screens. Linux gives it in no fixed order.
+    cameras = [
+        device
+        for device in sorted(devices, key=lambda device: (len(device.name), device.name))
+        if device.media_types != ["audio"] and not device.description.startswith("Capture screen")
+    ]
+    known = {f"{_WEBCAM}{number}": camera for number, camera in enumerate(cameras)}
+    if address not in known:
+        choices = listed(f"{name} ({camera.description})" for name, camera in known.items())
+        remedy = f"This machine has {choices}." if known else "None was found: connect one."
+        raise InputError(f"{address}: no such webcam. {remedy}")
+    notice(f"{address} is {known[address].description}.")
+    return _Input(template.format(known[address].name), options, demuxer)
 
 
 def _is_whole_file(container: Any) -> bool:

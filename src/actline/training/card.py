@@ -29,7 +29,7 @@ from actline.metrics.planning import UNKNOWN_END
 from actline.settings import Rate, Whole, between, checked_value
 from actline.timeline import BACKGROUND
 from actline.video.extractors import Extraction
-from actline.video.probe import is_video, probe
+from actline.video.probe import is_video, probe, report_hdr
 
 Source = Recording | StrPath | ArrayLike
 
@@ -189,7 +189,9 @@ class Card:
         assert self.feature_width is not None
         if is_video(path):
             made = self.made_with_for(str(path))
-            return VideoFeatures(probe(path), made)
+            video = probe(path)
+            report_hdr([path] if video.is_hdr else [])
+            return VideoFeatures(video, made)
         features = open_features(path)
         features.turn_to(self.feature_width, time_first_if_square=self.time_first)
         features.extraction = recorded_extraction(path.parent)

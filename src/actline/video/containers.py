@@ -17,10 +17,16 @@ SELF_CONTAINED = {"format_whitelist": ",".join(_DEMUXERS)}
 _NOT_SELF_CONTAINED = "it is a playlist, or in another format that actline doesn't read"
 # For decoders, since a picture may be larger than the file's header says.
 PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS)}
+# Colour matrices, by their numbers in ITU-T H.273.
+_USUAL_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_RARE_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 14: "ICtCp"}
 
 
 def open_container(
-    address: str, options: Mapping[str, str], timeout: tuple[float, float] | None = None
+    address: str,
+    options: Mapping[str, str],
+    timeout: tuple[float, float] | None = None,
+    demuxer: str | None = None,
 ) -> Any:
     import av
 
@@ -29,6 +35,7 @@ def open_container(
     try:
         container = av.open(
             address,
+            format=demuxer,
             options=PIXEL_LIMIT,
             container_options=dict(options),
             timeout=timeout,
@@ -54,6 +61,17 @@ def size_fault(stream: Any) -> str | None:
     if width * height <= MAX_PIXELS:
         return None
     return f"its pictures are {width} by {height}, over the limit of {MAX_PIXELS:,} pixels"
+
+
+def colour_fault(frame: Any) -> str | None:
+    if frame.colorspace in _USUAL_MATRICES:
+        return None
+    try:
+        frame.reformat(2, 2, "rgb24", threads=1)  # grey and RGB convert, whatever the tag says
+    except OSError:
+        name = _RARE_MATRICES.get(frame.colorspace, f"number {frame.colorspace}")
+        return f"its colour matrix is {name}, which FFmpeg can't convert (BT.709 is the usual one)"
+    return None
 
 
 def length_fault(seconds: float) -> str | None:

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections import deque
 from collections.abc import Iterator
+from time import sleep
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from actline.errors import notice
 from actline.timeline import frame_at
+from actline.video.containers import colour_fault
 from actline.video.probe import BrokenVideo, Orientation, Video, opened
 
 Pixels = NDArray[np.uint8]  # (rows, columns, RGB)
@@ -112,6 +114,8 @@ def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
             if frame is None:
                 damaged = True
                 continue
+            if fault := colour_fault(frame):
+                raise BrokenVideo(video.path, fault)
             guess = 0.0 if last is None else last + 1 / video.fps
             time = guess if stamp is None else stamp - video.origin
             if damaged and last is not None:
@@ -129,11 +133,20 @@ def decoded_frames(container: Any, stream: Any) -> Iterator[Any]:
     """Each decoded frame, and None for each packet that the decoder refuses."""
     import av
 
-    for packet in container.demux(stream):
+    for packet in _packets(container, stream):
         try:
             yield from packet.decode()
         except av.FFmpegError:
             yield None
+
+
+def _packets(container: Any, stream: Any) -> Iterator[Any]:
+    while True:
+        try:
+            yield from container.demux(stream)
+            return
+        except BlockingIOError:  # a Mac's webcam says "try again" until it has the next picture
+            sleep(0.005)
 
 
 def _restamped(frames: Iterator[Any], window: int) -> Iterator[tuple[float | None, Any]]:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError
+from actline.errors import InputError, listed, notice
 from actline.extras import require
 from actline.files import unreadable
 from actline.formats.annotation import Annotation, MediaFacts
@@ -22,6 +22,7 @@ from actline.timeline import frame_count
 from actline.video.containers import (
     SELF_CONTAINED,
     cause_of,
+    colour_fault,
     length_fault,
     open_container,
     size_fault,
@@ -29,6 +30,7 @@ from actline.video.containers import (
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG, by their numbers in ITU-T H.273
 
 
 class BrokenVideo(InputError):
@@ -63,6 +65,7 @@ class Video:
     fps: float  # the mean rate, where it varies
     orientation: Orientation
     is_indexed: bool  # in other formats, timestamps after a seek may be guesses
+    is_hdr: bool
 
     def n_frames(self, sample_fps: float) -> int:
         try:
@@ -106,6 +109,8 @@ def probe(path: Path) -> Video:
         picture = _first_picture(container, stream)
         if picture is None:
             raise BrokenVideo(path, "none of its pictures can be decoded")
+        if fault := colour_fault(picture):
+            raise BrokenVideo(path, fault)
         first, start = picture.time or 0.0, (container.start_time or 0) / 1e6
         # Sound may begin just before 0, to prime its decoder. AVI has an order and no timestamps.
         origin = first if container.format.name == "avi" else min(first, max(start, 0.0))
@@ -124,7 +129,21 @@ def probe(path: Path) -> Video:
         raise BrokenVideo(path, cause)
     if fault := length_fault(video_end - origin):
         raise BrokenVideo(path, fault)
-    return Video(path, origin, video_end - origin, fps, orientation, is_indexed)
+    return Video(path, origin, video_end - origin, fps, orientation, is_indexed, is_hdr(picture))
+
+
+def is_hdr(picture: Any) -> bool:
+    return picture.color_trc in _HDR_TRANSFERS
+
+
+def report_hdr(names: Sequence[object]) -> None:
+    """Tone mapping would change the features that stored models were trained on."""
+    if names:
+        notice(
+            f"{listed(names)} {'is' if len(names) == 1 else 'are'} HDR. actline does no tone "
+            "mapping, so HDR looks paler to a model than ordinary (SDR) video. Train and predict "
+            "on the same kind, or record or export everything as SDR."
+        )
 
 
 def with_media_facts(annotation: Annotation) -> Annotation:
