@@ -1,12 +1,14 @@
+import hashlib
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 from actline import InputError, load
-from actline.video import builtin
+from actline.video import builtin, extractors
 from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
 from actline.video.pipeline import Pipeline, pipeline_for
 from actline.video.probe import probe
@@ -27,6 +29,14 @@ def save_model(folder, kind="vit", seed=0):
             t.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
         ),
         "clip": lambda: t.CLIPModel(t.CLIPConfig(text_config=VIT, vision_config=VIT | PATCHES)),
+        "siglip": lambda: t.SiglipVisionModel(t.SiglipVisionConfig(**VIT, **PATCHES)),
+        "registers": lambda: t.Dinov2WithRegistersModel(
+            t.Dinov2WithRegistersConfig(**VIT, **PATCHES, num_register_tokens=3)
+        ),
+        "dinov3": lambda: t.DINOv3ViTModel(
+            t.DINOv3ViTConfig(**VIT, **PATCHES, num_register_tokens=2)
+        ),
+        "deit": lambda: t.DeiTModel(t.DeiTConfig(**VIT, **PATCHES)),
         "text": lambda: t.BertModel(t.BertConfig(**VIT, vocab_size=8)),
     }
     make[kind]().save_pretrained(folder)
@@ -149,6 +159,95 @@ def test_a_folder_cannot_lead_transformers_to_other_files(tmp_path, monkeypatch)
     (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "part.bin"}}')
     with pytest.raises(InputError, match=r"names part\.bin"):
         pipeline(folder)
+
+
+def pinned_to(name, *files, revision=None):
+    """As earlier versions stored it: by these files alone, with registers counted as patches."""
+    digests = "".join(hashlib.sha256(file.read_bytes()).hexdigest()[:32] for file in files)
+    weights = hashlib.sha256(digests.encode()).hexdigest()[:32]
+    return Extraction(extractor=str(name), sample_fps=5, weights=weights, revision=revision)
+
+
+def network_files(folder):
+    return folder / "config.json", folder / "model.safetensors"
+
+
+def assert_described(model, mean, std, first_patch):
+    """Of a single picture, in which nothing has moved, the second half is the patches' mean."""
+    pixels = np.random.default_rng(0).integers(256, size=(1, 32, 32, 3), dtype=np.uint8)
+    x = (torch.from_numpy(pixels) / 255 - torch.tensor(mean)) / torch.tensor(std)
+    tokens = model.network(pixel_values=x.permute(0, 3, 1, 2)).last_hidden_state[0].detach()
+    row = model.describe(pixels, None)[0][0]
+    np.testing.assert_allclose(row[8:], tokens[first_patch:].mean(dim=0), atol=1e-5)
+
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@pytest.mark.parametrize("kind", ["vit", "registers", "dinov3", "deit"])
+def test_only_patches_count_as_patches_but_stored_models_keep_their_features(tmp_path, kind):
+    folder = save_model(tmp_path / kind, kind)
+    new = Extraction(extractor=str(folder), sample_fps=5).pinned()
+    old = pinned_to(folder, *network_files(folder))
+    assert_described(Pipeline(new, "cpu").model, *IMAGENET, first_patch=-16)
+    assert_described(Pipeline(old, "cpu").model, *IMAGENET, first_patch=1)
+    video = write_clip(tmp_path / "a.mp4", wandering(2))
+    assert (new.key(video) == old.key(video)) == new.gives_same_as(old) == (kind == "vit")
+
+
+def test_a_saved_processors_settings_come_first_but_not_for_stored_models(tmp_path, caplog):
+    folder = save_model(tmp_path, "siglip")
+    halves = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": halves}))
+    assert_described(pipeline(folder).model, 0.5, 0.5, first_patch=0)
+    assert "processor's settings" not in caplog.text
+    old = pinned_to(folder, *network_files(folder))
+    assert_described(Pipeline(old, "cpu").model, *IMAGENET, first_patch=0)
+    assert "without its processor's settings" in caplog.text
+
+    (beside := folder / "preprocessor_config.json").write_text('{"do_normalize": false}')
+    assert_described(pipeline(folder).model, 0.5, 0.5, first_patch=0)
+    old = pinned_to(folder, *network_files(folder), beside)
+    assert_described(Pipeline(old, "cpu").model, 0, 1, first_patch=0)
+    (folder / "processor_config.json").write_text('{"processor_class": "SiglipProcessor"}')
+    assert Extraction(extractor=str(folder), sample_fps=5).pinned() == old
+
+
+def test_a_cache_without_the_processors_settings_is_completed(tmp_path, monkeypatch):
+    from huggingface_hub import snapshot_download
+
+    fresh = Extraction(extractor=DEFAULT_EXTRACTOR, sample_fps=5)
+    whole = fresh.model_files().folder
+    bare = tmp_path / whole.parents[1].name / "snapshots" / whole.name
+    bare.mkdir(parents=True)
+    for file in network_files(whole):
+        shutil.copy(file, bare)
+    (bare.parents[1] / "refs").mkdir()
+    (bare.parents[1] / "refs/main").write_text(whole.name)
+    old = pinned_to(DEFAULT_EXTRACTOR, *network_files(whole), revision=whole.name)
+    expected = fresh.pinned()
+    assert expected.weights != old.weights
+    assert Pipeline(old, "cpu").model.side == 518  # as on a machine with every file
+
+    def snapshot(*arguments, **options):
+        calls.append(options.get("local_files_only", False))
+        return snapshot_download(*arguments, **options, cache_dir=tmp_path)
+
+    calls = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
+    monkeypatch.setattr(extractors, "_download", extractors._download.__wrapped__)
+    assert old.model_files().folder == bare and all(calls)  # a stored model needs no network
+    assert fresh.pinned() == expected and Pipeline(expected, "cpu").model.side == 224
+    assert (bare / "preprocessor_config.json").exists()
+
+
+def test_a_gated_model_says_to_log_in(actline, tmp_path, monkeypatch):
+    from huggingface_hub.errors import GatedRepoError
+
+    refusal = GatedRepoError("401 Client Error.", response=Mock(headers={}))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", Mock(side_effect=refusal))
+    result = actline("extract", write_video_dataset(tmp_path, 1), "--extractor", "a/gated")
+    result.assert_refused("a/gated is gated", "hf auth login")
 
 
 def test_a_failed_download_names_the_extractor_that_needs_none(actline, tmp_path, monkeypatch):

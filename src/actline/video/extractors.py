@@ -1,6 +1,8 @@
 """Names an extractor and a rate, and finds an image model's files."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import re
 from collections.abc import Mapping
@@ -10,6 +12,7 @@ from typing import Annotated, Any, Self
 
 from actline.errors import InputError, log, suggestion
 from actline.extras import require
+from actline.files import read_json
 from actline.limits import MAX_SAMPLE_FPS, MIN_SAMPLE_FPS
 from actline.settings import Count, Rule, checked, checked_value
 from actline.video.cache import content_digest
@@ -21,9 +24,34 @@ DEFAULT_EXTRACTOR = "facebook/dinov2-small"
 VERSION = 1
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_MODEL_FILES = ("config.json", "preprocessor_config.json", "model*.safetensors*")
+_NETWORK_FILES = ("config.json", "model*.safetensors*")
+_PROCESSOR, _PREPROCESSOR = "processor_config.json", "preprocessor_config.json"
 _RATES = f"a number from {MIN_SAMPLE_FPS:g} to {MAX_SAMPLE_FPS:,}"
 SampleFps = Annotated[float, Rule(lambda x: MIN_SAMPLE_FPS <= x <= MAX_SAMPLE_FPS, _RATES)]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    """An image model's files, and how they are read."""
+
+    folder: Path
+    processor: str | None  # the file that says how pictures are prepared
+    n_registers: int  # the tokens after the class token that are not patches
+
+    @property
+    def digest(self) -> str:
+        """Differs whenever the features would, so it names them in models and in the cache."""
+        patterns = filter(None, (*_NETWORK_FILES, self.processor))
+        files = sorted(file for pattern in patterns for file in self.folder.glob(pattern))
+        registers = f" less {self.n_registers} registers" if self.n_registers else ""
+        parts = "".join(map(content_digest, files)) + registers
+        return hashlib.sha256(parts.encode()).hexdigest()[:32]
+
+    def read_picture_settings(self) -> dict[str, Any]:
+        if self.processor is None:
+            return {}
+        stated = read_json(self.folder / self.processor)
+        return dict(stated["image_processor"]) if self.processor == _PROCESSOR else stated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +61,7 @@ class Extraction:
     extractor: str
     sample_fps: SampleFps
     version: Count = VERSION
-    weights: str | None = None  # a digest of the image model's files, once they have been found
+    weights: str | None = None  # the digest of the image model's files, once they have been found
     revision: str | None = None  # the hub's commit that holds those files
 
     def __post_init__(self) -> None:
@@ -67,9 +95,9 @@ class Extraction:
         """Tied to the image model's present files, which are downloaded if need be."""
         if self.extractor == BUILTIN or self.weights:
             return self
-        folder = _folder_of(self.extractor, None)
-        revision = None if Path(self.extractor).is_absolute() else folder.name
-        return dataclasses.replace(self, weights=_digest(folder), revision=revision)
+        files = self._find_files()
+        revision = None if Path(self.extractor).is_absolute() else files.folder.name
+        return dataclasses.replace(self, weights=files.digest, revision=revision)
 
     def key(self, video: Path) -> str:
         """Names the features of a video's content, wherever the video and the model lie."""
@@ -77,7 +105,7 @@ class Extraction:
         parts = content_digest(video), made_by, self.sample_fps, self.version
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
-    def model_folder(self) -> Path | None:
+    def model_files(self) -> ModelFiles | None:
         """The image model's files, which must be the pinned ones. None for the built-in one."""
         if self.version != VERSION:
             remedy = "Upgrade actline" if self.version > VERSION else "Extract and train again"
@@ -85,15 +113,39 @@ class Extraction:
                 f"These features are of version {self.version}, and this actline extracts "
                 f"version {VERSION}. {remedy}."
             )
-        if self.extractor == BUILTIN:
-            return None
-        folder = _folder_of(self.extractor, self.revision)
-        if self.weights not in (None, _digest(folder)):
+        return None if self.extractor == BUILTIN else self._find_files()
+
+    def _find_files(self) -> ModelFiles:
+        """A copy on this machine comes first: it needs no network, and doesn't change."""
+        name, folder = self.extractor, Path(self.extractor)
+        if not folder.is_absolute():
+            require("huggingface_hub", f"The extractor {name}")
+            copy = _find_hub_copy(name, self.revision)
+            files = self._match(copy) if copy else None
+            # `AutoModel.from_pretrained` leaves a copy without the processor's settings.
+            if files and (self.weights or files.processor):
+                return files
+            folder = _download(name, copy.name if copy else self.revision)
+        if not folder.is_dir():
             raise InputError(
-                f"The extractor {self.extractor} has changed since training, so its features would "
+                f"The extractor's folder {folder} does not exist. Put the model there."
+            )
+        if not _is_whole(folder):
+            raise InputError(
+                f"The extractor {name} lacks config.json or model.safetensors. actline reads "
+                "Hugging Face image models with safetensors weights, as `save_pretrained` writes "
+                "them."
+            )
+        if (files := self._match(folder)) is None:
+            raise InputError(
+                f"The extractor {name} has changed since training, so its features would "
                 "be misread. Put its earlier files back, or train again."
             )
-        return folder
+        return files
+
+    def _match(self, folder: Path) -> ModelFiles | None:
+        """The way to read the folder that was pinned, or the best way if none was."""
+        return next((f for f in _list_readings(folder) if self.weights in (None, f.digest)), None)
 
 
 def extractor_named(name: str, beside: Path) -> str:
@@ -111,47 +163,63 @@ def extractor_named(name: str, beside: Path) -> str:
     return name
 
 
-def _folder_of(name: str, revision: str | None) -> Path:
-    folder = Path(name) if Path(name).is_absolute() else _from_hub(name, revision)
-    if not folder.is_dir():
-        raise InputError(f"The extractor's folder {folder} does not exist. Put the model there.")
-    if not _is_whole(folder):
-        raise InputError(
-            f"The extractor {name} lacks config.json or model.safetensors. actline reads Hugging "
-            "Face image models with safetensors weights, as `save_pretrained` writes them."
-        )
-    return folder
+def _list_readings(folder: Path) -> list[ModelFiles]:
+    """The right way to read the folder, and then those that stored features may have been made by.
+
+    Such features may have lacked the processor's settings, or counted registers as patches.
+    """
+    processors: list[str | None] = []  # in the order that transformers prefers
+    if (folder / _PROCESSOR).is_file() and "image_processor" in read_json(folder / _PROCESSOR):
+        processors.append(_PROCESSOR)
+    if (folder / _PREPROCESSOR).is_file():
+        processors.append(_PREPROCESSOR)
+    counts = dict.fromkeys([_count_registers(read_json(folder / "config.json")), 0])
+    return [ModelFiles(folder, file, n) for file in (*processors, None) for n in counts]
 
 
-def _from_hub(name: str, revision: str | None) -> Path:
-    """A copy on this machine comes first: it needs no network, and doesn't change."""
-    require("huggingface_hub", f"The extractor {name}")
+def _count_registers(config: Mapping[str, Any]) -> int:
+    if isinstance(vision := config.get("vision_config"), Mapping):
+        config = vision
+    if config.get("model_type") == "deit":  # its distillation token lies where registers do
+        return 1
+    stated = config.get("num_register_tokens")
+    return stated if isinstance(stated, int) else 0
+
+
+def _find_hub_copy(name: str, revision: str | None) -> Path | None:
     from huggingface_hub import snapshot_download
 
-    def snapshot(**options: Any) -> Path:
-        patterns = list(_MODEL_FILES)
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, **options))
+    with contextlib.suppress(OSError, ValueError):
+        found = snapshot_download(
+            name, revision=revision, allow_patterns=list(_NETWORK_FILES), local_files_only=True
+        )
+        if _is_whole(Path(found)):
+            return Path(found)
+    return None
 
-    try:
-        if _is_whole(folder := snapshot(local_files_only=True)):
-            return folder
-    except (OSError, ValueError):
-        pass
+
+@functools.cache  # or a model that has no processor's settings would be asked for at every video
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError
+
     log.info("Downloading %s from Hugging Face", name)
+    patterns = [*_NETWORK_FILES, _PROCESSOR, _PREPROCESSOR]
     try:
-        return snapshot()
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+    except GatedRepoError:
+        raise InputError(
+            f"The extractor {name} is gated. Ask for access on its page at Hugging Face, and then "
+            "log in with `hf auth login`, or set HF_TOKEN."
+        ) from None
     except Exception as error:  # the hub's client passes on those of its HTTP library
         raise InputError(
             f"The extractor {name} is no folder, and can't be downloaded from Hugging Face "
-            f"({type(error).__name__}). Check the name and the connection, or train with "
-            f"--extractor {BUILTIN}, which needs no download."
+            f"({type(error).__name__}). Check the name and the connection, and for a private "
+            f"model log in with `hf auth login`. Or train with --extractor {BUILTIN}, which needs "
+            "no download."
         ) from None
 
 
 def _is_whole(folder: Path) -> bool:
     return (folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))
-
-
-def _digest(folder: Path) -> str:
-    files = sorted(file for pattern in _MODEL_FILES for file in folder.glob(pattern))
-    return hashlib.sha256("".join(map(content_digest, files)).encode()).hexdigest()[:32]

@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.extras import require
 from actline.files import read_json
 from actline.limits import MAX_EXTRACTOR_SIDE
+from actline.video.extractors import ModelFiles
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
@@ -27,20 +28,27 @@ class ImageModel:
     would need torchvision.
     """
 
-    def __init__(self, name: str, folder: Path, device: str) -> None:
+    def __init__(self, name: str, files: ModelFiles, device: str) -> None:
         require("transformers", f"The extractor {name}")
         self._device = torch.device(device)
+        self._first_patch = 1 + files.n_registers
         try:
             # Loading draws random weights first, which must not shift a training's seed.
             with torch.random.fork_rng(devices=[]), _quietly():
-                self.network = _loaded(folder).to(self._device).eval()
-                self._prepare(folder)
+                self.network = _loaded(files.folder).to(self._device).eval()
+                self._prepare(files.read_picture_settings())
         except Exception as error:  # transformers raises any kind for a model that it can't take
             cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
             raise InputError(
                 f"{name} can't serve as an extractor: {cause}. Choose an image model that "
                 "transformers knows, such as a ViT, DINOv2, CLIP or ResNet."
             ) from error
+        if files.processor is None:
+            notice(
+                f"{name} is read without its processor's settings, so pictures are {self.side} "
+                "pixels wide, with ImageNet's mean. Before training a new model, add its "
+                "preprocessor_config.json, or go online if it comes from Hugging Face."
+            )
 
     @torch.inference_mode()
     def describe(
@@ -59,9 +67,7 @@ class ImageModel:
         moving = (weights[:, None] @ patches)[:, 0] / weights.sum(dim=1, keepdim=True)
         return torch.cat([summary, moving], dim=1).cpu().numpy(), patches[-1:].clone()
 
-    def _prepare(self, folder: Path) -> None:
-        path = folder / "preprocessor_config.json"
-        stated = read_json(path) if path.exists() else {}
+    def _prepare(self, stated: dict[str, Any]) -> None:
         self.side = _side(stated, self.network.config)
         if self.side > MAX_EXTRACTOR_SIDE:
             raise ValueError(f"its pictures are {self.side} pixels wide, over {MAX_EXTRACTOR_SIDE}")
@@ -86,7 +92,7 @@ class ImageModel:
         if hidden.ndim == 4:  # a convolutional network's (B, D, rows, columns)
             hidden = hidden.flatten(2).transpose(1, 2)
         elif self._has_class_token:
-            return hidden[:, 0], hidden[:, 1:]
+            return hidden[:, 0], hidden[:, self._first_patch :]
         return hidden.mean(dim=1), hidden
 
 

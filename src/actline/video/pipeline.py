@@ -32,10 +32,10 @@ class Pipeline:
         self._fps = extraction.sample_fps
         self._name = extraction.extractor
         self.model: ImageModel | None = None
-        if (folder := extraction.model_folder()) is not None:
+        if (files := extraction.model_files()) is not None:
             from actline.video import image_model
 
-            self.model = image_model.ImageModel(extraction.extractor, folder, device)
+            self.model = image_model.ImageModel(extraction.extractor, files, device)
         self.width = builtin.WIDTH + (self.model.width if self.model else 0)
         # On a CPU, a larger batch only falls out of its caches.
         self.batch_size = 4 if self.model and device == "cpu" else 32
