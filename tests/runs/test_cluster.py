@@ -1,5 +1,6 @@
 """Sweeps and extraction on a real Dask scheduler, with worker processes on 127.0.0.1."""
 
+import asyncio
 import functools
 import itertools
 import json
@@ -17,7 +18,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from distributed import Client
+from distributed import Client, LocalCluster
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from actline import Segmenter, extras
@@ -209,6 +210,46 @@ def test_a_task_that_keeps_killing_workers_fails_alone():
     with dask.config.set(config), Workers(1, None).started(0) as cluster:
         outcomes = dict(cluster.run(work, 0, {"fatal": 0, "waiting": 1}))
     assert outcomes["waiting"] == 1 and "Each worker that took it died" in str(outcomes["fatal"])
+
+
+@pytest.mark.parametrize("write", [write_dataset, write_video_dataset])
+def test_a_sweep_ends_once_its_last_worker_has_gone(actline, tmp_path, monkeypatch, write):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("actline.cluster.client._MINUTES_WITHOUT_WORKERS", 0)
+    write(tmp_path / "data")
+    command = ["sweep", write_lines(Path("t.toml"), ["folds = [1]", SWEEP.format(epochs=1)])]
+    with in_this_process() as cluster:
+        instead_of_a_task(cluster.workers[0], close=cluster.workers[0])
+        result = actline(*command, "-o", "out", "--scheduler", cluster.scheduler_address)
+    assert result.status == 1 and "Traceback" not in result.err
+    assert result.err.count("The last worker has gone") == 1
+    assert "no workers left" in result.err and "same command again" in result.err
+    assert actline(*command, "-o", "out", "--json").json["rows"][0]["runs"] == 2
+
+
+def test_a_sweep_ends_when_its_scheduler_is_lost(actline, folder):
+    with in_this_process() as cluster, dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+        instead_of_a_task(cluster.workers[0], close=cluster.scheduler)
+        result = actline(*sweep("out"), "--scheduler", cluster.scheduler_address)
+    assert result.status == 1 and "was lost" in result.err
+
+
+def instead_of_a_task(worker, close):
+    async def execute(*arguments, **options):
+        worker.loop.add_callback(close.close)
+        await asyncio.Event().wait()
+
+    worker.execute = execute
+
+
+def in_this_process():
+    return LocalCluster(
+        n_workers=1,
+        processes=False,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    )
 
 
 @pytest.mark.skipif(not hasattr(os, "killpg"), reason="needs process groups")

@@ -15,6 +15,10 @@ Result = TypeVar("Result")
 _ADDRESS = re.compile(r"(\w+://)?[^\s/]+:\d{1,5}")
 
 
+class ClusterLost(ActlineError):
+    """The scheduler or the last worker has gone, so no other task can be done either."""
+
+
 class Cluster(Protocol):
     def run(
         self, work: Callable[[Common, Task], Result], common: Common, tasks: Mapping[str, Task]

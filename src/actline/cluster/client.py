@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -13,10 +14,13 @@ import cloudpickle
 from distributed import Client, KilledWorker, as_completed
 
 from actline._version import __version__
-from actline.cluster import Cluster, Common, Result, Task, described
+from actline.cluster import Cluster, ClusterLost, Common, Result, Task, described
 from actline.cluster.worker import Assignment, perform
 from actline.errors import ActlineError, InputError, log
 from actline.video.cache import cache_folder
+
+_MINUTES_WITHOUT_WORKERS = 5.0  # time enough for one that died to be started again
+_SECONDS_BETWEEN_COUNTS, _SECONDS_BETWEEN_LOOKS = 1, 0.02
 
 
 @contextlib.contextmanager
@@ -50,12 +54,14 @@ def without_dasks_log() -> Iterator[None]:
 class _Connection:
     def __init__(self, client: Client, address: str, clean_up: contextlib.ExitStack) -> None:
         self._client, self._address, self._clean_up = client, address, clean_up
+        self._had_workers = False
+        self._deserted_at: float | None = None  # since when it has had none
 
     def run(
         self, work: Callable[[Common, Task], Result], common: Common, tasks: Mapping[str, Task]
     ) -> Iterator[tuple[str, Result | Exception]]:
         assignment = self._assign(work, common)
-        if not self._client.nthreads():
+        if not self._check_workers() and not self._had_workers:
             log.info("Waiting for workers to join %s", self._address)
         suspects = []
         for name, outcome in self._outcomes(assignment, tasks):
@@ -105,17 +111,57 @@ class _Connection:
                 # As bytes, so that the scheduler needn't import torch to pass it on.
                 given = assignment, name, cloudpickle.dumps(task)
                 names[self._client.submit(perform, *given, pure=False, priority=-place)] = name
-            for future in as_completed(names, loop=self._client.loop):
-                try:
-                    outcome = future.result()
-                except KilledWorker as error:
-                    outcome = error
-                yield names[future], outcome
         except (CancelledError, OSError):
-            raise ActlineError(
-                f"The scheduler at {self._address} was lost, or dropped the work. Once it runs "
-                "again, the same command goes on."
-            ) from None
+            raise self._scheduler_lost() from None
+        # Results are fetched in the background, since that too waits for ever without a worker.
+        ended = as_completed(names, loop=self._client.loop, with_results=True, raise_errors=False)
+        while not ended.is_empty():
+            self._wait_until(ended.has_ready)
+            future, outcome = next(ended)
+            if isinstance(outcome, CancelledError):
+                raise self._scheduler_lost()
+            if future.status == "error":
+                _, outcome, _ = outcome
+                if not isinstance(outcome, KilledWorker):
+                    raise outcome
+            self._had_workers = True
+            yield names[future], outcome
+
+    def _wait_until(self, is_ready: Callable[[], bool]) -> None:
+        counted_at = time.monotonic()
+        while not is_ready():
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            if time.monotonic() - counted_at >= _SECONDS_BETWEEN_COUNTS:
+                self._check_workers()
+                counted_at = time.monotonic()
+
+    def _check_workers(self) -> bool:
+        """Whether there are any. The first is awaited without limit, as its job may be queued."""
+        try:
+            has_workers = bool(self._client.nthreads())
+        except Exception:  # of many kinds, by how far the client has got in closing
+            raise self._scheduler_lost() from None
+        if has_workers:
+            self._had_workers, self._deserted_at = True, None
+        elif self._deserted_at is not None:
+            if time.monotonic() - self._deserted_at >= 60 * _MINUTES_WITHOUT_WORKERS:
+                raise ClusterLost(
+                    f"The cluster at {self._address} has no workers left, perhaps because their "
+                    "jobs ran out of time. Finished work and checkpoints are kept. Start new "
+                    "workers, and run the same command again to go on."
+                )
+        elif self._had_workers:
+            self._deserted_at = time.monotonic()
+            log.info(
+                "The last worker has gone. Waiting %g min for another", _MINUTES_WITHOUT_WORKERS
+            )
+        return has_workers
+
+    def _scheduler_lost(self) -> ClusterLost:
+        return ClusterLost(
+            f"The scheduler at {self._address} was lost, or dropped the work. Once it runs "
+            "again, the same command goes on."
+        )
 
 
 def _repeat(event: tuple[float, tuple[int, str]]) -> None:

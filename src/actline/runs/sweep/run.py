@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from actline.cluster import Cluster, Workers, described
+from actline.cluster import Cluster, ClusterLost, Workers, described
 from actline.data.dataset import Dataset
 from actline.errors import ActlineError, InputError, log
 from actline.files import is_out_of_space, make_folder, write_json
@@ -57,7 +57,7 @@ def _extracted(sweep: Sweep, trainings: Sequence[Training], cluster: Cluster | N
         try:
             datasets[data] = readable(sweep.datasets[data], job, cluster)
         except Exception as error:
-            if is_out_of_space(error):
+            if is_out_of_space(error) or isinstance(error, ClusterLost):
                 raise
             datasets[data] = ActlineError(described(error))
     return datasets
