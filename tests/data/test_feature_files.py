@@ -55,6 +55,32 @@ def test_each_layout_gives_the_same_features(tmp_path, kind):
         np.testing.assert_array_equal(recording.features, MADE[recording.id][0])
 
 
+@pytest.mark.parametrize("ending", ["-New", "_rgb_i3d", ".fv64"])
+def test_an_ending_that_all_feature_files_share_is_dropped(tmp_path, caplog, ending):
+    for path in list((rewritten(tmp_path, "fisher.txt") / "features").iterdir()):
+        path.rename(path.with_stem(path.stem + ending))
+    dataset = Dataset.open(tmp_path)
+    assert [r.id for r in dataset] == sorted(MADE) and f"ends in {ending!r}" in caplog.text
+    for recording in dataset:
+        assert recording.is_labelled
+        np.testing.assert_array_equal(recording.features, MADE[recording.id][0])
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "ids"),
+    [
+        (["a-1", "a-2"], ["start,end,label", "0,2,cut"], ["a", "a-1", "a-2"]),
+        (["a1", "b1"], ["start,end,label", "0,2,cut"], ["a", "a1", "b1"]),
+        (["a-1", "b-1"], ["recording,start,end,label", "a-1,0,2,cut"], ["a-1", "b-1"]),
+    ],
+)
+def test_other_endings_are_part_of_the_id(tmp_path, names, labels, ids):
+    write_lines(tmp_path / "annotations/a.csv", labels)
+    for name in names:
+        write_lines(tmp_path / f"features/{name}.csv", ["x", "0.5", "0.7"])
+    assert [recording.id for recording in Dataset.open(tmp_path, fps=1)] == ids
+
+
 def test_a_missing_value_or_frame_takes_the_last_known_one(tmp_path, caplog):
     lines = ["frame,a,b,c", "0,,1,", "1,5,NA,", "3,nan,3,", "4,7,4,"]
     features = Recording("a", write_lines(tmp_path / "a.csv", lines)).features

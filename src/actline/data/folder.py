@@ -7,7 +7,7 @@ from pathlib import Path
 
 from actline.data.faults import Faults
 from actline.data.features import Features
-from actline.data.folder_features import find_feature_sets, open_feature_set
+from actline.data.folder_features import drop_shared_ending, find_feature_sets, open_feature_set
 from actline.data.folder_labels import check_against_mapping, read_dataset_tags, read_labels
 from actline.data.folds import Fold, read_splits
 from actline.data.footage import Footage, read_footage
@@ -61,6 +61,7 @@ def read_folder(
         feature_sets = {}
     if from_videos:
         feature_sets = {}
+    feature_sets = drop_shared_ending(feature_sets, label_files, options.fps)
     with_features = {name for files in feature_sets.values() for name in files}
     annotations, unreadable = read_labels(label_files, {*with_features, *videos}, options, faults)
     ids = sorted({*annotations, *unreadable, *with_features})
