@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 TORCH := torch==2.13.0
 AV := $(shell grep -o 'av>=[0-9.]*' pyproject.toml)
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test quick lint bench
 
 install: $(INSTALLED)
 
@@ -16,6 +16,9 @@ demo: $(BASE)
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+quick: $(INSTALLED)
+	$(BIN)/pytest -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -27,8 +27,8 @@ from rich.console import Console
 from rich.table import Table
 from torch.profiler import ProfilerActivity, profile
 
-from actline.segment.backbones import asformer, diffact, mstcn
-from actline.segment.backbones.diffact.training import draw_corruption
+from actline.segment import asformer, diffact, mstcn
+from actline.segment.diffact import draw_corruption
 from benchmarks.plain import asformer as plain_asformer
 from benchmarks.plain import diffact as plain_diffact
 from benchmarks.plain import mstcn as plain_mstcn

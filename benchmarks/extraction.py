@@ -22,7 +22,7 @@ import av
 import numpy as np
 import torch
 
-from actline.training.devices import pick_device
+from actline.devices import pick_device
 from actline.video.cache import Entry
 from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction, extractor_named
 from actline.video.pipeline import Pipeline

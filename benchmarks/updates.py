@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from actline import Dataset, Forecaster, Segmenter
-from actline.training.devices import training_precision
-from actline.training.loop import Phase, Trainer, _update
+from actline.devices import training_precision
+from actline.training.loop import Phase, Trainer, run_update
 from benchmarks.timing import Job
 
 CPU = torch.device("cpu")
@@ -25,7 +25,7 @@ class _Collector(Trainer):
 def last_phase(model: Segmenter | Forecaster, data: Dataset) -> Phase:
     """Fits the model without a single update. It can then predict, at the usual cost."""
     collector = _Collector(seed=0, device=CPU)
-    model._fit(data, collector)
+    model._fitted = model.prepare(data).fit(collector)
     return collector.phases[-1]
 
 
@@ -34,4 +34,4 @@ def training_step(phase: Phase) -> Job:
     batch = phase.batches(0, np.random.default_rng(0))[0]
     batch = phase.fetch(batch) if phase.fetch else batch
     phase.state.train()
-    return lambda: _update(phase, batch, 1e-4, training_precision(CPU))
+    return lambda: run_update(phase, batch, 1e-4, training_precision(CPU))

@@ -9,7 +9,7 @@ fold draws its own training clips, and a larger list holds every smaller one.
 import sys
 from pathlib import Path
 
-from actline.data.folds import shuffled
+from actline.data.folds import shuffle_names
 from actline.files import write_text
 
 SIZES = (2, 6, 18)
@@ -23,7 +23,11 @@ def main(source: Path, output: Path) -> None:
         folder = output / str(size)
         for seed, split in enumerate(splits):
             names = split.read_text().split()
-            kept = sorted(shuffled(names, seed)[:size]) if split.name.startswith("train") else names
+            kept = (
+                sorted(shuffle_names(names, seed)[:size])
+                if split.name.startswith("train")
+                else names
+            )
             write_text(folder / "splits" / split.name, "".join(f"{name}\n" for name in kept))
         for name in ("videos", "annotations", "mapping.txt"):
             (folder / name).unlink(missing_ok=True)

@@ -4,7 +4,8 @@ import numpy as np
 
 from actline.files import write_json
 from actline.metrics import score_segmentation
-from actline.runs.outcomes import Outcome, spans_of, write_outcomes
+from actline.metrics.tally import Outcome
+from actline.run_folder import spans_of, write_outcomes
 
 MARKUP = '<b>cut & "mix"</b>'
 AWKWARD = [MARKUP, "</script><!--", "=1+1", r"$\frac{a$  50%_#|", "[резать]"]
@@ -31,8 +32,8 @@ def write_run(path, classes, folds, *, fps=2.0, data="kitchen", fingerprint="sam
         )
         stored = {"scores": scores, "baseline": baseline, "baseline_name": "commonest class"}
         write_json(folder / "scores.json", stored)
-        card = {"fps": fps, "classes": classes, "class_frames": list(train_frames.values())}
-        write_json(folder / "model" / "config.json", {"data": card})
+        metadata = {"fps": fps, "classes": classes, "class_frames": list(train_frames.values())}
+        write_json(folder / "model" / "config.json", {"data": metadata})
         outcomes = [
             Outcome(name, fps, len(true), spans_of(true, classes), spans_of(said, classes))
             for name, (true, said) in pairs.items()

@@ -5,10 +5,12 @@ import torch
 from torch import nn
 
 from actline import Dataset
-from actline.segment.backbones.mstcn import MSTCN
+from actline.segment.mstcn import MSTCN
 from benchmarks import synthetic, timing
 from benchmarks.__main__ import main
 from benchmarks.parts.networks import flops
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_benchmarks_run_at_tiny_sizes_and_leave_nothing(tmp_path, capsys, monkeypatch):

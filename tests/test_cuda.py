@@ -6,11 +6,10 @@ import torch
 
 import actline
 from actline import Forecaster, Segmenter
-from actline.segment.losses import LOSSES
-from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import multi_stage_loss
-from actline.training.devices import training_precision
-from actline.training.loop import Trainer, _update
+from actline.devices import training_precision
+from actline.segment.mstcn import multi_stage_loss
+from actline.segment.registry import LOSSES, MODELS
+from actline.training.loop import Trainer, run_update
 from helpers import TINY_FORECASTERS, TINY_MODELS, dataset_of, kitchen
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
@@ -73,7 +72,7 @@ def test_no_training_step_waits_for_the_gpu(model, options, loss, monkeypatch):
         batches = phase.batches(0, np.random.default_rng(0))[:8]
         try:
             for batch in batches:
-                _update(phase, phase.fetch(batch) if phase.fetch else batch, 1e-3, precision)
+                run_update(phase, phase.fetch(batch) if phase.fetch else batch, 1e-3, precision)
                 torch.cuda.set_sync_debug_mode("error")  # the first step may set things up
         finally:
             torch.cuda.set_sync_debug_mode("default")

@@ -12,6 +12,8 @@ import actline as library
 from clips import write_steps, write_video_dataset
 from helpers import TINY_TCN, kitchen, write_dataset
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

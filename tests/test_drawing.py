@@ -9,9 +9,8 @@ import pytest
 
 from actline import Segment, Timeline
 from actline.cli.show import show_timeline
-from actline.drawing.palette import COLOURS, PAUSE, Palette
-from actline.drawing.text import printable
-from actline.training.card import Card
+from actline.data.metadata import ModelMetadata
+from actline.drawing import COLOURS, PAUSE, Palette, printable
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISIONS = {
@@ -68,17 +67,20 @@ def test_a_label_cannot_break_or_reorder_its_line_but_keeps_its_script():
 
 def test_a_terminal_gets_a_strip_and_a_pipe_only_the_table(capsys, monkeypatch):
     timeline = Timeline([Segment(0, 30, "[red]cut\x1b"), Segment(45, 60, "mix")])
-    palette, card = Palette(timeline.labels, ()), Card.of_unknown_data(timeline.labels, 1, None)
+    palette, metadata = (
+        Palette(timeline.labels, ()),
+        ModelMetadata.of_unknown_data(timeline.labels, 1, None),
+    )
     for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)
-    show_timeline(timeline, card)
+    show_timeline(timeline, metadata)
     table = capsys.readouterr().out
     assert len(table.splitlines()) == 3 and "\x1b" not in table
 
     terminal = {"FORCE_COLOR": "1", "TERM": "xterm", "COLORTERM": "truecolor", "COLUMNS": "40"}
     for name, value in terminal.items():
         monkeypatch.setenv(name, value)
-    show_timeline(timeline, card)
+    show_timeline(timeline, metadata)
     drawn = capsys.readouterr().out.removeprefix(table)
     strip, axis, legend = re.sub(r"\x1b\[[\d;]*m", "", drawn).splitlines()
     assert strip == "█" * 20 + " " * 10 + "█" * 10 and axis.endswith("1:00")

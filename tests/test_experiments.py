@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 import actline as library
-from actline.runs.request import Request
-from actline.runs.sweep.spec import Spec
+from actline.runs.sweep import Spec
+from actline.runs.train import Request
 from experiments import golfdb_subsets
 from experiments.papers import try_out
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 GUIDE = (ROOT / "docs" / "research.md").read_text(encoding="utf-8")
@@ -29,7 +31,7 @@ def examples(language):
 @each(sorted((ROOT / "experiments").glob("*.toml")))
 def test_our_own_sweeps_expand_to_valid_settings(sweep):
     spec = Spec.read(sweep)
-    rows = spec.expanded(sweep, None)
+    rows = spec.expand(sweep, None)
     assert len(rows) >= max(len(spec.rows), 1)
     for row in rows:
         # These two name folders that the repository doesn't hold.
@@ -63,7 +65,7 @@ def test_synthetic_data_has_the_real_width(name, n_recordings, n_classes, width,
 @each(try_out.SWEEPS)
 def test_a_trial_changes_only_how_long_a_sweep_takes(sweep, tmp_path):
     path = try_out.write_shortened(sweep, tmp_path / sweep.name)
-    whole, short = (Spec.read(p).expanded(p, tmp_path) for p in (sweep, path))
+    whole, short = (Spec.read(p).expand(p, tmp_path) for p in (sweep, path))
     assert [row.settings for row in short] == [row.settings | {"epochs": 1} for row in whole]
 
 

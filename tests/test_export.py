@@ -9,9 +9,11 @@ import pytest
 import torch
 
 from actline import Forecaster, Segmenter, extras
-from actline.export.graphs import PlannerGraph, SegmenterGraph
-from actline.metrics.planning import UNKNOWN_END
+from actline.data.metadata import UNKNOWN_END
+from actline.onnx_export import PlannerGraph, SegmenterGraph
 from helpers import CLASSES, TINY_LSTM, TINY_MODELS, TINY_PLANNER, dataset_of, kitchen
+
+pytestmark = pytest.mark.slow
 
 LENGTHS = (1, 83, 700)
 EXAMPLE = Path(__file__).parents[1] / "examples" / "run_onnx.py"
@@ -124,6 +126,8 @@ def test_an_output_that_was_never_trained_is_named(caplog):
     forecaster.fit(dataset_of(kitchen(3)), progress=False)
     PlannerGraph(forecaster)
     assert "remaining" not in caplog.text
-    forecaster._card.work_ends.update(dict.fromkeys(forecaster._card.work_ends, UNKNOWN_END))
+    forecaster.fitted.metadata.work_ends.update(
+        dict.fromkeys(forecaster.fitted.metadata.work_ends, UNKNOWN_END)
+    )
     PlannerGraph(forecaster)
     assert "ignore the output `remaining`" in caplog.text

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from actline import InputError
-from actline.files import replacing_folder, write_text
+from actline.files import replace_folder, write_text
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
@@ -22,12 +22,12 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch)
 
 def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path):
     write_text(tmp_path / "model" / "a", "old")
-    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model") as partial:
+    with pytest.raises(KeyboardInterrupt), replace_folder(tmp_path / "model") as partial:
         write_text(partial / "a", "half")
         raise KeyboardInterrupt
     assert (tmp_path / "model" / "a").read_text() == "old"
 
-    with replacing_folder(tmp_path / "model") as partial:
+    with replace_folder(tmp_path / "model") as partial:
         write_text(partial / "b", "new")
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["b", "model"]
 
@@ -42,7 +42,7 @@ def test_the_old_folder_survives_ctrl_c_between_the_renames(tmp_path, monkeypatc
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Path, "rename", interrupted)
-    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model") as partial:
+    with pytest.raises(KeyboardInterrupt), replace_folder(tmp_path / "model") as partial:
         write_text(partial / "b", "new")
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["a", "model"]
 
@@ -50,7 +50,7 @@ def test_the_old_folder_survives_ctrl_c_between_the_renames(tmp_path, monkeypatc
 def test_the_old_folder_comes_back_after_a_kill_between_the_renames(tmp_path):
     write_text(tmp_path / ".model.previous" / "a", "old")
     write_text(tmp_path / ".model.partial" / "b", "new")
-    with pytest.raises(KeyboardInterrupt), replacing_folder(tmp_path / "model"):
+    with pytest.raises(KeyboardInterrupt), replace_folder(tmp_path / "model"):
         raise KeyboardInterrupt
     assert sorted(p.name for p in tmp_path.rglob("*")) == ["a", "model"]
 

@@ -11,8 +11,10 @@ from torch.utils._pytree import tree_leaves
 
 from actline import Forecaster, Segmenter, Watcher, load
 from actline.segment.decoders import DECODERS
-from actline.segment.losses import LOSSES
+from actline.segment.registry import LOSSES
 from helpers import TINY_FORECASTERS, TINY_MODELS, TINY_PLANNER, dataset_of, kitchen
+
+pytestmark = pytest.mark.slow
 
 DEVICE = "cpu:0"  # it computes as the CPU does, and yet can be told from it
 
@@ -45,7 +47,7 @@ def is_sent(value):
 @pytest.fixture(autouse=True)
 def accelerator(monkeypatch):
     threads = functools.partial(ThreadPoolExecutor, initializer=Accelerator().__enter__)
-    monkeypatch.setattr("actline.ahead.ThreadPoolExecutor", threads)
+    monkeypatch.setattr("actline.prefetch.ThreadPoolExecutor", threads)
     with Accelerator():
         yield
 

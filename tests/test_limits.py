@@ -64,7 +64,7 @@ REFUSED = {
     "Recording('a', 'promise.npz')": "2,048 MiB unpacked",
     "Recording('a', 'smaller-promise.npz')": "cut short",
     "Recording('a', 'long.npy')": "100,000,000 frames",
-    "Dataset.open('wide')._checked_width()": "100,000 features in a frame",
+    "Dataset.open('wide').check_features()": "100,000 features in a frame",
     "Recording('a', 'huge.csv')": "2,048 MiB",
     "actline inspect huge.csv": "512 MiB",
     "actline inspect packed.boris.gz": "256 MiB unpacked",
@@ -181,6 +181,7 @@ def outcomes(tmp_path_factory):
     return ends
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REFUSED)
 def test_past_a_limit(outcomes, case):
     status, said = outcomes[case]
@@ -193,7 +194,7 @@ def test_what_needs_no_frames_or_cells_makes_none(outcomes, case):
 
 
 def test_a_reader_stops_at_the_most_segments(tmp_path, monkeypatch):
-    monkeypatch.setattr("actline.formats.entry.MAX_SEGMENTS", 3)
+    monkeypatch.setattr("actline.formats.annotation.MAX_SEGMENTS", 3)
     assert len(read_timeline(write_lines(tmp_path / "a.txt", "aaabc"), fps=1)) == 3
     with pytest.raises(InputError, match=r"a.txt has more than .* segments"):
         read_timeline(write_lines(tmp_path / "a.txt", "aaabcd"), fps=1)

@@ -16,6 +16,7 @@ def trained(data, seed=0):
     return segmenter.fit(data, progress=False)
 
 
+@pytest.mark.slow
 def test_refitting_a_segmenter_leaves_a_forecaster_that_holds_it_alone():
     data = dataset_of(kitchen())
     segmenter = trained(data)
@@ -86,6 +87,7 @@ def test_a_model_that_follows_from_another_choice_is_announced(caplog):
     assert ["mstcn" in caplog.messages[0], "lstm" in caplog.messages[1]] == [True, True]
 
 
+@pytest.mark.slow
 def test_seeded_fits_in_threads_give_the_weights_that_they_give_alone():
     data = dataset_of(kitchen())
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from torch import nn
 
 from actline import Dataset, Segmenter
-from actline.segment.procedures import MODELS
+from actline.segment.registry import MODELS
 from benchmarks import synthetic
 from benchmarks.timing import Job, seconds
 from benchmarks.updates import last_phase, training_step

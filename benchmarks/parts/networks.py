@@ -19,15 +19,14 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from actline import Dataset, Forecaster, Segmenter
-from actline.forecast import backbones
-from actline.forecast.settings import PLANNER
-from actline.segment.procedures import MODELS
-from actline.segment.training_set import network_input
+from actline.forecast import registry
+from actline.segment.registry import MODELS
+from actline.segment.training import to_network_input
 from benchmarks import synthetic
 from benchmarks.timing import MATMUL_FLOPS, Job, matmul, seconds
 from benchmarks.updates import CPU, last_phase, training_step
 
-BACKBONES = (*MODELS, PLANNER, *backbones.BACKBONES)
+BACKBONES = (*MODELS, "planner", *registry.BACKBONES)
 
 _FORECAST_BATCH = 16  # the paper's on Breakfast
 
@@ -70,7 +69,7 @@ def _calls(names: list[str], data: Dataset) -> Iterator[tuple[str, str, Job]]:
         if name in MODELS:
             yield from _segmenter_calls(name, data[:4])
         else:
-            own = {"inputs": "labels"} if name == PLANNER else {"batch_size": _FORECAST_BATCH}
+            own = {"inputs": "labels"} if name == "planner" else {"batch_size": _FORECAST_BATCH}
             yield from _forecaster_calls(Forecaster(name, "full", device="cpu", **own), data)
 
 
@@ -78,7 +77,7 @@ def _segmenter_calls(name: str, data: Dataset) -> Iterator[tuple[str, str, Job]]
     segmenter = Segmenter(name, device="cpu")
     step = training_step(last_phase(segmenter, data))
     yield name, f"step, batch of {segmenter.settings['batch_size']}", step
-    network, features = segmenter.network.eval(), network_input(data[0].features, CPU)
+    network, features = segmenter.network.eval(), to_network_input(data[0].features, CPU)
     yield name, "inference", torch.no_grad()(lambda: network(features))
 
 

@@ -14,43 +14,73 @@ if TYPE_CHECKING:
     from actline.data.dataset import Dataset as Dataset
     from actline.data.recording import Recording as Recording
     from actline.errors import ActlineError as ActlineError
+    from actline.errors import Cancelled as Cancelled
     from actline.errors import InputError as InputError
+    from actline.extraction import extract as extract
+    from actline.forecast.aggregates import AggregatesBackbone as AggregatesBackbone
+    from actline.forecast.backbones import LSTMBackbone as LSTMBackbone
+    from actline.forecast.backbones import OneShotBackbone as OneShotBackbone
     from actline.forecast.forecaster import Forecaster as Forecaster
     from actline.forecast.result import Forecast as Forecast
-    from actline.formats import read_timeline as read_timeline
-    from actline.formats import write_timeline as write_timeline
+    from actline.formats.reading import read_timeline as read_timeline
+    from actline.formats.saving import write_timeline as write_timeline
     from actline.live.watcher import Update as Update
     from actline.live.watcher import Watcher as Watcher
+    from actline.onnx_export import export as export
+    from actline.progress import Progress as Progress
+    from actline.reports.run_report import report as report
+    from actline.runs.evaluate import evaluate as evaluate
     from actline.runs.load import load as load
-    from actline.segment.backbones.asformer import ASFormer as ASFormer
-    from actline.segment.backbones.mstcn import MSTCN as MSTCN
-    from actline.segment.decoders.ncm import SegmentNCM as SegmentNCM
-    from actline.segment.losses import CostSensitiveLoss as CostSensitiveLoss
+    from actline.runs.train import train as train
+    from actline.segment.asformer import ASFormer as ASFormer
+    from actline.segment.cost_sensitive import CostSensitiveLoss as CostSensitiveLoss
+    from actline.segment.cost_sensitive import SegmentNCM as SegmentNCM
+    from actline.segment.diffact import DiffAct as DiffAct
+    from actline.segment.losses import ClassBalancedLoss as ClassBalancedLoss
+    from actline.segment.losses import CrossEntropyLoss as CrossEntropyLoss
+    from actline.segment.losses import FocalLoss as FocalLoss
+    from actline.segment.losses import LogitAdjustedLoss as LogitAdjustedLoss
+    from actline.segment.mstcn import MSTCN as MSTCN
     from actline.segment.segmenter import Segmenter as Segmenter
     from actline.timeline import Segment as Segment
     from actline.timeline import Tag as Tag
     from actline.timeline import Timeline as Timeline
 
 _MODULE_OF = {
-    "ASFormer": "segment.backbones.asformer",
+    "ASFormer": "segment.asformer",
     "ActlineError": "errors",
-    "CostSensitiveLoss": "segment.losses",
+    "AggregatesBackbone": "forecast.aggregates",
+    "Cancelled": "errors",
+    "ClassBalancedLoss": "segment.losses",
+    "CostSensitiveLoss": "segment.cost_sensitive",
+    "CrossEntropyLoss": "segment.losses",
     "Dataset": "data.dataset",
+    "DiffAct": "segment.diffact",
+    "FocalLoss": "segment.losses",
     "Forecast": "forecast.result",
     "Forecaster": "forecast.forecaster",
     "InputError": "errors",
-    "MSTCN": "segment.backbones.mstcn",
+    "LSTMBackbone": "forecast.backbones",
+    "LogitAdjustedLoss": "segment.losses",
+    "MSTCN": "segment.mstcn",
+    "OneShotBackbone": "forecast.backbones",
+    "Progress": "progress",
     "Recording": "data.recording",
     "Segment": "timeline",
-    "SegmentNCM": "segment.decoders.ncm",
+    "SegmentNCM": "segment.cost_sensitive",
     "Segmenter": "segment.segmenter",
     "Tag": "timeline",
     "Timeline": "timeline",
     "Update": "live.watcher",
     "Watcher": "live.watcher",
+    "evaluate": "runs.evaluate",
+    "export": "onnx_export",
+    "extract": "extraction",
     "load": "runs.load",
-    "read_timeline": "formats",
-    "write_timeline": "formats",
+    "read_timeline": "formats.reading",
+    "report": "reports.run_report",
+    "train": "runs.train",
+    "write_timeline": "formats.saving",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -1,8 +1,9 @@
 """How actline tells its user that something is wrong, or worth knowing."""
 
+import contextlib
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("actline")
 
@@ -13,6 +14,14 @@ class ActlineError(Exception):
 
 class InputError(ActlineError, ValueError):
     """A file or a setting that can't be used. The message gives the place, cause and remedy."""
+
+
+class Cancelled(ActlineError):
+    """Raise this in a `progress` callback to stop the call that reports to it.
+
+    The call then raises it too. Nothing is left half written: `train` keeps its checkpoints and
+    `extract` the features so far, so the same call goes on where it stopped.
+    """
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -28,20 +37,42 @@ def notice(message: str) -> None:
     log.warning("%s", message)
 
 
-def listed(names: Iterable[object], most: int = 5) -> str:
+def format_list(names: Iterable[object], most: int = 5) -> str:
     """The first few names, for a message that must stay on one line."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     """'1 frame', '2 frames'."""
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggest_spelling(name: str, known: Iterable[str]) -> str:
     """A hint at the known name that `name` may be a misspelling of, or nothing."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75)
     return f" (did you mean {by_folded[close[0]]!r}?)" if close else ""
+
+
+# --- Stops at a dataset's first fault, as training must, or lists them all, as `inspect` does.
+
+
+class Faults:
+    def __init__(self, *, listing: bool = False) -> None:
+        self.listing = listing
+        self.found: dict[str, None] = {}  # each once, in order
+
+    def add(self, error: InputError) -> None:
+        if not self.listing:
+            raise error
+        self.found[str(error)] = None
+
+    @contextlib.contextmanager
+    def collect(self) -> Iterator[None]:
+        """When listing, a fault ends this block and nothing more."""
+        try:
+            yield
+        except InputError as error:
+            self.add(error)

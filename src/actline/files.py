@@ -1,8 +1,9 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reads text as people save it, and writes files whole or not at all."""
 
 import codecs
 import contextlib
 import errno
+import glob
 import json
 import os
 import shutil
@@ -10,8 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from actline.errors import InputError
+from actline.errors import InputError, log
 from actline.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES, MEBIBYTE, check_size
+
+# --- Reading text as people save it, and writing files whole or not at all.
+
 
 StrPath = str | os.PathLike[str]
 
@@ -47,10 +51,10 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
     """The file's text with \\n for line ends, whichever way an editor or spreadsheet saved it."""
-    return decoded_text(path, read_bytes(path, most))
+    return decode_text(path, read_bytes(path, most))
 
 
-def decoded_text(path: Path, raw: bytes) -> str:
+def decode_text(path: Path, raw: bytes) -> str:
     text = _decoded(raw)
     if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
@@ -59,7 +63,7 @@ def decoded_text(path: Path, raw: bytes) -> str:
     return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
 
 
-def numbered_lines(path: Path) -> list[tuple[int, str]]:
+def read_numbered_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that aren't blank, stripped, each with its number in the file."""
     lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
     return [(number, line) for number, line in lines if line]
@@ -137,12 +141,12 @@ def make_folder(path: Path) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    with replacing_file(path) as file:
+    with replace_file(path) as file:
         file.write(content)
 
 
 @contextlib.contextmanager
-def replacing_file(path: Path) -> Iterator[IO[bytes]]:
+def replace_file(path: Path) -> Iterator[IO[bytes]]:
     """Replace `path` in one step, so that a crash or a full disk leaves the old file or the new."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file is needed. Choose another output path.")
@@ -153,7 +157,7 @@ def replacing_file(path: Path) -> Iterator[IO[bytes]]:
     # Not the process's id, which a writer on another machine may have too.
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{_PARTIAL}")
     try:
-        with blamed_on(path):
+        with blame_file(path):
             with partial.open("wb") as file:
                 yield file
                 file.flush()
@@ -164,7 +168,7 @@ def replacing_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def blamed_on(path: Path) -> Iterator[None]:
+def blame_file(path: Path) -> Iterator[None]:
     """The system's error for a failed write names no file, so this adds it."""
     try:
         yield
@@ -191,7 +195,7 @@ def write_json(path: Path, document: Any) -> None:
 
 
 @contextlib.contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
+def replace_folder(path: Path) -> Iterator[Path]:
     """An empty folder to fill, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
     partial = path.with_name(f".{path.name}{_PARTIAL}")
@@ -218,3 +222,41 @@ def replacing_folder(path: Path) -> Iterator[Path]:
 def user_path(path: StrPath) -> Path:
     """Turn a caller's path into a Path, reading a leading `~` as the home folder."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own refuses a name such as ~x.csv)
+
+
+# --- Locks between processes. The system frees a lock when its holder dies, however that happens.
+
+
+_SECONDS_OF_SILENCE = 2
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Wait until no one else is writing a file or folder, and keep others from it for the block."""
+    import filelock  # it brings in asyncio, which scoring has no need to wait for
+
+    make_folder(path.parent)
+    lock = filelock.FileLock(lock_file(path))
+    try:
+        held = lock.acquire(timeout=_SECONDS_OF_SILENCE)
+    except filelock.Timeout:
+        log.info("Waiting for another process, which is writing %s", path)
+        held = lock.acquire()
+    with held:
+        remove_partial_files(path.parent, of=glob.escape(path.name))
+        yield
+
+
+def lock_file(path: Path) -> Path:
+    """That by which `sole_writer` holds `path`."""
+    return path.with_name(f".{path.name}.lock")
+
+
+def try_lock(file: Path) -> contextlib.AbstractContextManager[object] | None:
+    """The lock, held until the end of its `with` block, or None if another process has it."""
+    import filelock
+
+    try:
+        return filelock.FileLock(file).acquire(blocking=False)
+    except filelock.Timeout:
+        return None

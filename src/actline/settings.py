@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from actline.errors import InputError, suggestion
+from actline.errors import InputError, suggest_spelling
 from actline.files import read_text
 from actline.limits import MAX_FPS, MIN_FPS, check_depth, too_deep
 
@@ -72,13 +72,15 @@ def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
     """Look a name up in one of the registries."""
     if not isinstance(name, str) or name not in choices:
         raise InputError(
-            f"There is no {kind} {name!r}{suggestion(str(name), choices)}. "
+            f"There is no {kind} {name!r}{suggest_spelling(str(name), choices)}. "
             f"Choose from: {', '.join(choices)}."
         )
     return choices[name]
 
 
-def checked(target: Callable[..., Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:
+def check_settings(
+    target: Callable[..., Any], given: Mapping[str, Any], where: str
+) -> dict[str, Any]:
     """The settings in `given`, with their types and ranges checked against `target`."""
     known = _parameters(target)
     hints = typing.get_type_hints(_initialiser(target), include_extras=True)
@@ -87,24 +89,26 @@ def checked(target: Callable[..., Any], given: Mapping[str, Any], where: str) ->
         name = str(written).replace("-", "_")  # as the flag is spelled
         if name not in known:
             raise InputError(
-                f"{where}: unknown setting {written!r}{suggestion(name, known)}. "
+                f"{where}: unknown setting {written!r}{suggest_spelling(name, known)}. "
                 + (f"The settings are: {', '.join(known)}." if known else "It takes none.")
             )
-        result[name] = checked_value(value, hints[name], f"{where}: {name}")
+        result[name] = check_value(value, hints[name], f"{where}: {name}")
     return result
 
 
-def completed(target: Callable[..., Any], given: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """`checked`, with the defaults filled in, so that a stored model never depends on them."""
+def complete_settings(
+    target: Callable[..., Any], given: Mapping[str, Any], where: str
+) -> dict[str, Any]:
+    """Check settings and fill in the defaults, so that a stored model never depends on those."""
     defaults = {name: parameter.default for name, parameter in _parameters(target).items()}
-    return defaults | checked(target, given, where)
+    return defaults | check_settings(target, given, where)
 
 
-def checked_value(value: Any, hint: Any, name: str) -> Any:
+def check_value(value: Any, hint: Any, name: str) -> Any:
     try:
-        return _converted(value, hint)
+        return _convert(value, hint)
     except (TypeError, OverflowError):
-        raise InputError(f"{name} must be {_wanted(hint)}, not {value!r}.") from None
+        raise InputError(f"{name} must be {_describe_hint(hint)}, not {value!r}.") from None
 
 
 def _initialiser(target: Any) -> Any:
@@ -116,13 +120,13 @@ def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
-def _converted(value: Any, hint: Any) -> Any:
+def _convert(value: Any, hint: Any) -> Any:
     """`value` as the plain type that `hint` names; TypeError if it is something else."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):  # always `something | None`
-        return None if value is None else _converted(value, arguments[0])
+        return None if value is None else _convert(value, arguments[0])
     if origin is Annotated:
-        value = _converted(value, arguments[0])
+        value = _convert(value, arguments[0])
         if arguments[1].holds(value):
             return value
     elif origin is Literal:
@@ -130,7 +134,7 @@ def _converted(value: Any, hint: Any) -> Any:
             return value
     elif origin is tuple:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_converted(item, arguments[0]) for item in items)
+        return tuple(_convert(item, arguments[0]) for item in items)
     elif origin is dict:
         if isinstance(value, Mapping):
             return dict(value)
@@ -143,14 +147,14 @@ def _converted(value: Any, hint: Any) -> Any:
     raise TypeError
 
 
-def _wanted(hint: Any) -> str:
+def _describe_hint(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        return _wanted(arguments[0])
+        return _describe_hint(arguments[0])
     if origin is Annotated:
         return arguments[1].wanted
     if origin is Literal:
         return " or ".join(map(repr, arguments))
     if origin is tuple:
-        return f"a list, each item {_wanted(arguments[0])}"
+        return f"a list, each item {_describe_hint(arguments[0])}"
     return _WANTED.get(hint, "a table of settings")

@@ -12,9 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.drawing.canvas import Canvas
-from actline.drawing.palette import Palette
-from actline.drawing.strips import draw_strips
+from actline.drawing import Canvas, Palette, draw_strips
 from actline.errors import InputError
 from actline.limits import MAX_FPS, MAX_FRAMES, MIN_FPS
 
@@ -208,9 +206,7 @@ def with_gaps_labelled(timeline: Timeline, label: str, fps: float) -> Timeline:
 
 
 def rate_needed(purpose: str) -> InputError:
-    return InputError(
-        f"{purpose} needs a frame rate, and none is known. State it with --fps (fps= in Python)."
-    )
+    return InputError(f"{purpose} needs a frame rate, and none is known. State it with `fps`.")
 
 
 def _check_rate(fps: float) -> None:

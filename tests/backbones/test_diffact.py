@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from actline.segment.backbones import diffact
-from actline.segment.backbones.diffact import diffusion
-from actline.segment.backbones.diffact.training import Corruption, draw_corruption, loss_terms
+from actline.segment import diffact
+from actline.segment import diffact as diffusion
+from actline.segment.diffact import Corruption, draw_corruption, loss_terms
 
 BOUNDARY_SIGMAS = {"a": 1, "b": 3}
 both_examples = pytest.mark.parametrize("x", BOUNDARY_SIGMAS)
@@ -42,14 +42,15 @@ def test_golden_schedule(tensors):
     betas = 1 - shares / np.append(1, shares[:-1])
     np.testing.assert_allclose(shares, tensors["state.alphas_cumprod"], atol=1e-12, rtol=0)
     np.testing.assert_allclose(betas, tensors["state.betas"], atol=1e-12, rtol=0)
-    assert diffusion.sampling_steps(25) == tensors["ddim_steps"].tolist()
+    assert diffusion.space_steps(25) == tensors["ddim_steps"].tolist()
 
 
 def test_sampling_steps_that_do_not_divide_the_schedule():
-    assert diffusion.sampling_steps(3) == [999, 665, 332]
-    assert diffusion.sampling_steps(1000) == list(range(999, -1, -1))
+    assert diffusion.space_steps(3) == [999, 665, 332]
+    assert diffusion.space_steps(1000) == list(range(999, -1, -1))
 
 
+@pytest.mark.slow
 @both_examples
 def test_golden_encoder_and_denoiser(network, tensors, x):
     logits, condition = network.encoder(tensors[f"{x}.input"][0], train=False)
@@ -57,11 +58,11 @@ def test_golden_encoder_and_denoiser(network, tensors, x):
     assert_golden(condition, tensors[f"{x}.condition"][0])
 
     step, one_hot = int(tensors[f"{x}.step"]), torch.eye(7)[:, tensors[f"{x}.labels"][0]]
-    noisy = diffusion.noised(one_hot, step, tensors[f"{x}.noise"][0], 0.5)
+    noisy = diffusion.add_noise(one_hot, step, tensors[f"{x}.noise"][0], 0.5)
     assert_golden(noisy, tensors[f"{x}.noisy"][0])
 
     denoiser = network.decoder
-    projections = denoiser.conditioned_on(condition, train=False)
+    projections = denoiser.project_condition(condition, train=False)
     logits, _ = denoiser(noisy, denoiser.embed_steps([step])[0], projections, train=False)
     assert_golden(logits, tensors[f"{x}.denoiser_logits"][0])
 
@@ -100,7 +101,7 @@ def test_golden_sampling(network, tensors, x, eta):
     network.eta = eta
     noise = iter([tensors[f"{x}.ddim_start"][0], *tensors[f"{x}.ddim_step_noise"][:, 0]])
     with torch.no_grad():
-        logits, _ = network.sample(tensors[f"{x}.input"][0], diffusion.sampling_steps(25), noise)
+        logits, _ = network.sample(tensors[f"{x}.input"][0], diffusion.space_steps(25), noise)
     assert_golden(logits.softmax(dim=0), tensors[f"{x}.ddim_eta{eta}"][0])
 
 
@@ -116,7 +117,7 @@ def test_golden_sampling(network, tensors, x, eta):
 def test_golden_postprocessing(tensors, name, stride, median, purge):
     probs, expected = tensors["post.probs"][0].numpy(), tensors[f"post.{name}"].tolist()
     averaged = diffact.average_offsets([probs[:, i::stride] for i in range(stride)])
-    labels = diffact.stretch(diffact.median(averaged, median).argmax(axis=0), stride, 301)
+    labels = diffact.stretch(diffact.filter_median(averaged, median).argmax(axis=0), stride, 301)
     if purge:
         expected[-1] = expected[-2]  # the authors leave the last frame out of the purge
     assert diffact.purge(labels, purge).tolist() == expected
@@ -140,8 +141,8 @@ def test_stretch_takes_the_nearest_output(stride):
 def test_a_recording_shorter_than_the_stride_and_the_median():
     probs = np.array([[0.9, 0.2, 0.1], [0.1, 0.8, 0.9]])
     averaged = diffact.average_offsets([probs[:, i::8] for i in range(8)])
-    np.testing.assert_allclose(diffact.median(averaged, 30), [[0.4], [0.6]])
-    np.testing.assert_allclose(diffact.median(probs, 30), [[0.2] * 3, [0.8] * 3])
+    np.testing.assert_allclose(diffact.filter_median(averaged, 30), [[0.4], [0.6]])
+    np.testing.assert_allclose(diffact.filter_median(probs, 30), [[0.2] * 3, [0.8] * 3])
 
 
 def test_only_a_change_between_labels_is_a_boundary():
@@ -197,7 +198,7 @@ def test_unlabelled_frames_enter_no_loss(network, monkeypatch, soft_label_sigma)
     network.soft_label_sigma = soft_label_sigma
     labels = torch.tensor([[0, 0, -1, -1, 2, 2, 1]])
     logits = torch.randn(2, 7, 7, requires_grad=True)
-    monkeypatch.setattr(diffact.training, "_logits", lambda *_: logits.unbind())
+    monkeypatch.setattr(diffact, "_denoise", lambda *_: logits.unbind())
     features, boundary = torch.zeros(1, 24, 7), torch.rand(1, 7)
     diffact.training_loss(network, features, labels, None, boundary, None).backward()
     assert torch.equal(logits.grad.any(dim=1), (labels >= 0).expand(2, -1))

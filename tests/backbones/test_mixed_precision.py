@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from actline.segment.backbones import diffact
-from actline.segment.backbones.asformer import ASFormer
-from actline.segment.losses import LOSSES
-from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import multi_stage_loss
-from actline.segment.smoothing import smoothing_loss
+from actline.segment import diffact
+from actline.segment.asformer import ASFormer
+from actline.segment.mstcn import multi_stage_loss, smoothing_loss
+from actline.segment.registry import LOSSES, MODELS
 from helpers import TINY_MODELS
 
 D, C, T = 6, 4, 150
@@ -99,6 +97,7 @@ def test_outputs_stay_near_those_of_float32(name, dtype, rules):
         assert 0 < distance(ours * valid[:, None], exact * valid[:, None]) < TOLERANCES[dtype][0]
 
 
+@pytest.mark.slow
 @both_types
 @every_network
 def test_a_training_step_stays_near_that_of_float32(name, dtype, rules):

@@ -5,10 +5,11 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from actline.devices import plain_operators
 from actline.errors import InputError
-from actline.segment.backbones import asformer, diffact, dropout, mstcn
-from actline.segment.backbones.diffact.training import draw_corruption
-from actline.settings import completed
+from actline.segment import asformer, diffact, kernels
+from actline.segment.diffact import draw_corruption
+from actline.settings import complete_settings
 from benchmarks.backbones import NETWORKS, peak_bytes
 from benchmarks.plain.mstcn import staged_loss
 
@@ -66,6 +67,7 @@ def test_golden(golden, name, example):
         assert_close(found, tensors[f"{example}.{key}"], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_frames", [1, 2, 3, 32, 33, 290])
 @every_network
 def test_outputs_and_gradients_are_those_of_the_plain_network(name, n_frames):
@@ -78,6 +80,25 @@ def test_outputs_and_gradients_are_those_of_the_plain_network(name, n_frames):
     assert_close(
         gradients(score(found), fast, features),
         gradients(score(expected), plain, features),
+        atol=1e-6,
+        rtol=1e-6,
+    )
+
+
+@pytest.mark.parametrize("lengths", [[1], [33], [290, 17]])
+@every_network
+def test_the_fast_paths_equal_the_code_in_the_models_file(name, lengths, monkeypatch):
+    network, features = small(name), recordings(max(lengths), len(lengths))
+    valid = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    found = network(features, valid)
+    for kernel in ("run_mstcn_stage", "run_asformer", "_NeighbourAttention", "_DilatedConv"):
+        monkeypatch.setattr(kernels, kernel, None)
+    with plain_operators():
+        expected = network(features, valid)
+    assert_close(found, expected)
+    assert_close(
+        gradients(score(found), network, features),
+        gradients(score(expected), network, features),
         atol=1e-6,
         rtol=1e-6,
     )
@@ -100,15 +121,14 @@ class ReplayedDropout(nn.Module):
 
 @every_network
 def test_training_is_that_of_the_plain_network_under_the_same_masks(name, monkeypatch):
-    masks, draw = {}, dropout.survivors
+    masks, draw = {}, kernels.draw_keep_mask
 
     def recorded(like, rate):
         mask = draw(like, rate)
         masks.setdefault((rate, tuple(mask.shape)), []).append(mask.double() / (1 - rate))
         return mask
 
-    for module in (mstcn, dropout):
-        monkeypatch.setattr(module, "survivors", recorded)
+    monkeypatch.setattr(kernels, "draw_keep_mask", recorded)
     fast, features = small(name).train(), recordings(41)
     plain = plain_copy(name, fast)
     for module in list(plain.modules()):
@@ -198,6 +218,7 @@ def test_a_seed_fixes_a_training_step_and_every_parameter_takes_part(name):
     assert not torch.equal(step(1), step(2))
 
 
+@pytest.mark.slow
 @every_network
 def test_memory_is_linear_in_the_length(name):
     network = small(name).float().train()
@@ -208,6 +229,7 @@ def test_memory_is_linear_in_the_length(name):
     assert 2 < peak(4096) / peak(1024) < 4.5
 
 
+@pytest.mark.slow
 @every_network
 def test_nothing_is_made_on_another_device(name):
     network = small(name).to("meta").train()
@@ -218,8 +240,8 @@ def test_nothing_is_made_on_another_device(name):
 
 @every_network
 def test_the_defaults_pass_their_own_checks(name):
-    defaults = completed(NETWORKS[name][1], {}, name)
-    assert completed(NETWORKS[name][1], defaults, name) == defaults
+    defaults = complete_settings(NETWORKS[name][1], {}, name)
+    assert complete_settings(NETWORKS[name][1], defaults, name) == defaults
 
 
 @pytest.mark.parametrize(
@@ -238,9 +260,10 @@ def test_the_defaults_pass_their_own_checks(name):
 def test_impossible_settings_are_refused(name, settings):
     network = NETWORKS[name][1]
     with pytest.raises(InputError, match=r"dropout|width|kernel|layers|steps"):
-        network(D, C, **completed(network, settings, name))
+        network(D, C, **complete_settings(network, settings, name))
 
 
+@pytest.mark.slow
 @staged_networks
 def test_an_exported_graph_serves_other_lengths(name):
     network = NETWORKS[name][1](D, C, **SMALL[name] | {"n_layers": 2}).double().eval()

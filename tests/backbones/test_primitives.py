@@ -3,10 +3,13 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from actline.segment.backbones.block_attention import BlockAttention
-from actline.segment.backbones.diffact.attention import all_neighbours_at_once, neighbour_attention
-from actline.segment.backbones.dilated import dilated_conv
-from actline.segment.backbones.dropout import dropout_mask
+from actline.segment.kernels import (
+    BlockAttention,
+    all_neighbours_at_once,
+    dilated_conv,
+    dropout_mask,
+    neighbour_attention,
+)
 from benchmarks.plain.asformer import block_attention
 
 

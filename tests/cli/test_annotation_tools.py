@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from actline import Dataset, InputError, Tag, Timeline, read_timeline
-from actline.formats import WRITABLE
+from actline.formats.catalogue import WRITABLE
 from helpers import CLASSES, kitchen, write_lines
 
 MADE = kitchen(6)
@@ -95,6 +95,7 @@ def test_training_warns_when_most_of_a_recording_is_gap(actline, data, tmp_path)
     assert "is a gap" not in actline("inspect", data, *unlabelled).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITABLE)
 def test_predictions_go_back_to_any_tool_and_score_alike(actline, data, run, tmp_path, name):
     command = ["segment", run, data / "features" / "rec0.npy", "-o"]

@@ -73,6 +73,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["segment", "forecast"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_dataset(actline, tiny, tmp_path, task, fault):
@@ -121,6 +122,7 @@ def test_an_output_folder_that_is_taken(actline, tiny, tmp_path):
     assert {path: path.read_bytes() for path in before} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "more"), [("segment", []), ("forecast", ["--horizon", 5])])
 def test_input_that_a_model_cannot_take(actline, tiny, tmp_path, task, more):
     data, run = write_dataset(tmp_path / "data"), tmp_path / "run"

@@ -5,8 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from actline.inspection.trained import CONFIG, HELD, MODEL_FORMAT_VERSION, WEIGHTS
-from actline.training import model_folder
+from actline.data.metadata import HELD, WEIGHTS
 from helpers import CLASSES, frames, kitchen, write_dataset, write_lines
 
 
@@ -114,11 +113,6 @@ def test_a_run_and_its_model(actline, run, tmp_path):
     (copy / "fold-2").mkdir()
     text = actline("inspect", copy).out
     assert "cut short" in text and "Fold 2 is unfinished" in text
-
-
-def test_inspect_knows_the_model_format_that_training_writes():
-    written = (model_folder.FORMAT_VERSION, model_folder.CONFIG, model_folder.WEIGHTS)
-    assert written == (MODEL_FORMAT_VERSION, CONFIG, WEIGHTS) and model_folder.HELD == HELD
 
 
 def test_inspect_and_convert_never_import_torch(run, tmp_path):

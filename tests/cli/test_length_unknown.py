@@ -33,6 +33,7 @@ def test_persist_on_a_clock_scores_what_counting_by_hand_gives(actline, data, tm
     assert rows[:2] == ["recording,at,start,end,label,probability", "test,10,10,130,cut,"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weak", [[], ["--full-fraction", 0.7]])
 @pytest.mark.parametrize("model", ["planner", "lstm"])
 def test_one_model_is_trained_and_evaluate_repeats_its_scores(
@@ -49,6 +50,7 @@ def test_one_model_is_trained_and_evaluate_repeats_its_scores(
     actline(*evaluate, "--observe", 0.4, "--length-unknown").assert_refused("clock")
 
 
+@pytest.mark.slow
 def test_a_sweep_scores_one_planner_under_both_protocols(actline, data, tmp_path):
     lines = ['task = "forecast"', 'data = "data"', "settings = { fps = 1, epochs = 1 }"]
     sweep = write_lines(tmp_path / "s.toml", [*lines, "grid.length_unknown = [false, true]"])

@@ -23,6 +23,7 @@ def data(tmp_path):
     return root
 
 
+@pytest.mark.slow
 def test_a_recording_has_one_length_whatever_reads_it(actline, tiny, data, tmp_path):
     train = ["train", "forecast", data, "--json", "-o"]
     from_features = actline(*train, tmp_path / "a", *tiny["forecast"]).json
@@ -34,6 +35,7 @@ def test_a_recording_has_one_length_whatever_reads_it(actline, tiny, data, tmp_p
     actline(*score).assert_refused("starts at frame", "--data")
 
 
+@pytest.mark.slow
 def test_evaluate_remembers_groups_and_tail(actline, tiny, data, tmp_path):
     for task, flags in (("segment", ["--tail", "mix"]), ("forecast", ["--supervision", "subset"])):
         run = tmp_path / task
@@ -86,6 +88,7 @@ def test_predictions_never_replace_annotations(actline, tiny, data, tmp_path):
     result.assert_refused("would be lost")
 
 
+@pytest.mark.slow
 def test_a_run_that_failed_at_once_leaves_its_folder_free(actline, tiny, data, tmp_path):
     config = write_lines(tmp_path / "steep.toml", ["learning_rate = 1e30"])
     command = ["train", "segment", data, *tiny["segment"], "-o", tmp_path / "run"]

@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "from_true", "from_recognised"), [("breakfast", 49.4, 16.2), ("50salads", 20.4, 14.6)]

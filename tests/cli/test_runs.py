@@ -10,6 +10,8 @@ import pytest
 from actline import read_timeline
 from helpers import kitchen, weights_digest, write_dataset, write_lines
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

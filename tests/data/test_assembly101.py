@@ -10,12 +10,13 @@ from helpers import write_lines
 LAST_FRAME = {"C1_rgb": 60, "C1_rgb2": 44}  # the second view ends before the labels do
 
 
+@pytest.mark.slow
 def test_the_real_labels_are_read_as_they_lie(actline, shared, tmp_path):
     root = shared / "data" / "assembly101"
     dataset = Dataset.open(root)
     train, test = dataset.fold(1)
     assert (len(train), len(test), len(dataset.classes), dataset.fps) == (393, 120, 202, 30)
-    assert (dataset.classes[0], len(dataset._options.tail)) == ("inspect toy", 171)
+    assert (dataset.classes[0], len(dataset.options.tail)) == ("inspect toy", 171)
     first = dataset[0].timeline[0]
     assert (first.start, round(first.end * 30), first.label) == (0, 3156 - 2833, "attach interior")
 

@@ -7,7 +7,7 @@ import pytest
 
 from actline import Dataset, InputError, Recording
 from actline.data.feature_files import holds_features
-from actline.data.feature_rows import feature_rows
+from actline.data.feature_tables import feature_rows
 from helpers import kitchen, write_dataset, write_lines
 
 MADE = kitchen()
@@ -200,6 +200,7 @@ def test_a_bad_archive_is_refused(tmp_path):
             Recording("a", tmp_path / f"{name}.npz")
 
 
+@pytest.mark.slow
 def test_tables_train_and_predict_and_their_columns_must_agree(actline, tiny, tmp_path):
     data, run = rewritten(tmp_path / "data", "german.csv"), tmp_path / "run"
     assert actline("train", "segment", data, *tiny["segment"], "--fps", 2, "-o", run).status == 0
@@ -223,4 +224,4 @@ def test_tables_train_and_predict_and_their_columns_must_agree(actline, tiny, tm
 
 def test_filling_in_never_reaches_past_a_forecasts_cut(tmp_path):
     path = write_lines(tmp_path / "a.csv", ["a,b", "1,", "2,", "3,9"])
-    assert Recording("a", path)._features.first(2).frames().tolist() == [[1, 0], [2, 0]]
+    assert Recording("a", path).feature_source.first(2).frames().tolist() == [[1, 0], [2, 0]]

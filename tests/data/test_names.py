@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from actline import Dataset, InputError, read_timeline
-from actline.formats.labels import report_alike
+from actline.formats.annotation import report_alike
 from helpers import kitchen, write_dataset, write_lines
 
 JOINED, APART = "caf\u00e9", "cafe\u0301"

@@ -3,9 +3,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from actline.forecast.backbones.aggregates import AggregatesBackbone
-from actline.forecast.backbones.non_local import NonLocal, attend_all
-from actline.forecast.backbones.one_shot import OneShotBackbone
+from actline.devices import plain_operators
+from actline.forecast.aggregates import AggregatesBackbone
+from actline.forecast.backbones import OneShotBackbone
+from actline.forecast.registry import BACKBONES
+from helpers import TINY_FORECASTERS
 
 
 @pytest.mark.parametrize("module", ["primary", "conditional"])
@@ -65,32 +67,28 @@ def test_one_shot_steps_are_a_hundred_times_over_half_the_recording():
     assert network(torch.zeros(4, 33, 3)).log_probs.shape == (4, 100, 2)
 
 
-def test_non_local_blocks_run_together_as_their_layers_would_alone():
+@pytest.mark.parametrize("tag", [None, torch.tensor([1, 3])])
+@pytest.mark.parametrize("attention", [False, True])
+@pytest.mark.parametrize("name", TINY_FORECASTERS)
+def test_the_fast_paths_equal_the_code_in_the_backbones_file(name, attention, tag, monkeypatch):
     torch.manual_seed(0)
-    blocks = torch.nn.ModuleList(NonLocal(4, 5, 7, 6, dropout=0).double() for _ in range(3))
-    for parameter in blocks.parameters():
-        torch.nn.init.normal_(parameter, std=0.5)  # biases start at 0, which would hide mistakes
-    spanning, recent = torch.randn(2, 4, 7).double(), torch.randn(2, 3, 5, 7).double()
-    alone = []
-    for block, own in zip(blocks, recent.unbind(1), strict=True):
-        weights = (block.theta(own).mT @ block.phi(spanning)).softmax(dim=2)
-        alone.append((own + block.final_layers(block.g(spanning) @ weights.mT)).relu())
-    found, expected = attend_all(list(blocks), spanning, recent), torch.stack(alone, dim=1)
-    torch.testing.assert_close(found, expected)
+    network = BACKBONES[name](5, 4, attention, **TINY_FORECASTERS[name]).double().eval()
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)  # biases start at 0, which would hide mistakes
+    frames = np.random.default_rng(0).normal(size=(2, 40, 5))
+    summary = torch.tensor(np.stack([network.summarise(x, 1) for x in frames])).double()
 
-    leaves, upstream = list(blocks.parameters()), torch.randn_like(expected)
-    torch.testing.assert_close(
-        torch.autograd.grad(found, leaves, upstream, materialize_grads=True),
-        torch.autograd.grad(expected, leaves, upstream),
-    )
+    def run():
+        steps = network(summary, tag, 6)
+        score = sum(part.sin().sum() for part in steps)
+        return steps, torch.autograd.grad(score, list(network.parameters()), materialize_grads=True)
 
-
-def test_one_shot_classifies_the_attended_feature_joined_with_the_time():
-    torch.manual_seed(0)
-    network, summary = OneShotBackbone(3, 4, width=9).eval(), torch.randn(2, 33, 3)
-    encoding = torch.cat([scale(summary[:, :-1].mT) for scale in network.scales], dim=1).relu()
-    time = network.time(torch.arange(100.0)[:, None] / 100).expand(2, -1, -1)
-    attended = (time @ encoding / 3).softmax(dim=2) @ encoding.mT
-    joined = attended + network.gate(time).sigmoid() * network.last_frame(summary[:, -1:])
-    expected = network.classify(torch.cat([joined, time], dim=2)).log_softmax(dim=2)
-    torch.testing.assert_close(network(summary).log_probs, expected)
+    found = run()
+    for kernel in (
+        "backbones.unroll_decoder",
+        "backbones.classify_at_times",
+        "aggregates.attend_all",
+    ):
+        monkeypatch.setattr(f"actline.forecast.{kernel}", None)
+    with plain_operators():
+        torch.testing.assert_close(found, run())

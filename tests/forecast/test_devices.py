@@ -12,9 +12,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from actline import Forecaster
-from actline.forecast.backbones import BACKBONES
-from actline.forecast.planner.network import PlannerNetwork
-from actline.training.devices import sent
+from actline.devices import to_device
+from actline.forecast.planner_network import PlannerNetwork
+from actline.forecast.registry import BACKBONES
 from actline.training.loop import Trainer
 from helpers import TINY_FORECASTERS, TINY_PLANNER, dataset_of, kitchen
 
@@ -34,6 +34,7 @@ def fitted(model, supervision):
     return Forecaster(model, supervision, **settings).fit(dataset_of(kitchen()), progress=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "supervision"), METHODS)
 def test_mixed_precision_follows_the_losses_of_full_precision(monkeypatch, model, supervision):
     losses = {}
@@ -50,7 +51,7 @@ def test_under_mixed_precision_what_a_loss_reads_is_float32(model):
     with torch.autocast("cpu", torch.bfloat16):
         if model == "planner":
             inputs = torch.rand(1, 4, 5), torch.zeros(1, 4, 3), torch.rand(1, 4, 2)
-            outputs = PlannerNetwork(3).of_members(torch.randint(3, (1, 4, 5)), *inputs)
+            outputs = PlannerNetwork(3).run_members(torch.randint(3, (1, 4, 5)), *inputs)
             times = outputs.remaining
         else:
             outputs = BACKBONES[model](6, 3, **OPTIONS[model])(torch.rand(4, 45, 6))
@@ -60,7 +61,7 @@ def test_under_mixed_precision_what_a_loss_reads_is_float32(model):
 
 
 class OnlySent(TorchFunctionMode):
-    """Refuses host data that reach the meta device by any way but `sent`.
+    """Refuses host data that reach the meta device by any way but `to_device`.
 
     The other way needs no guard: a meta tensor has no values, so reading them raises.
     """
@@ -76,7 +77,7 @@ class OnlySent(TorchFunctionMode):
         )
         if from_host and isinstance(result, Tensor) and result.is_meta:
             callers = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
-            assert sent.__code__ in callers, f"{name} waits for a copy from the host"
+            assert to_device.__code__ in callers, f"{name} waits for a copy from the host"
         return result
 
 
@@ -95,6 +96,7 @@ def test_the_guard_notices_a_wait(waiting):
         waiting(torch.zeros(3, device="meta"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "supervision"), METHODS)
 def test_no_step_waits_for_the_device(monkeypatch, model, supervision):
     stepped = []

@@ -16,9 +16,9 @@ from actline import (
     Timeline,
     load,
 )
-from actline.forecast.planner import training
-from actline.runs.anticipation.clock import score_on_a_clock
-from actline.runs.anticipation.fractions import score_fractions
+from actline.forecast import planner_training
+from actline.runs.clock import score_on_a_clock
+from actline.runs.protocols import score_fractions
 from helpers import TINY_FORECASTERS, TINY_PLANNER, frames
 
 OPTIONS = TINY_FORECASTERS | {"planner": TINY_PLANNER, "persist": None}
@@ -27,7 +27,7 @@ TWO_STEPS = frames("a", 12, "b", 12)
 
 @pytest.fixture(autouse=True)
 def short_epochs(monkeypatch):
-    monkeypatch.setattr(training, "_UPDATES_PER_EPOCH", 2)
+    monkeypatch.setattr(planner_training, "_UPDATES_PER_EPOCH", 2)
 
 
 def labelled(*timelines):
@@ -120,7 +120,7 @@ def test_the_longest_horizon_is_filled(model):
 def test_an_absurd_size_is_refused_as_given_and_as_stored(
     model, options, message, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("actline.training.weight_limit.MAX_WEIGHTS", 100_000)
+    monkeypatch.setattr("actline.training.tensors.MAX_WEIGHTS", 100_000)
     with pytest.raises(InputError, match=message):
         Forecaster(model, model_options=options).fit(labelled(TWO_STEPS))
     with pytest.raises(InputError, match=f"config.json: .*{message}"):

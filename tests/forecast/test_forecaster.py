@@ -7,10 +7,10 @@ import pytest
 
 import actline
 from actline import Forecaster, InputError, Segment, Timeline
-from actline.forecast import teacher
-from actline.forecast.supervision import SUPERVISIONS
-from actline.forecast.visible import draw_fully_labelled
-from actline.training import scratch
+from actline.forecast import weakly_supervised
+from actline.forecast.samples import draw_fully_labelled
+from actline.forecast.weakly_supervised import SUPERVISIONS
+from actline.training import tensors
 from helpers import CLASSES, TINY_FORECASTERS, TINY_PLANNER, dataset_of, kitchen, weights_digest
 
 
@@ -32,6 +32,7 @@ def forecaster(request, data):
     return fitted(data, model, supervision="adaptive", inputs=inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("horizon", [0.01, 7.3, 500])
 def test_a_forecast_fills_its_horizon(forecaster, data, horizon):
     forecast = forecaster.predict(data[0], at=5.2, horizon=horizon)
@@ -87,6 +88,7 @@ def test_an_unknown_observed_label_is_named(data):
         fitted(data, inputs="labels").predict(Timeline([Segment(0, 4, "Cut")]), horizon=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TINY_FORECASTERS)
 def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
     data, tmp_path, model
@@ -103,11 +105,12 @@ def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
     assert len(set(digests)) == len(variants)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TINY_FORECASTERS)
 def test_examples_on_disk_give_the_weights_of_those_in_memory(data, tmp_path, monkeypatch, model):
-    monkeypatch.setattr(teacher, "_EXAMPLES_PER_PASS", 3)
+    monkeypatch.setattr(weakly_supervised, "_EXAMPLES_PER_PASS", 3)
     fitted(data, model, supervision="adaptive").save(tmp_path / "memory")
-    monkeypatch.setattr(scratch, "_MOST_VALUES_IN_MEMORY", 0)
+    monkeypatch.setattr(tensors, "_MOST_VALUES_IN_MEMORY", 0)
     monkeypatch.setattr(tempfile, "TemporaryFile", opened := Mock(wraps=tempfile.TemporaryFile))
     fitted(data, model, supervision="adaptive").save(tmp_path / "disk")
     assert opened.call_count >= 3  # the summaries, and the teacher's classes and durations
@@ -120,8 +123,8 @@ def test_cuts_asked_together_get_the_answers_that_they_get_alone(data, model):
     forecaster = Forecaster(model, inputs="labels", epochs=1, model_options=options)
     forecaster.fit(data, progress=False)
     seen = [forecaster._observe(data[0], at, None)[0] for at in (1, 16, 9)]
-    for one, together in zip(seen, forecaster._outlooks(seen, None, 30), strict=True):
-        [alone] = forecaster._outlooks([one], None, 30)
+    for one, together in zip(seen, forecaster.fitted.forecast(seen, None, 30), strict=True):
+        [alone] = forecaster.fitted.forecast([one], None, 30)
         assert together.spans == alone.spans
         assert together.probabilities == pytest.approx(alone.probabilities, abs=1e-5)
         assert together.remaining == pytest.approx(alone.remaining, abs=1e-3)
@@ -139,6 +142,7 @@ def test_the_three_steps_follow_the_papers_schedule(data):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", ["features", "labels"])
 @pytest.mark.parametrize("classes", [[*CLASSES, "odd"], None])
 def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, classes):
@@ -196,5 +200,5 @@ def test_a_backbone_trained_on_a_clock_takes_no_notice_of_fractions_or_lengths(d
 
     model = fitted(data, "one-shot", inputs="labels", length_unknown=True, learning_rate=0.03)
     seen, _ = model._observe(data[0], 6.0, None)
-    [unknown] = model._outlooks([seen], None, 20)
-    assert len(unknown.spans) > 1 and model._outlooks([seen], 400, 20) == [unknown]
+    [unknown] = model.fitted.forecast([seen], None, 20)
+    assert len(unknown.spans) > 1 and model.fitted.forecast([seen], 400, 20) == [unknown]

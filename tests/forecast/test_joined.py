@@ -8,8 +8,8 @@ import pytest
 
 import actline as library
 from actline import Forecaster, Segmenter, Timeline
-from actline.forecast.recognition import obeying
-from actline.forecast.visible import FrameTag, draw_fully_labelled
+from actline.forecast.fitting import obey_tags
+from actline.forecast.samples import FrameTag, draw_fully_labelled
 from helpers import (
     TINY_LSTM,
     TINY_PLANNER,
@@ -20,6 +20,8 @@ from helpers import (
     write_dataset,
     write_lines,
 )
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,10 @@ def test_timelines_tags_and_bare_recordings_train_with_no_flag(own):
     names = {"config.json", "weights.safetensors"}
     assert files == names | {f"segmenter/{name}" for name in names}
     model = library.load(run)
-    assert len(model._card.trained_on) == 9 and len(model.segmenter._card.trained_on) == 6
+    assert (
+        len(model.fitted.metadata.trained_on) == 9
+        and len(model.segmenter.fitted.metadata.trained_on) == 6
+    )
     assert not list(run.rglob("shared"))
 
 
@@ -131,7 +136,7 @@ def test_a_trained_segmenter_sees_only_the_fully_labelled_set_and_is_trained_onc
     full = json.loads((tmp_path / "run" / "run.json").read_text())["fully_labelled"]["1"]
     for observe in (0.2, 0.3):
         held = library.load(tmp_path / "run", observe=observe).segmenter
-        assert sorted(held._card.trained_on) == full and len(full) == 3
+        assert sorted(held.fitted.metadata.trained_on) == full and len(full) == 3
 
 
 def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actline, tiny, tmp_path):
@@ -160,7 +165,7 @@ def test_each_fold_takes_its_own_segmenter_and_none_that_saw_its_test_set(actlin
 )
 def test_pseudo_labels_obey_the_tags(tags, expected):
     labels = np.array([0, 0, 0, 1, 1, 1, 1, 2, 2])
-    assert "".join(map(str, obeying(labels, [FrameTag(*tag) for tag in tags]))) == expected
+    assert "".join(map(str, obey_tags(labels, [FrameTag(*tag) for tag in tags]))) == expected
 
 
 def test_a_segmenter_at_another_rate_is_refused_even_beside_labels(segmenter):

@@ -5,10 +5,12 @@ import pytest
 import torch
 
 from actline import Dataset, Forecaster, Recording, Tag
-from actline.forecast.lessons import Lessons
-from actline.forecast.observation import Observation
-from actline.runs.anticipation.fractions import score_fractions
+from actline.forecast.inputs import Observation
+from actline.forecast.weakly_supervised import StageTrainer
+from actline.runs.protocols import score_fractions
 from helpers import frames
+
+pytestmark = pytest.mark.slow
 
 SMALL = {"width": 128}
 
@@ -49,22 +51,22 @@ def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(
 
 def test_where_only_the_tag_settles_it_the_conditional_module_follows_its_tag(monkeypatch):
     plans = [frames("wait", 30, "tea", 20, "stir", 50), frames("wait", 30, "egg", 20, "fry", 50)]
-    taught, original = [], Lessons.teacher
+    modules, original = [], StageTrainer.make_labeller
 
-    def watched(lessons, conditional, refinement):
-        taught.append(conditional)
-        return original(lessons, conditional, refinement)
+    def watched(stages, conditional, refinement):
+        modules.append(conditional)
+        return original(stages, conditional, refinement)
 
-    monkeypatch.setattr(Lessons, "teacher", watched)
+    monkeypatch.setattr(StageTrainer, "make_labeller", watched)
     forecaster = Forecaster(
         "lstm", "adaptive", "labels", full_fraction=0.5, model_options=SMALL
     ).fit(recordings_of(plans, 40), progress=False)
 
     index = forecaster.classes.index
     waiting = np.eye(len(forecaster.classes), dtype=np.float32)[[index("wait")] * 30]
-    summary = torch.from_numpy(taught[0].summarise(waiting, 1))[None]
+    summary = torch.from_numpy(modules[0].summarise(waiting, 1))[None]
     for tag, follows in (("tea", "stir"), ("egg", "fry")):
-        steps = taught[0](summary, torch.tensor([index(tag)]))
+        steps = modules[0](summary, torch.tensor([index(tag)]))
         assert steps.log_probs[0, 1, index(follows)].exp() > 0.8
 
 
@@ -85,5 +87,5 @@ def test_weak_recordings_teach_what_the_fully_labelled_ones_never_show():
         forecaster = Forecaster("lstm", model_options=SMALL)
         forecaster.fit(Dataset(full + weak), progress=False)
         seen = Observation(weak[0].features[:30], forecaster.classes, fps=1)
-        answers.append(tuple(forecaster._outlooks([seen], 100, 50)[0].actions[:2]))
+        answers.append(tuple(forecaster.fitted.forecast([seen], 100, 50)[0].actions[:2]))
     assert answers == [("tea", "stir"), ("egg", "fry")]

@@ -5,17 +5,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from actline.forecast.attention import attention_loss
-from actline.forecast.backbones.lstm import LSTMBackbone
-from actline.forecast.backbones.recursive import RecursiveDecoder
-from actline.forecast.chances import Chances
-from actline.forecast.losses import class_loss, inside_horizon
-from actline.forecast.refinement import AdaptiveRefinement, LinearRefinement
-from actline.forecast.snippets import OneHot, max_pooled, snippet_bounds, snippets_and_last_frame
-from actline.forecast.step_reading import outlook_of
-from actline.forecast.steps import Steps, step_ends, target_steps
+from actline.data.metadata import ModelMetadata
+from actline.forecast.backbones import (
+    LSTMBackbone,
+    OneHot,
+    RecursiveDecoder,
+    Steps,
+    max_pool,
+    snippet_bounds,
+    snippets_and_last_frame,
+    step_ends,
+    target_steps,
+)
+from actline.forecast.result import TopProbabilities
+from actline.forecast.weakly_supervised import (
+    AdaptiveRefinement,
+    LinearRefinement,
+    attention_loss,
+    class_loss,
+    inside_horizon,
+    steps_to_frames,
+)
 from actline.metrics.anticipation import window
-from actline.training.card import Card
 
 
 @pytest.fixture
@@ -117,7 +128,7 @@ def test_snippets_are_never_empty_and_hold_every_frame(n_frames, n_snippets):
 def test_labels_pool_as_their_one_hot_frames_do(labels, n_snippets):
     labels = np.array(labels)
     written_out = (labels[:, None] == np.arange(4)).astype(np.float32)
-    for pool in (max_pooled, snippets_and_last_frame):
+    for pool in (max_pool, snippets_and_last_frame):
         assert np.array_equal(pool(OneHot(labels, 4), n_snippets), pool(written_out, n_snippets))
 
 
@@ -132,9 +143,9 @@ def test_labels_pool_as_their_one_hot_frames_do(labels, n_snippets):
     ],
 )
 def test_a_backbones_next_step_is_never_a_pause(foreseen, candidates):
-    card = Card.of_unknown_data(("background", "cut", "mix", "serve"), 1, None)
+    metadata = ModelMetadata.of_unknown_data(("background", "cut", "mix", "serve"), 1, None)
     steps = Steps(3 * torch.eye(4)[foreseen], torch.full((4,), 0.1), torch.zeros(3, 0))
-    found = outlook_of(steps, LSTMBackbone(1, 4, width=2), card, 100, 40).next
+    found = steps_to_frames(steps, LSTMBackbone(1, 4, width=2), metadata, 100, 40).next
     assert [candidate.label for candidate in found] == candidates
     assert sum(candidate.probability for candidate in found) == pytest.approx(1)
 
@@ -168,5 +179,5 @@ def test_losses_count_only_their_steps():
 
 def test_chances_are_averaged_in_equal_bins_and_unlikely_classes_left_out():
     probs = np.array([[0.25, 0.72, 0.03], [0.75, 0.25, 0]])
-    bins = Chances.of("abc", [0, 3, 64], probs).in_bins()
+    bins = TopProbabilities.of("abc", [0, 3, 64], probs).to_bins()
     assert bins == {"b": [72, 49, *[25] * 30], "a": [25, 50, *[75] * 30]}

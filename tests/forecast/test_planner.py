@@ -9,10 +9,12 @@ import torch
 
 import actline
 from actline import Dataset, Forecaster, InputError, Recording, Segment, Timeline
-from actline.forecast.planner.cuts import Cutter, Labelled
-from actline.forecast.visible import draw_fully_labelled
-from actline.runs.anticipation.clock import score_on_a_clock
+from actline.forecast.planner_training import CutSampler, PlannerSample
+from actline.forecast.samples import draw_fully_labelled
+from actline.runs.clock import score_on_a_clock
 from helpers import CLASSES, TINY_PLANNER, dataset_of, frames, kitchen, weights_digest
+
+pytestmark = pytest.mark.slow
 
 
 def breakfasts(n, seed):
@@ -124,7 +126,7 @@ def test_its_network_exports_to_onnx(planner, tmp_path):
 @pytest.mark.parametrize("known", [False, True])
 def test_cuts_have_the_targets_that_the_frames_give(known):
     labels = np.array(frames(1, 10, 0, 5, -1, 5, 2, 20, 0, 10))
-    cutter = Cutter([Labelled(labels, 50, None, is_whole=True)], 100, 3, background={0})
+    cutter = CutSampler([PlannerSample(labels, 50, None, is_whole=True)], 100, 3, background={0})
     rng, unit = np.random.default_rng(0), 50 if known else 100
     cuts = cutter.draw(
         np.zeros(200, int), rng, jitter=0, shortest=0.02, known=known, recognised=False
@@ -205,7 +207,7 @@ def stopping_early(n, seed):
 def test_labels_that_stop_early_are_no_end_of_the_work_and_a_short_gap_is_a_pause():
     def targets(*runs):
         labels = np.array(frames(*runs))
-        cutter = Cutter([Labelled(labels, 100, "a", True)], 100, 3, background=())
+        cutter = CutSampler([PlannerSample(labels, 100, "a", True)], 100, 3, background=())
         cuts = cutter.draw(np.zeros(50, int), np.random.default_rng(0), jitter=0, shortest=0.01)
         timed = (cuts.remaining >= 0).tolist()
         return {(step, *known) for step, known in zip(cuts.next.tolist(), timed, strict=True)}

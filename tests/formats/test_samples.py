@@ -31,6 +31,7 @@ def flags_for(entry):
     return [x for k in ("fps", "recording") if entry.get(k) for x in (f"--{k}", entry[k])]
 
 
+@pytest.mark.slow
 def test_every_sample_reads_as_expected(actline, samples):
     for path, entry in samples.items():
         found = actline("inspect", path, "--json", *flags_for(entry)).json
@@ -38,6 +39,7 @@ def test_every_sample_reads_as_expected(actline, samples):
         assert {name: summary(t) for name, t in found["tracks"].items()} == entry["tracks"], path
 
 
+@pytest.mark.slow
 def test_formats_are_told_by_content_not_by_name(actline, samples, tmp_path):
     for path, entry in samples.items():
         if entry["format"] != "50salads":  # its name leads to its timestamps
@@ -46,6 +48,7 @@ def test_formats_are_told_by_content_not_by_name(actline, samples, tmp_path):
             assert found["format"] == entry["format"], path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".csv", ".json", ".eaf", ".boris", ".srt", ".vtt"])
 def test_every_sample_converts_and_reads_back(actline, samples, tmp_path, suffix):
     for path, entry in samples.items():
@@ -59,6 +62,7 @@ def test_every_sample_converts_and_reads_back(actline, samples, tmp_path, suffix
         ]
 
 
+@pytest.mark.slow
 def test_a_file_cut_short_or_with_a_line_lost_never_crashes(actline, samples, tmp_path):
     for path, entry in samples.items():
         raw = path.read_bytes()[:30_000]

@@ -13,9 +13,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from actline import InputError, Segment, Tag, Timeline, read_timeline, write_timeline
-from actline.formats import WRITABLE
 from actline.formats.annotation import Annotation
 from actline.formats.annotation_file import Reading
+from actline.formats.catalogue import WRITABLE
 from actline.formats.frame_spans import Span, read_forecasts, write_forecasts
 from actline.formats.reading import read_file
 from actline.formats.saving import write_annotation
@@ -31,6 +31,7 @@ LABELS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join).
 STEPS = st.tuples(st.integers(0, 2), st.integers(1, 50), LABELS.filter(bool) | st.just("a"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITABLE)
 @given(steps=st.lists(STEPS, min_size=1, max_size=6), fps=st.sampled_from([3, 29.97, 50]))
 def test_what_is_written_reads_back(tmp_path_factory, name, steps, fps):
@@ -53,6 +54,7 @@ TEXTS = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=8
 ANY_LABELS = TEXTS.map(lambda text: unicodedata.normalize("NFC", text.strip())).filter(bool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITABLE)
 @given(labels=st.lists(ANY_LABELS, min_size=1, max_size=3, unique=True))
 @example(labels=["a\0b"])
@@ -73,6 +75,7 @@ def test_any_label_reads_back_or_is_refused_in_writing(tmp_path_factory, name, l
         assert read_timeline(path, fps=4) == timeline
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["csv", "json", "boris"])
 @given(
     marks=st.lists(st.tuples(st.integers(0, 10**7), LABELS.filter(bool)), min_size=1, max_size=4)

@@ -25,14 +25,14 @@ import openpyxl
 import seeds
 
 from actline import Dataset, InputError, Recording
-from actline.data.feature_rows import feature_rows
+from actline.data.feature_tables import feature_rows
 from actline.data.options import DataOptions
-from actline.formats import WRITABLE
 from actline.formats.annotation_file import Reading
+from actline.formats.catalogue import WRITABLE
 from actline.formats.reading import read_file
-from actline.inspection import describe
+from actline.inspection.describe import describe
 from actline.metrics import Protocol
-from actline.runs.score_files import score_files
+from actline.runs.score import score_files
 
 MEMORY_BYTES, CPU_S = 1 << 30, 2
 MOST_FRAMES = 100_000  # to lay out; more are within the limits, and merely slow
@@ -138,7 +138,7 @@ def read_features(path, rng):
     if path.suffix not in (".npy", ".npz"):
         with contextlib.suppress(InputError), path.open("rb") as pipe:
             list(feature_rows(pipe, "stdin", rng.randint(1, 3), rng.choice([None, ["x"]])))
-    Recording("a", path)._features.check()
+    Recording("a", path).feature_source.check()
 
 
 def read_dataset(path, rng):
@@ -149,7 +149,7 @@ def read_dataset(path, rng):
     with contextlib.suppress(InputError):
         inspected(root, {})
     dataset = Dataset.open(root)
-    dataset._fingerprint(of_features=False)
+    dataset.compute_fingerprint(of_features=False)
     dataset.fold(1)[0].frame_counts()
 
 

@@ -15,9 +15,9 @@ import av
 import pytest
 
 from actline import InputError, Watcher, load
-from actline.live import sources, streams, timing
-from actline.live.streams import Broadcast
-from actline.live.timing import Clock, lateness
+from actline.live import sources, streams
+from actline.live import streams as timing
+from actline.live.streams import Broadcast, Clock, lateness
 from actline.video.decoding import Resizer, Sample
 from clips import number_of, numbered, wandering, write_clip, write_steps
 
@@ -53,6 +53,7 @@ def clip(tmp_path):
     return tmp_path / "clip.ts"
 
 
+@pytest.mark.slow
 def test_a_stream_that_drops_or_stalls_is_reported_and_reopened(
     of_videos, clip, monkeypatch, caplog
 ):

@@ -14,13 +14,15 @@ import torch
 from rich.console import Console
 
 from actline import Forecaster, InputError, Segmenter, Update, Watcher, load
-from actline.cli.show_live import show_live
-from actline.data.feature_rows import feature_rows
-from actline.forecast.planner import reading
-from actline.forecast.planner.history import StepsSoFar
+from actline.cli.terminal import show_live
+from actline.data.feature_tables import feature_rows
+from actline.forecast import planner
+from actline.forecast.planner import StepsSoFar
 from actline.forecast.result import Candidate, Interval
 from clips import wandering, write_clip, write_steps
 from helpers import TINY_LSTM, dataset_of, kitchen, write_dataset
+
+pytestmark = pytest.mark.slow
 
 FEATURES = np.concatenate([x for x, _ in kitchen(4, seed=1).values()])
 
@@ -64,14 +66,14 @@ def test_each_update_is_what_the_model_says_offline_of_the_frames_so_far(forecas
 @torch.no_grad()
 def test_the_planner_keeps_a_few_steps_and_answers_as_from_all(forecaster):
     model, rng = load(forecaster), np.random.default_rng(0)
-    card, network = model._card, model.network.eval()
+    metadata, network = model.fitted.metadata, model.network.eval()
     whole, kept = StepsSoFar([], [], True), StepsSoFar([], [], True)
     for label, n_frames in rng.integers((-1, 1), (4, 4), (60, 2)).tolist():
         whole.add(label, n_frames)
         kept.add(label, n_frames)
-        kept.condense(4, card.mean_length, torch.device("cpu"))
+        kept.condense(4, metadata.mean_length, torch.device("cpu"))
         assert len(kept.labels) <= 9
-        short, long = (reading.prospect(network, card, s) for s in (kept, whole))
+        short, long = (planner.predict_next(network, metadata, s) for s in (kept, whole))
         assert short.step_remaining == pytest.approx(long.step_remaining, rel=1e-4, abs=1e-5)
     assert len(whole.labels) > 40
 
@@ -80,7 +82,7 @@ def test_missed_frames_repeat_the_last_one(forecaster):
     skipping, patient = Watcher(load(forecaster)), Watcher(load(forecaster))
     for row in FEATURES[:15]:
         skipping.feed(row), patient.feed(row)
-    skipping._skip_to(45)
+    skipping.skip_to(45)
     for _ in range(30):
         patient.feed(FEATURES[14])
     found, wanted = skipping.feed(FEATURES[15]), patient.feed(FEATURES[15])

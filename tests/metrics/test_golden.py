@@ -5,7 +5,7 @@ import pytest
 
 from actline.metrics import Protocol, mean_over_classes, score_segmentation
 from actline.metrics.anticipation import window, window_recalls
-from actline.metrics.counts import OVERLAPS, count
+from actline.metrics.counts import OVERLAPS, count_segmentation
 
 PROTOCOLS = {
     "pooled_end_T": {},
@@ -42,7 +42,7 @@ def test_accuracy_edit_and_f1(case, name):
 def test_true_and_false_positives(case, name):
     scored = np.arange(5) != case["background"]
     pairs = [np.array(pair) for pair in zip(case["labels"], case["predictions"], strict=True)]
-    counts, _ = count(pairs, scored, short_end=name.endswith("minus_1"))
+    counts, _ = count_segmentation(pairs, scored, short_end=name.endswith("minus_1"))
     for k, tp in zip(OVERLAPS, counts.matched.sum(axis=(0, 2)), strict=True):
         found = [tp, counts.predicted_segments.sum() - tp, counts.true_segments.sum() - tp]
         assert found == ((case[name]["tp_fp_fn"] or {}).get(str(k)) or [0, 1, 0])

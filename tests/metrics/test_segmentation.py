@@ -2,7 +2,7 @@ import pytest
 
 from actline import InputError, Timeline
 from actline.metrics import Protocol, score_segmentation
-from actline.metrics.folds import mean_of
+from actline.metrics.summary import average_scores
 from helpers import frames
 
 
@@ -48,7 +48,7 @@ def test_each_protocol_has_its_own_signature():
 
 def test_a_fold_that_lacks_a_figure_is_left_out_of_its_mean():
     folds = [{"a": 1.0, "tail": None, "signature": "s"}, {"a": 3.0, "tail": 5.0, "signature": "s"}]
-    assert mean_of(folds) == {"a": 2.0, "tail": 5.0, "signature": "s"}
+    assert average_scores(folds) == {"a": 2.0, "tail": 5.0, "signature": "s"}
 
 
 @pytest.mark.parametrize(

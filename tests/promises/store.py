@@ -20,7 +20,7 @@ from torch import nn
 
 from actline import Dataset, Forecaster, Segmenter, load
 from actline.cli.main import main
-from actline.segment.losses import LOSSES
+from actline.segment.registry import LOSSES
 from actline.training import loop
 from clips import write_video_dataset
 from helpers import (

@@ -8,16 +8,41 @@ import typer
 import actline
 from actline.cli.main import app
 from actline.forecast import result
-from actline.forecast.backbones import BACKBONES
-from actline.forecast.planner.network import PlannerNetwork
-from actline.forecast.supervision import SUPERVISIONS
-from actline.formats import WRITABLE
-from actline.segment.backbones.output import Output
+from actline.forecast.planner_network import PlannerNetwork
+from actline.forecast.registry import BACKBONES
+from actline.forecast.weakly_supervised import SUPERVISIONS
+from actline.formats.catalogue import WRITABLE
 from actline.segment.decoders import DECODERS
-from actline.segment.losses import LOSSES
-from actline.segment.procedures import MODELS
+from actline.segment.network import Output
+from actline.segment.registry import LOSSES, MODELS
 
-_PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__"}
+_PROTOCOLS = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__"}
+
+# Members of public classes that are for actline's own use. The manual doesn't name them, and any
+# release may change them. Every other member without an underscore is promised.
+_OF_MODELS = "fitted prepare wrap"
+_OF_BACKBONES = (
+    "constants device ends horizon initialise_for is_recursive n_future needs_rate targets"
+)
+INTERNAL = {
+    "Dataset": "check_features check_videos compute_fingerprint drop extend_classes find_truths "
+    "fold_number given_folds has_features name options path read select_labelled truths "
+    "with_recordings",
+    "Recording": "class_numbers feature_source label_file label_frames label_gaps label_names "
+    "label_source label_timeline n_label_frames name_classes rate track untrimmed_labels",
+    "Segmenter": _OF_MODELS,
+    "Forecaster": _OF_MODELS,
+    "Watcher": "skip_to",
+    "MSTCN": "frames_per_token",
+    "ASFormer": "frames_per_token",
+    "DiffAct": "frames_per_token quick_logits sample",
+    **dict.fromkeys(["LSTMBackbone", "OneShotBackbone", "AggregatesBackbone"], _OF_BACKBONES),
+}
+
+
+def _is_public(cls, member):
+    is_internal = member in INTERNAL.get(cls.__name__, "").split()
+    return member in _PROTOCOLS or not (member[0] == "_" or is_internal)
 
 
 def surface():
@@ -43,7 +68,7 @@ def _class(name, cls):
     yield from _fields(name, cls)
     ours = [base for base in cls.__mro__ if base.__module__.startswith("actline")]
     for member in sorted({member for base in ours for member in vars(base)}):
-        if member[0] != "_" or member in _PROTOCOLS:
+        if _is_public(cls, member):
             thing, full = getattr(cls, member), f"{name}.{member}"
             yield from _function(full, thing) if callable(thing) else [full]
 
@@ -65,10 +90,9 @@ def _attributes():
         actline.Forecaster(),
     ):
         name = f"actline.{type(thing).__name__}"
-        yield from (f"{name}.{member}" for member in vars(thing) if member[0] != "_")
-    for name, cls in vars(result).items():
-        if inspect.isclass(cls) and cls.__module__ == result.__name__ and name != "Forecast":
-            yield from _fields(f"a forecast's {name}", cls)
+        yield from (f"{name}.{member}" for member in vars(thing) if _is_public(type(thing), member))
+    for cls in (result.Step, result.Candidate, result.Interval):
+        yield from _fields(f"a forecast's {cls.__name__}", cls)
 
 
 def _function(name, function):
@@ -76,12 +100,13 @@ def _function(name, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for position, p in enumerate(parameters):
         place = "" if p.kind is p.KEYWORD_ONLY else f"{position}: "
+        place = "**" if p.kind is p.VAR_KEYWORD else place
         default = "" if p.default is p.empty else f"={p.default!r}"
         yield f"{name}({place}{p.name}{default})"
 
 
 def _choices():
-    networks = {name: procedure.network for name, procedure in MODELS.items()}
+    networks = {name: model.network for name, model in MODELS.items()}
     kinds = {
         "segment model": networks,
         "segment loss": LOSSES,

@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from promises.store import printed
+from actline.training.tensors import read_tensors
+from promises.store import TRAINING, printed
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/expected.json"))
 CASES = [
     pytest.param(folder, command, expected, id=f"{folder.name}: {command}")
     for folder in FOLDERS
     for command, expected in json.loads((folder / "expected.json").read_text()).items()
+    if "runs/interrupted" not in command
 ]
 
 
@@ -46,6 +48,23 @@ def test_the_first_format_is_kept():
 @pytest.mark.parametrize(("folder", "command", "expected"), CASES)
 def test_a_command_prints_what_it_did(command, expected):
     assert_holds(printed(command), expected)
+
+
+@pytest.mark.usefixtures("in_a_copy")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_an_interrupted_run_resumes(folder, capsys):
+    """Its scores aren't promised, since they depend on how dropout draws its random numbers."""
+    command = f"{TRAINING} runs/interrupted"
+    expected = json.loads((folder / "expected.json").read_text())[command]
+    [checkpoint] = Path("runs/interrupted").rglob("segmenter.safetensors")
+    done = json.loads(read_tensors(checkpoint)[1]["history"])
+    results = printed(command)
+    assert f"resuming after epoch {len(done)} of 12" in capsys.readouterr().err
+    epochs = json.loads(Path("runs/interrupted/fold-1/history.json").read_text())["epochs"]
+    assert len(epochs) == 12 and epochs[: len(done)] == done
+    assert epochs[-1]["loss"] < done[-1]["loss"]
+    assert_holds(results["baseline"], expected["baseline"])
+    assert results["mean"]["accuracy"] > results["baseline"]["mean"]["accuracy"]
 
 
 @pytest.mark.usefixtures("in_a_copy")

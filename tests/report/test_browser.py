@@ -14,6 +14,8 @@ from playwright.sync_api import expect, sync_playwright
 from clips import numbered, write_clip
 from made_runs import AWKWARD, MARKUP, write_run, wrong_for
 
+pytestmark = pytest.mark.slow
+
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),

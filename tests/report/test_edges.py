@@ -18,6 +18,7 @@ TESTED_ON = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["segment", "forecast"])
 @pytest.mark.parametrize("case", TESTED_ON)
 def test_a_run_tested_on_one_odd_recording(actline, tiny, tmp_path, task, case):

@@ -8,8 +8,7 @@ import sys
 
 import pytest
 
-from actline.report import page
-from actline.report.study import Study
+from actline.reports.study import Study
 from helpers import write_dataset, write_lines
 from made_runs import AWKWARD, write_run, wrong_for
 
@@ -58,6 +57,7 @@ def test_the_counts_behind_figures_and_intervals_give_the_stored_scores(trained,
             assert {k: again[k] for k in shared} == pytest.approx({k: stored[k] for k in shared})
 
 
+@pytest.mark.slow
 def test_json_gives_the_results_and_torch_is_never_imported(trained, tmp_path):
     for kind, key in (("segment", "accuracy"), ("fractions", "moc_mean")):
         arguments = ["report", str(trained / kind), "-o", str(tmp_path / "a.html"), "--json"]
@@ -129,7 +129,7 @@ def test_an_unscored_run_says_so(actline, tiny, tmp_path):
 def test_a_report_that_fails_costs_training_nothing(actline, tmp_path, monkeypatch):
     command = ["train", "forecast", write_dataset(tmp_path / "data"), "--model", "persist"]
     with monkeypatch.context() as patch:
-        patch.setattr(page, "write_page", lambda *_: 1 / 0)
+        patch.setattr("actline.reports.run_report.write_page", lambda *_: 1 / 0)
         result = actline(*command, "--json", "-o", tmp_path / "run")
     assert result.json == json.loads((tmp_path / "run" / "results.json").read_text())
     assert "The run is whole" in result.err and "actline report" in result.err

@@ -4,9 +4,9 @@ import csv
 import shutil
 
 from actline import Segment, Timeline
-from actline.report.review import Review, Segmented
-from actline.report.tables import table_files
-from actline.runs.orders import read_orders
+from actline.reports.page import table_files
+from actline.reports.review import Review, Segmented
+from actline.run_folder import read_orders
 from helpers import frames, kitchen, write_dataset
 
 

@@ -7,10 +7,9 @@ from xml.etree import ElementTree
 import pypdf
 import pytest
 
-from actline.drawing.canvas import Canvas, Text
-from actline.report.parts import Gain, Table
-from actline.report.pdf import fonts_for, pdf_of
-from actline.report.tables import table_files
+from actline.drawing import Canvas, Text
+from actline.reports.figure_files import fonts_for, pdf_of
+from actline.reports.page import Gain, Table, table_files
 from made_runs import AWKWARD, MARKUP, write_run, wrong_for
 
 
@@ -23,6 +22,7 @@ def saved(actline, tmp_path_factory):
     return folder / "paper"
 
 
+@pytest.mark.slow
 def test_each_figure_and_table_has_its_formats(saved):
     names = {s: {p.stem for p in saved.glob(f"*.{s}")} for s in ("svg", "pdf", "csv", "md", "tex")}
     assert names["svg"] == names["pdf"] >= {"confusion", "class-distribution", "examples"}

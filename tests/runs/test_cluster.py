@@ -28,6 +28,8 @@ from actline.errors import InputError
 from clips import damage, wandering, write_clip, write_video_dataset
 from helpers import TINY_MODELS, weights_digest, write_dataset, write_lines
 
+pytestmark = pytest.mark.slow
+
 SWEEP = """
 data = "data"
 seeds = [0, 1]
@@ -175,7 +177,7 @@ def test_tasks_get_the_users_environment_and_errors_come_back(client, monkeypatc
         return {"read": os.environ[name]}[task]
 
     monkeypatch.setenv("ACTLINE_PRECISION", "full")
-    with Workers(None, client.scheduler.address).started(0) as cluster:
+    with Workers(None, client.scheduler.address).start(0) as cluster:
         tasks = {task: task for task in ("read", "refuse", "bug")}
         outcomes = dict(cluster.run(work, "ACTLINE_PRECISION", tasks))
     assert outcomes["read"] == "full" and isinstance(outcomes["refuse"], InputError)
@@ -196,7 +198,7 @@ def test_workers_drop_the_tasks_of_a_command_that_has_stopped(client, tmp_path):
             (folder / "unwound").touch()
 
     client.wait_for_workers(2)
-    with Workers(None, client.scheduler.address).started(0) as cluster:
+    with Workers(None, client.scheduler.address).start(0) as cluster:
         outcomes = cluster.run(work, tmp_path, {"endless": "endless", "short": "short"})
         assert next(outcomes) == ("short", None)
     eventually((tmp_path / "unwound").exists)
@@ -207,7 +209,7 @@ def test_a_task_that_keeps_killing_workers_fails_alone():
         return os._exit(1) if task == fatal else task
 
     config = {"distributed.scheduler.allowed-failures": 0}
-    with dask.config.set(config), Workers(1, None).started(0) as cluster:
+    with dask.config.set(config), Workers(1, None).start(0) as cluster:
         outcomes = dict(cluster.run(work, 0, {"fatal": 0, "waiting": 1}))
     assert outcomes["waiting"] == 1 and "Each worker that took it died" in str(outcomes["fatal"])
 

@@ -1,7 +1,6 @@
 """Training that is cut off anywhere ends, when run again, exactly as it would have."""
 
 import errno
-import functools
 import json
 import os
 import shutil
@@ -14,8 +13,8 @@ from pathlib import Path
 import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from actline import Segmenter
-from actline.forecast.supervision import SUPERVISIONS
+from actline.forecast.weakly_supervised import SUPERVISIONS
+from actline.segment.segmenter import resolve_segmenter_settings
 from actline.training import loop
 from helpers import (
     TINY_FORECASTERS,
@@ -25,6 +24,8 @@ from helpers import (
     write_dataset,
     write_lines,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def segmenter(model, *flags):
@@ -93,9 +94,11 @@ def every_epoch_saved(monkeypatch):
 
 @pytest.fixture
 def quick(monkeypatch):
-    held = functools.partialmethod(Segmenter.__init__, model_options=TINY_MODELS["ensemble"])
-    monkeypatch.setattr(Segmenter, "__init__", held)
-    monkeypatch.setattr("actline.cli.train.report_on_training", lambda run: None)
+    def tiny(given, where):
+        return resolve_segmenter_settings(given | {"model_options": TINY_MODELS["ensemble"]}, where)
+
+    monkeypatch.setattr("actline.forecast.fitting.resolve_segmenter_settings", tiny)
+    monkeypatch.setattr("actline.reports.run_report.report_on_training", lambda run: None)
 
 
 @pytest.mark.parametrize("method", METHODS)

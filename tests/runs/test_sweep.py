@@ -9,10 +9,11 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from actline import Segmenter, locks
+from actline import files
 from actline.errors import log
-from actline.runs.folder import RunFolder
-from actline.segment.procedures.staged import Staged
+from actline.run_folder import RunFolder
+from actline.segment.inference import Inference
+from actline.segment.segmenter import PreparedSegmenter
 from helpers import weights_digest, write_dataset, write_lines
 
 COMMON = """
@@ -33,13 +34,13 @@ def folder(tmp_path):
 @pytest.fixture
 def fits(monkeypatch):
     """The loss of each model that gets trained."""
-    trained, fit = [], Segmenter._fit
+    trained, fit = [], PreparedSegmenter.fit
 
-    def counting(segmenter, train, trainer):
-        trained.append(segmenter.settings["loss"])
-        fit(segmenter, train, trainer)
+    def counting(prepared, trainer):
+        trained.append(prepared.settings.loss)
+        return fit(prepared, trainer)
 
-    monkeypatch.setattr(Segmenter, "_fit", counting)
+    monkeypatch.setattr(PreparedSegmenter, "fit", counting)
     return trained
 
 
@@ -47,6 +48,7 @@ def command_for(folder, *parts):
     return ["sweep", write_lines(folder / "table.toml", parts), "-o", folder / "out"]
 
 
+@pytest.mark.slow
 def test_a_grid_shares_models_resumes_and_ends_in_a_table(actline, tiny, folder, fits):
     grid = '[grid]\nloss = ["ce", "focal"]\ndecoder = ["argmax", "ncm"]'
     command = command_for(folder, "seeds = [0, 1]\ndevelopment_fold = 2", COMMON, grid)
@@ -88,8 +90,8 @@ def test_a_new_row_is_scored_from_the_model_that_is_there(actline, folder, fits)
 
 def test_new_decoders_share_one_pass_of_the_network(actline, folder, monkeypatch):
     assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
-    reads, read = [], Staged.read
-    monkeypatch.setattr(Staged, "read", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], Inference.run
+    monkeypatch.setattr(Inference, "run", lambda *given: reads.append(1) or read(*given))
     grid = '[grid]\ndecoder = ["tau-norm", "ncm", "sncm", "viterbi"]'
     rows = actline(*command_for(folder, "folds = [1]", COMMON, grid), "--json").json["rows"]
     assert len(reads) == 2  # the test recordings
@@ -253,7 +255,7 @@ def test_a_second_sweep_waits_for_a_fold_and_finds_it_done(actline, folder, fits
     assert actline(*command).status == 0
     [fold] = (folder / "out").glob("runs/*/fold-1")
     unfinished = fold.rename(folder / "unfinished")
-    first_sweep = filelock.FileLock(locks.lock_file(fold))
+    first_sweep = filelock.FileLock(files.lock_file(fold))
     first_sweep.acquire()
 
     def finish_once_waited_for(record):
@@ -262,7 +264,7 @@ def test_a_second_sweep_waits_for_a_fold_and_finds_it_done(actline, folder, fits
             first_sweep.release()
         return True
 
-    monkeypatch.setattr(locks, "_SECONDS_OF_SILENCE", 0)
+    monkeypatch.setattr(files, "_SECONDS_OF_SILENCE", 0)
     monkeypatch.setattr(log, "filters", [finish_once_waited_for])
     result = actline(*command)
     assert result.status == 0 and "already done" in result.err and len(fits) == 1

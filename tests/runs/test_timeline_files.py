@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from actline import Dataset, Segment, Timeline
-from actline.runs.timeline_files import write_prediction
-from actline.training.card import Card
+from actline.data.metadata import ModelMetadata
+from actline.runs.predict import write_prediction
 from clips import wandering, write_clip
 from helpers import write_lines
 
@@ -19,9 +19,9 @@ def write(tmp_path):
     write_clip(tmp_path / "videos" / "a.mkv", wandering(80), rate=4, times=times)
     write_lines(tmp_path / "annotations" / "a.csv", ["start,end,label", "0,2,cut", "2,12,mix"])
     data = Dataset.open(tmp_path, extractor="builtin")
-    card = Card.of(data, data.frame_counts(), 1)
+    metadata = ModelMetadata.of(data, data.frame_counts(), 1)
     video = tmp_path / "videos" / "a.mkv"
-    return lambda path: write_prediction(PREDICTED, data[0], video, card, path, None, None)
+    return lambda path: write_prediction(PREDICTED, data[0], video, metadata, path, None, None)
 
 
 def test_a_label_a_frame_counts_a_variable_rate_videos_own_frames(write, tmp_path):

@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from actline import InputError, Segmenter, load
-from actline.segment.backbones.causal import Past
-from actline.segment.decoders import CAUSAL_DECODERS
-from actline.segment.decoders.viterbi import StepPriors
+from actline.segment.decoders import CAUSAL_DECODERS, StepPriors
+from actline.segment.inference import Stream
+from actline.segment.network import StreamState
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen
 
 KINDS = {
@@ -33,6 +33,7 @@ def segmenter(request, tmp_path_factory):
     return load(folder)
 
 
+@pytest.mark.slow
 def test_no_output_depends_on_a_later_frame(segmenter):
     features = torch.from_numpy(FEATURES).T[None]
     with torch.no_grad():
@@ -45,19 +46,19 @@ def test_no_output_depends_on_a_later_frame(segmenter):
             assert not torch.allclose(logits, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoder", CAUSAL_DECODERS)
-def test_a_stream_in_any_pieces_equals_the_whole_recording(segmenter, decoder, monkeypatch):
-    monkeypatch.setattr(segmenter, "_decoding", lambda _: (decoder, {}))
-    offline = segmenter.predict_frames(FEATURES)
+def test_a_stream_in_any_pieces_equals_the_whole_recording(segmenter, decoder):
+    offline = segmenter.predict_frames(FEATURES, decoder=decoder)
     assert len(set(offline)) > 2
     for cuts in (range(1, len(FEATURES)), [5, 6, 31, 32, 100]):
-        stream = segmenter._stream()
+        stream = Stream(segmenter.fitted, segmenter.fitted.choose_decoder(decoder))
         pieces = [stream.feed(piece)[0] for piece in np.split(FEATURES, cuts)]
         assert [CLASSES[index] for index in np.concatenate(pieces)] == offline
 
 
 def test_a_streams_state_does_not_grow(segmenter):
-    stream, sizes = segmenter._stream(), set()
+    stream, sizes = Stream(segmenter.fitted, segmenter.fitted.choose_decoder()), set()
     for _ in range(3):
         for row in FEATURES[:48]:
             stream.feed(row[None])
@@ -80,7 +81,7 @@ def test_the_filter_ignores_a_flicker_and_follows_a_change():
     priors = StepPriors(3)
     priors.fit([np.repeat([0, 1, 2], 20)])
     seen = torch.tensor([0] * 10 + [2] + [0] * 9 + [1] * 10)
-    labels = priors.follow(3 * torch.eye(3)[seen].T, 0.3, Past()).tolist()
+    labels = priors.follow(3 * torch.eye(3)[seen].T, 0.3, StreamState()).tolist()
     assert labels[:21] == [0] * 21 and labels[23:] == [1] * 7
 
 
@@ -93,7 +94,7 @@ def test_models_that_read_whole_recordings_are_refused(model):
 def test_a_decoder_that_reads_ahead_is_refused_before_training():
     assert Segmenter(loss="cost-sensitive", causal=True).settings["decoder"] == "argmax"
     with pytest.raises(InputError, match="sncm reads later frames"):
-        Segmenter("mstcn", decoder="sncm", causal=True)._prepare(dataset_of(kitchen(2)))
+        Segmenter("mstcn", decoder="sncm", causal=True).prepare(dataset_of(kitchen(2)))
 
 
 def test_a_value_that_overflows_the_network_is_refused(segmenter):

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from actline import InputError, SegmentNCM
-from actline.segment.decoders import DECODERS, Evidence, tau_normalised
+from actline.segment.cost_sensitive import measure_distances
+from actline.segment.decoders import DECODERS, DecoderInput, normalise_rows
 
 
 def test_ncm_and_sncm_equal_the_authors(golden_json):
@@ -14,10 +15,10 @@ def test_ncm_and_sncm_equal_the_authors(golden_json):
 
     for found, key in (
         (decoder.means, "class_means"),
-        (decoder._distances(embedding).T, "squared_distances"),
+        (measure_distances(decoder, embedding).T, "squared_distances"),
     ):
         torch.testing.assert_close(found, torch.tensor(expected[key]), atol=1e-5, rtol=0)
-    evidence = Evidence(logits, embedding, torch.nn.Identity(), decoder, None)
+    evidence = DecoderInput(logits, embedding, torch.nn.Identity(), decoder, None)
     for name, key in (
         ("argmax", "classifier_prediction"),
         ("ncm", "frame_ncm"),
@@ -29,7 +30,7 @@ def test_ncm_and_sncm_equal_the_authors(golden_json):
 
 def test_tau_norm_equals_the_authors(golden_json):
     expected = golden_json("csl.json")["baselines"]["tau_norm"]
-    found = tau_normalised(torch.tensor(expected["weight"]), expected["tau"])
+    found = normalise_rows(torch.tensor(expected["weight"]), expected["tau"])
     torch.testing.assert_close(found, torch.tensor(expected["normalised"]), atol=1e-5, rtol=0)
 
 
@@ -40,7 +41,9 @@ def test_a_class_with_no_training_frame_is_never_chosen(name):
     )
     far_from_both = torch.tensor([[-1.0], [0.0]])  # and so nearest to an empty mean
     logits = torch.tensor([[0.0], [9.0], [0.0]])
-    assert DECODERS[name](Evidence(logits, far_from_both, torch.nn.Identity(), decoder, None)) == 2
+    assert (
+        DECODERS[name](DecoderInput(logits, far_from_both, torch.nn.Identity(), decoder, None)) == 2
+    )
 
 
 def test_sncm_explains_a_wrong_shape_or_class():

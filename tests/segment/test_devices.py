@@ -10,10 +10,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from actline import Segmenter
-from actline.segment.backbones import diffact
-from actline.segment.losses import LOSSES
-from actline.segment.procedures import MODELS
-from actline.training.devices import sent
+from actline.devices import to_device
+from actline.segment import diffact
+from actline.segment.registry import LOSSES, MODELS
 from actline.training.loop import Trainer
 from helpers import TINY_MODELS, dataset_of, kitchen
 
@@ -39,7 +38,7 @@ class NoWaiting(TorchFunctionMode):
     """Refuses what would make the host wait, if the meta device were a GPU.
 
     That device has no values, so it fails by itself when one is read or decides a shape. This adds
-    the copies from the host that `sent` doesn't make, the hidden ones of indexing among them.
+    the copies from the host that `to_device` doesn't make, the hidden ones of indexing among them.
     """
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -61,7 +60,7 @@ class NoWaiting(TorchFunctionMode):
     @staticmethod
     def _within_sent():
         frame = inspect.currentframe()
-        while frame is not None and frame.f_code is not sent.__code__:
+        while frame is not None and frame.f_code is not to_device.__code__:
             frame = frame.f_back
         return frame is not None
 
@@ -92,6 +91,7 @@ class Stepped(Exception):
     """Ends a fit whose network has no values to go on with."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variant", "loss"),
     [
@@ -123,7 +123,7 @@ def test_none_of_diffacts_masks_waits_for_the_device():
     torch.manual_seed(0)
     with NoWaiting():
         for _ in range(40):
-            drawn = diffact.training.draw_corruption(network, torch.arange(4), torch.rand(4))
+            drawn = diffact.draw_corruption(network, torch.arange(4), torch.rand(4))
             assert drawn.noise.is_meta and drawn.shown.is_meta
 
 
@@ -135,6 +135,7 @@ def test_a_padded_batch_waits_for_nothing_if_its_mask_is_on_the_host(model):
         assert network(features, valid).logits.shape[1:] == (2, 4, 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "soft diffact"])
 def test_each_model_learns_in_mixed_precision(variant, monkeypatch):
     data, epochs = dataset_of(kitchen()), {"ensemble": 1, "diffact": 30}

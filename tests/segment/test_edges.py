@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from actline import ActlineError, InputError, Segmenter, load
-from actline.training import weight_limit
+from actline.segment.segmenter import PreparedSegmenter
+from actline.training import tensors
 from helpers import (
     CLASSES,
     TINY_MODELS,
@@ -81,7 +82,7 @@ def test_no_size_of_a_network_is_unbounded(model):
 
 
 def test_too_many_weights_are_refused_and_other_modules_are_left_alone(monkeypatch):
-    monkeypatch.setattr(weight_limit, "MAX_WEIGHTS", 1000)
+    monkeypatch.setattr(tensors, "MAX_WEIGHTS", 1000)
     with pytest.raises(InputError, match="more than 1,000 weights"):
         fitted("mstcn", kitchen(1))
     assert torch.nn.Linear(100, 100).weight.numel() == 10_000
@@ -89,7 +90,7 @@ def test_too_many_weights_are_refused_and_other_modules_are_left_alone(monkeypat
 
 @pytest.mark.parametrize("allocate", [torch.empty, np.empty])
 def test_running_out_of_memory_is_one_line(actline, tiny, tmp_path, monkeypatch, allocate):
-    monkeypatch.setattr(Segmenter, "_fit", lambda *_: allocate(2**55))
+    monkeypatch.setattr(PreparedSegmenter, "fit", lambda *_: allocate(2**55))
     data = write_dataset(tmp_path / "data")
     result = actline("train", "segment", data, "-o", tmp_path / "run", *tiny["segment"])
     assert result.status == 1

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from actline import CostSensitiveLoss
-from actline.metrics import transitions
-from actline.segment.losses import LOSSES, CrossEntropyLoss, cost_sensitive
-from actline.segment.procedures.staged import multi_stage_loss
+from actline.metrics import counts
+from actline.segment import cost_sensitive
+from actline.segment.losses import CrossEntropyLoss
+from actline.segment.mstcn import multi_stage_loss
+from actline.segment.registry import LOSSES
 
 
 def close(found, expected, tolerance=1e-5):
@@ -30,7 +32,7 @@ def test_priors_and_previous_actions(csl):
     loss = CostSensitiveLoss(csl["labels"], 5)
     close(loss._class_prior, csl["class_prior"])
     close(loss.transition_prior, csl["transition_prior"])
-    found = [transitions.previous_actions(np.array(y), 5).tolist() for y in csl["labels"]]
+    found = [counts.previous_actions(np.array(y), 5).tolist() for y in csl["labels"]]
     assert found == csl["previous"]
 
 
@@ -84,11 +86,11 @@ def test_the_loss_of_all_stages_with_smoothing(shared):
 @given(st.lists(st.integers(-1, 2), min_size=1, max_size=30))
 def test_previous_actions_agree_on_and_off_the_device(labels):
     on_device = cost_sensitive.previous_actions(torch.tensor([labels]), 3)[0].numpy()
-    assert np.array_equal(on_device, transitions.previous_actions(np.array(labels), 3))
+    assert np.array_equal(on_device, counts.previous_actions(np.array(labels), 3))
 
 
 def test_the_segment_after_an_unlabelled_stretch_follows_the_start():
-    assert transitions.previous_actions(np.array([0, 1, -1, 2]), 3)[[0, 1, 3]].tolist() == [3, 0, 3]
+    assert counts.previous_actions(np.array([0, 1, -1, 2]), 3)[[0, 1, 3]].tolist() == [3, 0, 3]
 
 
 @pytest.mark.parametrize("name", LOSSES)

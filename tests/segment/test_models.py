@@ -14,7 +14,7 @@ from torch import nn
 import actline as library
 from actline import InputError, Segmenter
 from actline.segment.decoders import DECODERS
-from actline.segment.losses import LOSSES
+from actline.segment.registry import LOSSES
 from helpers import TINY_MODELS, dataset_of, kitchen, weights_digest, write_dataset, write_lines
 
 
@@ -25,6 +25,7 @@ def data():
     return dataset_of(made)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TINY_MODELS)
 def test_each_loss_trains_other_weights_and_each_decoder_reads_them(data, tmp_path, model):
     digests = set()
@@ -41,6 +42,7 @@ def test_each_loss_trains_other_weights_and_each_decoder_reads_them(data, tmp_pa
     assert len(digests) == len(LOSSES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "epochs"), [("asformer", 12), ("diffact", 40)])
 def test_the_other_backbones_learn(model, epochs):
     data = dataset_of(kitchen())

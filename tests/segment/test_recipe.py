@@ -8,11 +8,11 @@ import torch
 
 from actline import Dataset, Segmenter, load
 from actline.metrics import score_segmentation
-from actline.segment.backbones.ensemble import Ensemble
-from actline.segment.decoders.viterbi import StepPriors
-from actline.segment.procedures.recipe import profile
+from actline.segment import ensemble_training
+from actline.segment.decoders import StepPriors
+from actline.segment.ensemble import Ensemble
 from actline.timeline import runs
-from actline.training import scratch
+from actline.training import tensors
 from helpers import (
     CLASSES,
     TINY_MODELS,
@@ -24,6 +24,8 @@ from helpers import (
     write_dataset,
     write_lines,
 )
+
+pytestmark = pytest.mark.slow
 
 QUICK = {"epochs": 4, "model_options": {"n_members": 1, "n_layers": 4, "width": 32}}
 
@@ -49,9 +51,7 @@ def vibration(labels, rng):
 
 
 def derived(made, **settings):
-    segmenter = Segmenter(**settings)
-    segmenter._prepare(dataset_of(made))
-    return segmenter.settings["model_options"]
+    return Segmenter(**settings).prepare(dataset_of(made)).settings.model_options
 
 
 def scores_of(segmenter, made):
@@ -135,7 +135,7 @@ def test_a_channel_that_was_constant_in_training_is_ignored(tmp_path):
 def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
     digests = []
     for limit in (10**9, 0):
-        monkeypatch.setattr(scratch, "_MOST_VALUES_IN_MEMORY", limit)
+        monkeypatch.setattr(tensors, "_MOST_VALUES_IN_MEMORY", limit)
         segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"])
         segmenter.fit(dataset_of(kitchen()), progress=False).save(tmp_path / "m")
         digests.append(weights_digest(tmp_path / "m"))
@@ -143,8 +143,10 @@ def test_features_kept_on_disk_give_the_same_weights(tmp_path, monkeypatch):
 
 
 def test_a_run_probes_each_fold_once_and_trains_what_fit_does(actline, tmp_path, monkeypatch):
-    probes, probe = [], profile._probe
-    monkeypatch.setattr(profile, "_probe", lambda *given: probes.append(1) or probe(*given))
+    probes, probe = [], ensemble_training._probe
+    monkeypatch.setattr(
+        ensemble_training, "_probe", lambda *given: probes.append(1) or probe(*given)
+    )
     data = write_dataset(tmp_path / "data", bouts(5, (3, 10), patterns(0.6)))
     options = TINY_MODELS["ensemble"]
     lines = ["epochs = 1", *(f"model_options.{k} = {v}" for k, v in options.items())]

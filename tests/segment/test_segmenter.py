@@ -5,7 +5,7 @@ import torch
 import actline
 from actline import InputError, Segmenter
 from actline.metrics import score_segmentation
-from actline.segment.procedures.staged import plateaus
+from actline.segment.training import count_plateaus
 from helpers import TINY_TCN, dataset_of, frames, kitchen, weights_digest
 
 
@@ -24,6 +24,7 @@ def segmenter(data):
     return fitted(data[:6], loss="cost-sensitive", epochs=12, learning_rate=0.02)
 
 
+@pytest.mark.slow
 def test_it_labels_a_new_recording(segmenter, data):
     timeline = segmenter.predict(data[7])
     truth = data[7].timeline
@@ -84,6 +85,7 @@ def test_a_stride_that_misses_every_label_is_refused(model):
         Segmenter(model, stride=2, epochs=1).fit(data, progress=False)
 
 
+@pytest.mark.slow
 def test_the_cost_sensitive_loss_recovers_a_rare_class_that_cross_entropy_loses():
     """`rare` looks just like a quarter as many frames of `common`, so it is never the likeliest."""
     looks = {"other": [1.0, 0], "common": [0, 1.0], "rare": [0, 1.0]}
@@ -143,6 +145,6 @@ def test_the_plateau_rule_is_torchs():
     scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=3)
     for epoch, loss in enumerate(losses, 1):
         scheduler.step(loss)
-        halvings = plateaus([{"loss": value} for value in losses[:epoch]])
+        halvings = count_plateaus([{"loss": value} for value in losses[:epoch]])
         assert optimizer.param_groups[0]["lr"] == 0.5**halvings
     assert halvings > 3

@@ -5,10 +5,8 @@ import pytest
 import torch
 
 from actline import Segmenter
-from actline.segment import labelling, training_set, windows
-from actline.segment.backbones import ensemble
-from actline.segment.procedures.recipe import rereading
-from actline.segment.training_set import TrainingSet
+from actline.segment import ensemble, ensemble_training, inference, training
+from actline.segment.training import TrainingSet
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen, weights_digest
 
 LONG = np.concatenate([x for x, _ in kitchen(40, seed=1).values()])
@@ -16,10 +14,10 @@ POOLED = {"pool": 4, "radius": 2, "distrust": 0.5}
 
 
 def narrow_windows(monkeypatch, margin):
-    monkeypatch.setattr(windows, "_MARGIN_INPUTS", margin)
-    monkeypatch.setattr(windows, "_MARGIN_STEPS", 1)
-    monkeypatch.setattr(windows, "_MARGINS_IN_A_WINDOW", 4)
-    monkeypatch.setattr(labelling, "_STREAMED_AT_ONCE", 4 * margin)
+    monkeypatch.setitem(inference.WINDOW_SIZES, "window_margin_frames", margin)
+    monkeypatch.setitem(inference.WINDOW_SIZES, "window_margin_tokens", 1)
+    monkeypatch.setitem(inference.WINDOW_SIZES, "window_margins", 4)
+    monkeypatch.setattr(inference, "_STREAMED_AT_ONCE", 4 * margin)
 
 
 def trained(model, options, **settings):
@@ -33,12 +31,13 @@ def trained(model, options, **settings):
 def test_windows_keep_every_frame_once(monkeypatch, stride):
     narrow_windows(monkeypatch, 5)
     for n_frames in range(1, 200):
-        found = windows.windows(n_frames, torch.nn.Identity(), stride)
+        found = inference.split_windows(n_frames, torch.nn.Identity(), stride)
         frames = list(range(n_frames))
         assert [f for window in found for f in frames[window.read][window.kept]] == frames
         assert all(len(frames[w.read]) <= 20 * stride and w.read.start % stride == 0 for w in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "options", "settings"),
     [
@@ -57,10 +56,12 @@ def test_windows_give_what_the_network_gives_in_one_piece(monkeypatch, model, op
     assert len(set(whole)) > 1
 
     narrow_windows(monkeypatch, 80)
-    assert len(windows.windows(len(LONG), segmenter.network, stride)) > 2
+    segmenter.fitted.state.constants |= inference.WINDOW_SIZES
+    assert len(inference.split_windows(len(LONG), segmenter.network, stride)) > 2
     assert segmenter.predict_frames(LONG, decoder="argmax") == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", TINY_MODELS)
 def test_no_network_is_given_more_than_a_window(monkeypatch, model):
     narrow_windows(monkeypatch, 8)
@@ -70,24 +71,26 @@ def test_no_network_is_given_more_than_a_window(monkeypatch, model):
     assert max(lengths) == 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("options", [POOLED, POOLED | {"hop": 2}, POOLED | {"pool": 1}])
 def test_the_pass_after_an_epoch_labels_as_the_network_does(causal, options):
     network = trained("ensemble", options, causal=causal).network.eval()
     data = TrainingSet.of(dataset_of(kitchen()), torch.device("cpu"))
     with torch.no_grad():
-        found = list(rereading.Rereading(network, data, 2).predictions())
+        found = list(ensemble_training.TrainingSetEvaluator(network, data, 2).predictions())
         for index, labels in enumerate(found):
             logits = network(data.example(index, 2).features).logits
             assert torch.equal(labels, logits[0, 0].argmax(dim=0))
     assert len(found) == len(data)
 
 
+@pytest.mark.slow
 def test_reading_in_blocks_changes_no_weight(monkeypatch, tmp_path):
     wide = {name: (np.tile(x, 7) + np.arange(42), y) for name, (x, y) in kitchen().items()}
     digests = []
     for size in (10**9, 1):
-        monkeypatch.setattr(training_set, "_VALUES_IN_A_BLOCK", size)
+        monkeypatch.setattr(training, "_VALUES_IN_A_BLOCK", size)
         monkeypatch.setattr(ensemble, "_VALUES_IN_A_BLOCK", size)
         segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"] | POOLED)
         segmenter.fit(dataset_of(wide), progress=False).save(tmp_path / "model")

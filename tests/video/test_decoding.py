@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from actline import InputError, Segment
-from actline.video import containers
+from actline.data.videos import choose_sample_fps
 from actline.video import probe as probing
 from actline.video.decoding import Resizer, samples
 from actline.video.probe import probe
-from actline.video.rate import default_rate
 from clips import damage, number_of, numbered, wandering, write_clip, write_video_dataset
 from helpers import write_lines
 
@@ -26,6 +25,7 @@ def shown_at(times, fps, n_frames):
     return np.maximum(np.searchsorted(times, middles + 1e-9) - 1, 0).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "codec", "options"),
     [
@@ -52,6 +52,7 @@ def test_containers_line_up_from_the_start_and_after_a_seek(
     assert probe(path).duration == pytest.approx(8, abs=0.002)
 
 
+@pytest.mark.slow
 def test_29_97_fps_does_not_drift(tmp_path):
     rate = Fraction(30000, 1001)
     path = write_clip(tmp_path / "a.mp4", numbered(3000), rate)
@@ -200,7 +201,7 @@ def test_an_absurd_length_or_size_is_refused(tmp_path):
 
 def test_the_decoder_too_holds_to_the_limit_on_pixels(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", numbered(3))
-    monkeypatch.setitem(containers.PIXEL_LIMIT, "max_pixels", "100")
+    monkeypatch.setitem(probing.PIXEL_LIMIT, "max_pixels", "100")
     with pytest.raises(InputError, match="can't be read as a video"):
         probe(path)
 
@@ -226,4 +227,4 @@ def test_an_absurd_sampling_rate_is_refused(actline, tmp_path, rate):
 )
 def test_the_default_rate_follows_the_shortest_class(lengths, own, expected):
     steps = [Segment(0, 60, "long")] * 50 + [Segment(0, length, "short") for length in lengths]
-    assert default_rate(steps, [own]) == expected
+    assert choose_sample_fps(steps, [own]) == expected

@@ -10,7 +10,7 @@ import torch
 from actline import InputError, load
 from actline.video import builtin, extractors
 from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
-from actline.video.pipeline import Pipeline, pipeline_for
+from actline.video.pipeline import Pipeline, load_pipeline
 from actline.video.probe import probe
 from clips import wandering, write_clip, write_steps, write_video_dataset
 from helpers import write_lines
@@ -52,6 +52,7 @@ def features(of, path, start=0):
     return np.concatenate(list(of.rows(video, start, video.n_frames(5))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["builtin", "vit", "resnet", "clip"])
 def test_a_frame_owes_nothing_to_later_pictures_or_to_where_extraction_began(tmp_path, kind):
     extractor = pipeline(kind if kind == "builtin" else save_model(tmp_path / kind, kind))
@@ -81,6 +82,7 @@ def test_one_picture_gets_other_features_when_it_is_reached_from_another_side(tm
     assert right[0] > 3 * left[0] and left[1] > 3 * right[1] and right[2] == left[2] == 0
 
 
+@pytest.mark.slow
 def test_the_default_extractor_tells_pictures_apart(actline, tmp_path):
     write_steps(tmp_path / "data/videos/a.mp4", (1, 2, 1))
     flags = ["--sample-fps", 1, "--device", "cpu", "--json"]
@@ -105,7 +107,7 @@ def test_a_model_remembers_a_folder_and_notices_when_it_changes(actline, tiny, t
 
     write_steps(new, (1, 2, 1))
     save_model(data / "eye", seed=1)
-    pipeline_for.cache_clear()  # as in a new process
+    load_pipeline.cache_clear()  # as in a new process
     actline("segment", tmp_path / "run", new).assert_refused("eye", "has changed")
     shutil.rmtree(data / "eye")
     actline("segment", tmp_path / "run", new).assert_refused("eye", "does not exist")
@@ -187,7 +189,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 @pytest.mark.parametrize("kind", ["vit", "registers", "dinov3", "deit"])
 def test_only_patches_count_as_patches_but_stored_models_keep_their_features(tmp_path, kind):
     folder = save_model(tmp_path / kind, kind)
-    new = Extraction(extractor=str(folder), sample_fps=5).pinned()
+    new = Extraction(extractor=str(folder), sample_fps=5).pin()
     old = pinned_to(folder, *network_files(folder))
     assert_described(Pipeline(new, "cpu").model, *IMAGENET, first_patch=-16)
     assert_described(Pipeline(old, "cpu").model, *IMAGENET, first_patch=1)
@@ -210,9 +212,10 @@ def test_a_saved_processors_settings_come_first_but_not_for_stored_models(tmp_pa
     old = pinned_to(folder, *network_files(folder), beside)
     assert_described(Pipeline(old, "cpu").model, 0, 1, first_patch=0)
     (folder / "processor_config.json").write_text('{"processor_class": "SiglipProcessor"}')
-    assert Extraction(extractor=str(folder), sample_fps=5).pinned() == old
+    assert Extraction(extractor=str(folder), sample_fps=5).pin() == old
 
 
+@pytest.mark.slow
 def test_a_cache_without_the_processors_settings_is_completed(tmp_path, monkeypatch):
     from huggingface_hub import snapshot_download
 
@@ -225,7 +228,7 @@ def test_a_cache_without_the_processors_settings_is_completed(tmp_path, monkeypa
     (bare.parents[1] / "refs").mkdir()
     (bare.parents[1] / "refs/main").write_text(whole.name)
     old = pinned_to(DEFAULT_EXTRACTOR, *network_files(whole), revision=whole.name)
-    expected = fresh.pinned()
+    expected = fresh.pin()
     assert expected.weights != old.weights
     assert Pipeline(old, "cpu").model.side == 518  # as on a machine with every file
 
@@ -237,7 +240,7 @@ def test_a_cache_without_the_processors_settings_is_completed(tmp_path, monkeypa
     monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot)
     monkeypatch.setattr(extractors, "_download", extractors._download.__wrapped__)
     assert old.model_files().folder == bare and all(calls)  # a stored model needs no network
-    assert fresh.pinned() == expected and Pipeline(expected, "cpu").model.side == 224
+    assert fresh.pin() == expected and Pipeline(expected, "cpu").model.side == 224
     assert (bare / "preprocessor_config.json").exists()
 
 

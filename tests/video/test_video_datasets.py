@@ -80,6 +80,7 @@ def test_evaluate_reads_other_videos_as_the_model_was_trained_to(actline, run, d
         load(run).predict(Dataset.open(data, extractor="builtin")[0])
 
 
+@pytest.mark.slow
 def test_a_forecaster_reads_a_video_only_up_to_the_cut(actline, run, tmp_path, cache):
     lines = ["epochs = 1", *(f"model_options.{k} = {v}" for k, v in TINY_PLANNER.items())]
     flags = ["--config", write_lines(tmp_path / "c.toml", lines), "--segmenter", run]
@@ -106,6 +107,7 @@ def test_a_forecaster_reads_a_video_only_up_to_the_cut(actline, run, tmp_path, c
         load(model).predict(labels, horizon=2)
 
 
+@pytest.mark.slow
 def test_python_trains_both_kinds_from_videos(data):
     dataset = Dataset.open(data)
     assert (dataset.fps, dataset[0].n_frames) == (2, 14)
@@ -183,7 +185,7 @@ def test_broken_videos_are_named_and_the_rest_go_on(actline, tiny, run, tmp_path
 
     result = actline("train", "segment", data, *tiny["segment"], "-o", tmp_path / "run")
     assert result.status == 0 and "v0.mp4 can't" in result.err and "v1.mp4 can't" in result.err
-    assert list(load(tmp_path / "run")._card.trained_on) == ["v2", "v3", "v4"]
+    assert list(load(tmp_path / "run").fitted.metadata.trained_on) == ["v2", "v3", "v4"]
 
     result = actline("segment", run, data / "videos", "-o", tmp_path / "timelines")
     assert result.status == 2 and len(list((tmp_path / "timelines").iterdir())) == 3
@@ -210,6 +212,7 @@ def test_features_written_to_a_folder_keep_their_extractor_and_rate(actline, tin
     assert by_video == by_file and by_video["recordings"][0]["fps"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label_fps", [None, 20])
 def test_a_label_for_each_frame_is_scored_frame_for_frame(actline, learning, data, label_fps):
     for path in sorted((data / "annotations").iterdir()):
@@ -286,6 +289,7 @@ def test_a_sweep_extracts_each_rows_features(actline, data, tmp_path, cache):
     assert "2 done" in actline(*command, "--dry-run").out
 
 
+@pytest.mark.slow
 def test_without_the_extra_videos_are_refused_and_the_demo_runs(actline, run, data, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     actline("extract", data).assert_refused('pip install ".[video]"')

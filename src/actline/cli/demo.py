@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import actline
 from actline.cli import options as o
-from actline.cli.report import report_on_training
 from actline.cli.show import show_forecast, show_json, show_results, show_timeline
 from actline.errors import InputError, log
 
@@ -35,7 +35,6 @@ def demo(
             "--output",
             "-o",
             metavar="DIR",
-            callback=o.check_folder,
             help="Keep the dataset and both runs here.",
         ),
     ] = None,
@@ -45,6 +44,10 @@ def demo(
 
     It starts from videos if the extra `video` is installed, and otherwise from features.
     """
+    from actline.formats.saving import check_output_folder
+    from actline.reports.run_report import report_on_training
+
+    check_output_folder(output)
     with contextlib.ExitStack() as stack:
         folder = output or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         source = _demo(folder, as_json)
@@ -60,15 +63,13 @@ def demo(
 
 
 def _write_data(folder: Path) -> None:
-    from actline.data.synthetic import write_synthetic_dataset
-    from actline.data.synthetic_videos import write_synthetic_videos
+    from actline.data.synthetic import write_synthetic_dataset, write_synthetic_videos
     from actline.extras import has
-    from actline.runs.extract import extract_dataset
 
     if has("av"):
         log.info("Rendering videos")
         write_synthetic_videos(folder)
-        extract_dataset(folder, {}, folder / "features", "auto")
+        actline.extract(folder, folder / "features")
     else:
         log.info('Starting from features. For videos, install the extra: pip install ".[video]"')
         write_synthetic_dataset(folder)
@@ -77,23 +78,25 @@ def _write_data(folder: Path) -> None:
 def _demo(folder: Path, as_json: bool) -> Path:
     """Gives the file that the models were tried on."""
     from actline.extras import has
-    from actline.files import is_vacant, replacing_folder
-    from actline.runs.load import load
-    from actline.runs.request import Request
+    from actline.files import is_vacant, replace_folder
 
     data = folder / "data"
     if not (data / "annotations" / f"{_UNSEEN}.csv").exists():  # or an earlier demo wrote it
         if not is_vacant(folder):
             raise InputError(f"{folder} exists and is not an empty folder. Choose a new one.")
-        with replacing_folder(data) as partial:
+        with replace_folder(data) as partial:
             _write_data(partial)
-    held = {"forecast": {"segmenter": str((folder / "segment").resolve())}}
+    held: dict[str, dict[str, Any]] = {
+        "forecast": {"segmenter": str((folder / "segment").resolve())}
+    }
     results = {
-        kind: Request(kind, data, settings | held.get(kind, {}), "demo").run(folder / kind)
+        kind: actline.train(
+            kind, data, folder / kind, report=False, **settings | held.get(kind, {})
+        )
         for kind, settings in _SETTINGS.items()
     }
-    segmenter: Any = load(folder / "segment")
-    forecaster: Any = load(folder / "forecast")
+    segmenter: Any = actline.load(folder / "segment")
+    forecaster: Any = actline.load(folder / "forecast")
     source = data / "videos" / f"{_UNSEEN}.mp4"
     if not (source.exists() and has("av")):
         source = data / "features" / f"{_UNSEEN}.npy"
@@ -105,7 +108,7 @@ def _demo(folder: Path, as_json: bool) -> Path:
         return source
 
     print(f"\nTimeline of {source.name}, a recording that the models never saw")
-    show_timeline(timeline, segmenter._card)
+    show_timeline(timeline, segmenter.fitted.metadata)
     print(f"\nForecast of the next {_HORIZON:g} s, from its first {_AT:g} s")
     show_forecast(forecast)
     print("\nSegmentation scores on the test recordings")

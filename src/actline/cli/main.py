@@ -13,43 +13,30 @@ from typing import Annotated
 import typer
 
 from actline._version import __version__
-from actline.cli import (
-    convert,
-    demo,
-    evaluate,
-    export,
-    extract,
-    forecast,
-    import_,
-    inspect,
-    report,
-    score,
-    segment,
-    sweep,
-    train,
-    watch,
-)
-from actline.drawing.text import printable
+from actline.cli import annotations, demo, prediction, training
+from actline.cli.options import name_flags
+from actline.drawing import printable
 from actline.errors import ActlineError, InputError, is_out_of_memory, log
 from actline.files import is_out_of_space
+from actline.progress import report_to
 
 _INTERRUPTED = 130  # typer's word for Ctrl-C
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(demo.demo)
-app.command()(inspect.inspect)
-app.command()(convert.convert)
-app.command()(extract.extract)
-app.add_typer(train.app, name="train")
-app.command()(evaluate.evaluate)
-app.command()(score.score)
-app.command()(segment.segment)
-app.command()(forecast.forecast)
-app.command()(watch.watch)
-app.command()(export.export)
-app.command()(sweep.sweep)
-app.command()(report.report)
-app.command("import")(import_.import_)
+app.command()(annotations.inspect)
+app.command()(annotations.convert)
+app.command()(training.extract)
+app.add_typer(training.train_app, name="train")
+app.command()(training.evaluate)
+app.command()(annotations.score)
+app.command()(prediction.segment)
+app.command()(prediction.forecast)
+app.command()(prediction.watch)
+app.command()(prediction.export)
+app.command()(training.sweep)
+app.command()(training.report)
+app.command("import")(training.import_)
 
 
 def _print_version(asked: bool) -> None:
@@ -59,7 +46,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def actline(
+def _handle_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
@@ -87,7 +74,7 @@ class _ToStderr(logging.Handler):
 
 
 def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr, flush=True)
+    print(printable(name_flags(line)), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -112,7 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        with _sigterm_as_ctrl_c():
+        with _sigterm_as_ctrl_c(), report_to(True):
             status = app(list(arguments) or ["--help"], prog_name="actline", standalone_mode=False)
     except KeyboardInterrupt:
         status = _INTERRUPTED

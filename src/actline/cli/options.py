@@ -1,8 +1,13 @@
 """Arguments and flags that several commands share."""
 
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
 from typer import Argument, Option
 
 from actline.errors import InputError
@@ -75,24 +80,123 @@ ObservedFrom = Annotated[
 ]
 
 
-def check_folder(path: Path | None) -> Path | None:
-    """The callback of every flag that names a folder to write."""
-    from actline.formats.saving import looks_like_a_file
-
-    if path is not None and looks_like_a_file(path) and not path.is_dir():
-        raise InputError(
-            f"{path} is named like a {path.suffix} file, but a folder is written there. Give a "
-            f"folder's name, such as {path.with_suffix('')}."
-        )
-    return path
-
-
-def given(**flags: Any) -> dict[str, Any]:
+def keep_given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def fractions(text: str | None) -> list[float] | None:
+def parse_fractions(text: str | None) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError:
         raise InputError(f"--observe takes fractions such as 0.2,0.3, not {text!r}.") from None
+
+
+# --- The flags on how to read a dataset, which reach a command as one dict of those given.
+
+
+DataFlags = dict[str, Any]
+_Command = Callable[..., None]
+
+
+def _flag(name: str, kind: Any, metavar: str, help: str) -> inspect.Parameter:
+    return _parameter(name, Annotated[kind | None, Option(metavar=metavar, help=help)])
+
+
+def _parameter(name: str, annotation: Any, default: Any = None) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+
+
+RATE = [_parameter("fps", Fps)]
+VIDEO = [
+    _flag(
+        "extractor",
+        str,
+        "NAME",
+        "For videos: a Hugging Face image model or its folder, or builtin. "
+        "Default: facebook/dinov2-small.",
+    ),
+    _flag("sample_fps", float, "RATE", "The rate to read videos at. Default: what the steps need."),
+]
+BACKGROUND = [
+    _flag(
+        "background",
+        list[str],
+        "LABEL",
+        "Left out of edit and F1; may be repeated. Default: background.",
+    ),
+    _parameter(
+        "no_background",
+        Annotated[bool, Option("--no-background", help="Score every label as a step.")],
+        default=False,
+    ),
+]
+SCORING = [
+    _flag("gaps", str, "MEANING", "What has no annotation is: background (default), unlabelled."),
+    _flag("groups", str, "REGEX", "Takes a person or place from each id; drawn folds split none."),
+    _flag(
+        "tail", list[str], "LABEL", "A tail class; may be repeated. Default: those under the mean."
+    ),
+]
+READING = [
+    _flag("track", list[str], "NAME", "The tier or subject to read; repeat it to join several."),
+    _flag("overlaps", str, "RULE", "Settles overlapping segments: later, earlier or combine."),
+    _flag("points", str, "MEANING", "Point events are: tags (default), or the starts of steps."),
+]
+LABELS = RATE + BACKGROUND + SCORING + READING
+DATASET = RATE + VIDEO + BACKGROUND + SCORING + READING
+
+
+def with_data_flags(flags: list[inspect.Parameter]) -> Callable[[_Command], _Command]:
+    """Shows typer these flags in the place of a command's parameter `data_flags`."""
+
+    def decorate(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def gathering(**arguments: Any) -> None:
+            gathered = _gather(**{flag.name: arguments.pop(flag.name) for flag in flags})
+            command(**arguments, data_flags=gathered)
+
+        parameters = [
+            shown.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for shown in (flags if own.name == "data_flags" else [own])
+        ]
+        gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {shown.name: shown.annotation for shown in parameters}
+        return gathering
+
+    return decorate
+
+
+def _gather(no_background: bool = False, **flags: Any) -> DataFlags:
+    flags = keep_given(**{name: None if value == [] else value for name, value in flags.items()})
+    if no_background and "background" in flags:
+        raise InputError("--background and --no-background contradict each other. Give one.")
+    return flags | {"background": ()} if no_background else flags
+
+
+def name_flags(message: str) -> str:
+    """Turn the arguments that the library's messages name into the flags that set them.
+
+    So `sample_fps` becomes --sample-fps, and `gaps='unlabelled'` becomes --gaps unlabelled.
+    """
+
+    def replace(match: re.Match[str]) -> str:
+        flag = "-o" if match["name"] == "output" else "--" + match["name"].replace("_", "-")
+        if flag not in _list_flags():
+            return match[0]
+        return flag if match["value"] is None else f"{flag} {match['value']}"
+
+    return re.sub(r"`(?P<name>[a-z_]+)(='?(?P<value>[^`']*)'?)?`", replace, message)
+
+
+@functools.cache
+def _list_flags() -> set[str]:
+    from actline.cli.main import app
+
+    def walk(command: Any) -> Iterator[str]:
+        yield from (flag for parameter in command.params for flag in parameter.opts)
+        for inner in getattr(command, "commands", {}).values():
+            yield from walk(inner)
+
+    return set(walk(typer.main.get_command(app)))

@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from actline.drawing.text import printable
+from actline.drawing import printable
 
 if TYPE_CHECKING:
+    from actline.data.metadata import ModelMetadata
     from actline.forecast.result import Forecast
     from actline.timeline import Timeline
-    from actline.training.card import Card
 
 _EXTRAS = {
     ("head", "MoC"): ("head", "moc_mean"),
@@ -60,15 +60,17 @@ def show_results(results: Mapping[str, Any]) -> None:
         show_scores(rows | {f"baseline: {baseline['name']}": baseline["mean"]})
 
 
-def show_timeline(timeline: "Timeline", card: "Card", *, in_frames: bool = False) -> None:
-    from actline.cli.show_strip import show_strip
-    from actline.drawing.palette import Palette
+def show_timeline(
+    timeline: "Timeline", metadata: "ModelMetadata", *, in_frames: bool = False
+) -> None:
+    from actline.cli.terminal import show_strip
+    from actline.drawing import Palette
 
     time = "{:.0f}".format if in_frames else "{:.2f}".format
     header = ["start_frame", "end_frame"] if in_frames else ["start", "end"]
     rows = [[time(s.start), time(s.end), s.label, _share(s.confidence)] for s in timeline]
     show_table([[*header, "label", "confidence"], *rows], left=2)
-    show_strip(timeline, Palette(card.classes, card.background), in_frames=in_frames)
+    show_strip(timeline, Palette(metadata.classes, metadata.background), in_frames=in_frames)
 
 
 def show_forecast(forecast: "Forecast") -> None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from actline.cli.show import show_results, show_table
-from actline.drawing.text import printable
-from actline.errors import counted, listed
+from actline.drawing import printable
+from actline.errors import format_count, format_list
 
 Document = Mapping[str, Any]
 
@@ -17,16 +17,16 @@ def show_inspection(document: Document) -> None:
     show = {"annotations": _annotations, "dataset": _dataset, "model": _model, "run": _run}
     show[document["kind"]](document)
     problems = document["problems"]
-    print(f"\n{counted(len(problems), 'problem')}:" if problems else "\nNo problems found.")
+    print(f"\n{format_count(len(problems), 'problem')}:" if problems else "\nNo problems found.")
     for problem in problems:
         _say(f"{problem['severity']}: {problem['message']}")
 
 
 def _annotations(file: Document) -> None:
-    _say(f"{file['path']}: {file['format']}, {counted(len(file['recordings']), 'recording')}")
+    _say(f"{file['path']}: {file['format']}, {format_count(len(file['recordings']), 'recording')}")
     if file["tracks"] is None:
         summaries = [
-            [r["id"], r["n_segments"], r["n_tags"], len(r["tracks"]), listed(r["media"], 1)]
+            [r["id"], r["n_segments"], r["n_tags"], len(r["tracks"]), format_list(r["media"], 1)]
             for r in file["recordings"]
         ]
         _table(["recording", "segments", "tags", "tracks", "media"], summaries)
@@ -35,16 +35,14 @@ def _annotations(file: Document) -> None:
     if file["recording"]:
         _say(f"Recording: {file['recording']}")
     if file["media"]:
-        _say(f"Media: {listed(file['media'])}")
+        _say(f"Media: {format_list(file['media'])}")
     _gaps(file["gaps"])
     for name, track in file["tracks"].items():
         rows = [(s["start"], s["end"], s["label"]) for s in track["segments"]]
         rows += [(tag["time"], tag["time"], tag["label"]) for tag in track["tags"]]
-        counts = (
-            f"{counted(len(track['segments']), 'segment')}, {counted(len(track['tags']), 'tag')}"
-        )
+        counts = ", ".join(format_count(len(track[f"{n}s"]), n) for n in ("segment", "tag"))
         print()
-        _say(f"Track {name!r}: {counts}, {counted(len({row[2] for row in rows}), 'label')}")
+        _say(f"Track {name!r}: {counts}, {format_count(len({row[2] for row in rows}), 'label')}")
         cells = [
             [f"{a:.3f}", f"{b:.3f}" if b > a else "tag", label] for a, b, label in sorted(rows)
         ]
@@ -55,8 +53,8 @@ def _dataset(data: Document) -> None:
     recordings, classes = data["recordings"], data["classes"]
     n_labelled = sum(r["n_segments"] > 0 for r in recordings)
     _say(
-        f"{data['path']}: {counted(len(recordings), 'recording')} ({n_labelled:,} with a timeline),"
-        f" {counted(len(classes), 'class')}, {_rate_and_width(data)}"
+        f"{data['path']}: {format_count(len(recordings), 'recording')} ({n_labelled:,} with a "
+        f"timeline), {format_count(len(classes), 'class')}, {_rate_and_width(data)}"
     )
     gaps = [r["gap_share"] for r in recordings if r["gap_share"] is not None]
     _gaps(
@@ -101,7 +99,7 @@ def _dataset(data: Document) -> None:
 def _model(model: Document) -> None:
     _say(f"{model['path']}: a {model['task']}, {_rate_and_width(model)}")
     n_recordings, n_weights = len(model["trained_on"]), _whole(model["n_weights"])
-    print(f"Trained on {counted(n_recordings, 'recording')}; {n_weights} weights.")
+    print(f"Trained on {format_count(n_recordings, 'recording')}; {n_weights} weights.")
     _settings(model["settings"])
     if held := model["segmenter"]:
         print(f"It holds a segmenter of {_whole(held['n_weights'])} weights.")
@@ -112,7 +110,7 @@ def _model(model: Document) -> None:
 def _run(run: Document) -> None:
     _say(f"{run['path']}: a run of `train {run['task']}` on {(run['data'] or {}).get('path')}")
     _settings(run["settings"] or {})
-    _say(f"Models: {listed(run['models'], 12) or 'none'}")
+    _say(f"Models: {format_list(run['models'], 12) or 'none'}")
     if run["results"] and run["results"].get("folds"):
         print()
         show_results(run["results"])

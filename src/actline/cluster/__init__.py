@@ -34,14 +34,14 @@ class Workers:
 
     def __init__(self, number: int | None, scheduler: str | None) -> None:
         if number is not None and scheduler is not None:
-            raise InputError("--workers starts a cluster, and --scheduler joins one. Give one.")
+            raise InputError("`workers` starts a cluster, and `scheduler` joins one. Give one.")
         if number is not None and number < 1:
-            raise InputError(f"--workers must be 1 or more, not {number}.")
+            raise InputError(f"`workers` must be 1 or more, not {number}.")
         if scheduler is not None and not _ADDRESS.fullmatch(scheduler):
-            raise InputError(f"--scheduler takes an address as tcp://HOST:8786, not {scheduler!r}.")
+            raise InputError(f"`scheduler` takes an address as tcp://HOST:8786, not {scheduler!r}.")
         if number or scheduler:
             try:
-                require("distributed", "--workers" if number else "--scheduler")
+                require("distributed", "`workers`" if number else "`scheduler`")
             except InputError as error:
                 notice(f"Working in sequence, since {error}")
                 number = scheduler = None
@@ -52,12 +52,12 @@ class Workers:
         return self._scheduler is None
 
     @contextlib.contextmanager
-    def started(self, n_gpus: int) -> Iterator[Cluster | None]:
+    def start(self, n_gpus: int) -> Iterator[Cluster | None]:
         """None for work in sequence. Local workers take the first `n_gpus` GPUs in turn."""
         if self._number is None and self._scheduler is None:
             yield None
             return
-        from actline.cluster.client import connected, without_dasks_log
+        from actline.cluster.client import connect, without_dasks_log
         from actline.cluster.local import local_cluster
 
         with contextlib.ExitStack() as stack:
@@ -66,13 +66,13 @@ class Workers:
             if address is None:
                 assert self._number is not None
                 address = stack.enter_context(local_cluster(self._number, n_gpus))
-            yield stack.enter_context(connected(address))
+            yield stack.enter_context(connect(address))
 
 
 NO_WORKERS = Workers(None, None)
 
 
-def described(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """In one line, and with its kind if it is not one that actline expects."""
     known = isinstance(error, ActlineError | OSError)
     return str(error) if known else f"{type(error).__name__}: {error}"

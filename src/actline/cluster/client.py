@@ -14,7 +14,7 @@ import cloudpickle
 from distributed import Client, KilledWorker, as_completed
 
 from actline._version import __version__
-from actline.cluster import Cluster, ClusterLost, Common, Result, Task, described
+from actline.cluster import Cluster, ClusterLost, Common, Result, Task, describe_error
 from actline.cluster.worker import Assignment, perform
 from actline.errors import ActlineError, InputError, log
 from actline.video.cache import cache_folder
@@ -24,14 +24,14 @@ _SECONDS_BETWEEN_COUNTS, _SECONDS_BETWEEN_LOOKS = 1, 0.02
 
 
 @contextlib.contextmanager
-def connected(address: str) -> Iterator[Cluster]:
+def connect(address: str) -> Iterator[Cluster]:
     """When the block ends, the workers drop whatever it left them doing."""
     try:
         client = Client(address, set_as_default=False)
     except Exception:  # of many kinds, by what does or doesn't answer
         raise InputError(
             f"No Dask scheduler answers at {address}. Check the address, and that the scheduler "
-            "is running with this version of Dask. Or use --workers N."
+            "is running with this version of Dask. Or use `workers=N`."
         ) from None
     with contextlib.closing(client), contextlib.ExitStack() as clean_up:
         yield _Connection(client, address, clean_up)
@@ -94,7 +94,7 @@ class _Connection:
             self._client.register_plugin(assignment, name=name)
         except Exception as error:
             raise ActlineError(
-                f"The cluster at {self._address} can't take the work ({described(error)}). "
+                f"The cluster at {self._address} can't take the work ({describe_error(error)}). "
                 "Start its scheduler and workers from the Python environment of this command."
             ) from None
         return name

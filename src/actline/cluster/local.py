@@ -13,7 +13,7 @@ import dask.config
 from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, SpecCluster
 
-from actline.errors import InputError, counted, log
+from actline.errors import InputError, format_count, log
 
 _HOST = "127.0.0.1"
 _MOST_WORKERS_A_CORE = 4
@@ -26,11 +26,15 @@ def local_cluster(n_workers: int, n_gpus: int) -> Iterator[str]:
     """Gives the scheduler's address. No worker outlives the block, or this process."""
     if n_workers > _MOST_WORKERS_A_CORE * CPU_COUNT:
         raise InputError(
-            f"--workers {n_workers} is too many for {counted(CPU_COUNT, 'core')}. "
+            f"`workers={n_workers}` is too many for {format_count(CPU_COUNT, 'core')}. "
             "Ask for one for each GPU, or at most one for each core."
         )
     threads = threads_each(n_workers)
-    log.info("Starting %s with %s each", counted(n_workers, "worker"), counted(threads, "thread"))
+    log.info(
+        "Starting %s with %s each",
+        format_count(n_workers, "worker"),
+        format_count(threads, "thread"),
+    )
     config = {
         # In place of Dask's own, which allow one thread and make malloc give memory back eagerly.
         "distributed.nanny.pre-spawn-environ": dict.fromkeys(_THREAD_VARIABLES, threads),

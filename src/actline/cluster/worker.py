@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Reschedule, WorkerPlugin, get_worker
 
 from actline._version import __version__
-from actline.cluster import described
+from actline.cluster import describe_error
 from actline.errors import ActlineError, InputError, log
 
 Send = Callable[[int, str], None]  # takes a logging level and a line
@@ -70,7 +70,9 @@ def perform(assignment_name: str, name: str, task: bytes) -> Any:
     except OSError as error:
         return OSError(error.errno, error.strerror, error.filename) if error.errno else error
     except Exception as error:
-        return (InputError if isinstance(error, InputError) else ActlineError)(described(error))
+        return (InputError if isinstance(error, InputError) else ActlineError)(
+            describe_error(error)
+        )
 
 
 @contextlib.contextmanager

@@ -1,30 +1,32 @@
 """Recordings, their classes and their folds."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, overload
 
-from actline.data.checks import check_options, check_values, commonest_width
-from actline.data.faults import Faults
-from actline.data.folder import Contents
-from actline.data.folds import Fold, draw_folds
-from actline.data.layouts import read_layout
+from actline.data.assembly101 import implied_options, read_assembly101
+from actline.data.feature_files import check_width
+from actline.data.features import Features
+from actline.data.folder import Contents, read_folder
+from actline.data.folds import Fold, draw_folds, group_of
+from actline.data.label_files import assembly101_root
 from actline.data.options import DataOptions
 from actline.data.recording import Recording
-from actline.errors import InputError, listed
+from actline.errors import Faults, InputError, format_list, notice, suggest_spelling
 from actline.files import StrPath, user_path
-from actline.formats.annotation import Annotation
+from actline.formats.annotation import Annotation, report_alike
 from actline.limits import check_totals
-from actline.settings import checked, checked_value
+from actline.settings import check_settings, check_value
 from actline.timeline import BACKGROUND, frame_at, label_text
 
 
-class Dataset:
+class Dataset(Collection[Recording]):
     """A sequence of recordings at one rate. Index it by position, slice or id.
 
     Without `classes`, they are the labels in use, sorted. `groups` is a regular expression that
@@ -44,23 +46,23 @@ class Dataset:
         if not all(isinstance(recording, Recording) for recording in self._recordings):
             raise InputError("Dataset takes Recordings. For a folder, use Dataset.open(folder).")
         self._declared_classes = None if classes is None else tuple(map(label_text, classes))
-        if numbers := sorted({n for recording in self for n in recording._class_numbers}):
+        if numbers := sorted({n for recording in self for n in recording.class_numbers}):
             self._name_numbered_classes(numbers)
-        self._given_folds: Mapping[int, Fold] | None = None
-        self._path: Path | None = None
-        self._truths: Mapping[str, Annotation] = {}  # see `Contents.truths`
-        self._fold_number: int | None = None  # of the fold that this is one side of
+        self.given_folds: Mapping[int, Fold] | None = None
+        self.path: Path | None = None
+        self.truths: Mapping[str, Annotation] = {}  # see `Contents.truths`
+        self.fold_number: int | None = None  # of the fold that this is one side of
 
         rates = {recording.fps for recording in self}
         if len(rates) > 1:
-            raise InputError(f"A dataset has one frame rate, but these have {listed(rates)}.")
+            raise InputError(f"A dataset has one frame rate, but these have {format_list(rates)}.")
         for name, times in Counter(recording.id for recording in self).items():
             if times > 1:
                 raise InputError(f"{times} recordings have the id {name!r}. Give each its own.")
         check_totals("The dataset", len(self.classes), sum(r.n_frames for r in self))
         given: dict[str, Any] = {"background": background, "groups": groups, "tail": tail}
         given["fps"] = next(iter(rates), None)
-        self._options = DataOptions(**checked(DataOptions, given, "Dataset options"))
+        self.options = DataOptions(**check_settings(DataOptions, given, "Dataset options"))
 
     @classmethod
     def open(
@@ -89,7 +91,7 @@ class Dataset:
         name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
         stated |= {"extractor": name, "sample_fps": sample_fps}
         # Features are read later, perhaps from another working directory.
-        return cls._read(user_path(path).absolute(), stated, Faults())[0]
+        return cls.read(user_path(path).absolute(), stated, Faults())[0]
 
     def __len__(self) -> int:
         return len(self._recordings)
@@ -106,7 +108,7 @@ class Dataset:
     def __getitem__(self, key: slice) -> Self: ...
     def __getitem__(self, key: int | str | slice) -> Recording | Self:
         if isinstance(key, slice):
-            return self._subset(self._recordings[key])
+            return self.with_recordings(self._recordings[key])
         if isinstance(key, str):
             return {recording.id: recording for recording in self}[key]
         return self._recordings[key]
@@ -117,17 +119,17 @@ class Dataset:
     @property
     def fps(self) -> float | None:
         """The rate of the recordings' frames: for videos, that at which they are read."""
-        return self._options.sample_fps or self._options.fps
+        return self.options.sample_fps or self.options.fps
 
     @property
     def background(self) -> tuple[str, ...]:
         """The labels that edit and F1 leave out."""
-        return self._options.background
+        return self.options.background
 
     @property
     def classes(self) -> tuple[str, ...]:
         """Those of the mapping, then any other label that these recordings use."""
-        return self._classes_with(label for r in self for label in r._label_names)
+        return self.extend_classes(label for r in self for label in r.label_names)
 
     @property
     def folds(self) -> tuple[int, ...]:
@@ -136,26 +138,54 @@ class Dataset:
 
     def fold(self, number: int) -> tuple[Self, Self]:
         """The training and the test recordings of a fold."""
-        if checked_value(number, int, "A fold's number") not in self._folds:
+        if check_value(number, int, "A fold's number") not in self._folds:
             raise InputError(
-                f"{self._name} has no fold {number}. "
+                f"{self.name} has no fold {number}. "
                 + (
-                    f"Its folds are {listed(self.folds, 10)}."
+                    f"Its folds are {format_list(self.folds, 10)}."
                     if self.folds
                     else "Folds need labelled recordings from two groups or more."
                 )
             )
         fold = self._folds[number]
-        train, test = self._subset(fold.train), self._subset(fold.test)
-        train._fold_number = test._fold_number = number
+        train, test = self.with_recordings(fold.train), self.with_recordings(fold.test)
+        train.fold_number = test.fold_number = number
         return train, test
+
+    def select(self, which: Iterable[str] | Callable[[Recording], bool]) -> Self:
+        """Give a dataset of some of the recordings, with the same options and declared classes.
+
+        Its folds are drawn anew from those recordings.
+
+        Args:
+            which: The ids to keep, in the order wanted. Or a function that takes a `Recording`
+                and says whether to keep it.
+
+        Example:
+            >>> dataset = Dataset(Recording(name, labels=["cut"]) for name in ("a1", "a2", "b1"))
+            >>> [r.id for r in dataset.select(lambda r: r.id.startswith("a"))]
+            ['a1', 'a2']
+            >>> len(dataset.select(["b1"]))
+            1
+        """
+        if callable(which):
+            return self.with_recordings(filter(which, self))
+        by_id = {recording.id: recording for recording in self}
+        ids = dict.fromkeys([which] if isinstance(which, str) else which)
+        for name in ids:
+            if name not in by_id:
+                raise InputError(
+                    f"{self.name} has no recording {name!r}{suggest_spelling(str(name), by_id)}. "
+                    f"Give ids such as {format_list(by_id, 3)}."
+                )
+        return self.with_recordings(by_id[name] for name in ids)
 
     def frame_counts(self) -> dict[str, int]:
         """The labelled frames of each class."""
         counts = dict.fromkeys(self.classes, 0)
         for recording in self:
-            for segment in recording._timeline or ():
-                start, end = (frame_at(t, recording._rate) for t in (segment.start, segment.end))
+            for segment in recording.label_timeline or ():
+                start, end = (frame_at(t, recording.rate) for t in (segment.start, segment.end))
                 counts[segment.label] += end - start
         return counts
 
@@ -172,100 +202,191 @@ class Dataset:
                     f"A recording has the label {numbers[-1]}, but the {len(names)} classes are "
                     f"numbered 0 to {len(names) - 1}. Add the class, or correct the label."
                 )
-            self._recordings = tuple(recording._with_class_names(names) for recording in self)
+            self._recordings = tuple(recording.name_classes(names) for recording in self)
 
     @classmethod
-    def _read(
+    def read(
         cls, root: Path, stated: Mapping[str, Any], faults: Faults, *, from_videos: bool = False
     ) -> tuple[Self, Contents]:
         options, contents = read_layout(root, stated, faults, from_videos=from_videos)
         dataset = cls(contents.recordings, classes=contents.classes)
-        dataset._options, dataset._given_folds, dataset._path = options, contents.folds, root
-        dataset._truths = contents.truths
-        with faults.checking():
-            check_options(dataset._name, options, dataset.classes, contents)
+        dataset.options, dataset.given_folds, dataset.path = options, contents.folds, root
+        dataset.truths = contents.truths
+        with faults.collect():
+            check_options(dataset.name, options, dataset.classes, contents)
         return dataset, contents
 
     @property
-    def _name(self) -> str:
-        return str(self._path or "The dataset")
+    def name(self) -> str:
+        return str(self.path or "The dataset")
 
     @functools.cached_property
     def _folds(self) -> Mapping[int, Fold]:
-        return self._given_folds or draw_folds(self._recordings, self._options.groups)
+        return self.given_folds or draw_folds(self._recordings, self.options.groups)
 
     @property
-    def _has_features(self) -> bool:
-        return any(recording._features is not None for recording in self)
+    def has_features(self) -> bool:
+        return any(recording.feature_source is not None for recording in self)
 
-    def _truths_in(self, folder: Path) -> Mapping[str, Annotation]:
+    def find_truths(self, folder: Path) -> Mapping[str, Annotation]:
         """Its own reading of the labels in `folder`, if they can't be read file by file."""
-        own = {self._path, *(a.path.parent for a in self._truths.values() if a.path)}
-        return self._truths if any(path and path.samefile(folder) for path in own) else {}
+        own = {self.path, *(a.path.parent for a in self.truths.values() if a.path)}
+        return self.truths if any(path and path.samefile(folder) for path in own) else {}
 
-    def _classes_with(self, labels: Iterable[str]) -> tuple[str, ...]:
+    def extend_classes(self, labels: Iterable[str]) -> tuple[str, ...]:
         """Only `labels` add to the mapping, so that hidden ones can't shape a network."""
         declared = self._declared_classes or ()
         return (*declared, *sorted(set(labels) - set(declared)))
 
-    def _subset(self, recordings: Iterable[Recording]) -> Self:
+    def with_recordings(self, recordings: Iterable[Recording]) -> Self:
         subset = copy.copy(self)
-        subset._recordings, subset._given_folds = tuple(recordings), None
+        subset._recordings, subset.given_folds = tuple(recordings), None
         vars(subset).pop("_folds", None)
         return subset
 
-    def _without(self, ids: Collection[str]) -> Self:
+    def drop(self, ids: Collection[str]) -> Self:
         """With the same folds, less those recordings."""
 
         def kept(recordings: Iterable[Recording]) -> tuple[Recording, ...]:
             return tuple(recording for recording in recordings if recording.id not in ids)
 
-        rest = self._subset(kept(self))
+        rest = self.with_recordings(kept(self))
         folds = {n: Fold(kept(fold.train), kept(fold.test)) for n, fold in self._folds.items()}
-        vars(rest)["_folds"], rest._given_folds = folds, self._given_folds and folds
+        vars(rest)["_folds"], rest.given_folds = folds, self.given_folds and folds
         return rest
 
-    def _labelled(self) -> Self:
-        return self._subset(recording for recording in self if recording._timeline)
+    def select_labelled(self) -> Self:
+        return self.with_recordings(recording for recording in self if recording.label_timeline)
 
-    def _check_videos(self) -> None:
-        for recording in self if self._options.sample_fps else ():
-            if recording._features is None:
+    def check_videos(self) -> None:
+        for recording in self if self.options.sample_fps else ():
+            if recording.feature_source is None:
                 raise InputError(
-                    f"{recording._label_source} has no video: nothing in videos/ is named "
+                    f"{recording.label_source} has no video: nothing in videos/ is named "
                     f"{recording.id}. Add it, or remove the labels."
                 )
 
-    def _checked_width(self) -> int:
+    def check_features(self) -> int:
         """The width of the features, once every recording is known to have usable ones."""
-        if not self._has_features:
+        if not self.has_features:
             raise InputError(
-                f"{self._name} has no features. Put a video for each recording in videos/, or a "
+                f"{self.name} has no features. Put a video for each recording in videos/, or a "
                 ".npy file in features/."
             )
-        self._check_videos()
-        width = commonest_width(r._features for r in self if r._features is not None)
-        paths = (r._features.path for r in self if r._features is not None and r._features.path)
+        self.check_videos()
+        width = commonest_width(r.feature_source for r in self if r.feature_source is not None)
+        paths = (
+            r.feature_source.path
+            for r in self
+            if r.feature_source is not None and r.feature_source.path
+        )
         own_set = next((f"{p.parent.name}/" for p in paths if p.parent.name != "features"), "")
         for recording in self:
-            features = recording._features
+            features = recording.feature_source
             if features is None:
                 raise InputError(
-                    f"{recording._label_source} has no features: {recording.id}.npy is missing "
+                    f"{recording.label_source} has no features: {recording.id}.npy is missing "
                     f"from features/{own_set}. Add it, or remove the recording."
                 )
             check_values(features, width)
         return width
 
-    def _fingerprint(self, *, of_features: bool) -> str:
+    def compute_fingerprint(self, *, of_features: bool) -> str:
         """Changes with any label, feature value or fold, and not with where the folder lies."""
         digest = hashlib.sha256(repr(self.classes).encode())
         sides = [side for fold in self._folds.values() for side in (fold.train, fold.test)]
         for recordings in (self._recordings, *sides):
             listing = [(r.id, r.n_frames) for r in recordings]
-            values = [r._features.checksum for r in recordings if of_features and r._features]
+            values = [
+                r.feature_source.checksum for r in recordings if of_features and r.feature_source
+            ]
             digest.update(repr((listing, values)).encode())
         for recording in self:
-            spans = [(s.start, s.end, s.label) for s in recording._timeline or ()]
+            spans = [(s.start, s.end, s.label) for s in recording.label_timeline or ()]
             digest.update(repr((spans, [(t.time, t.label) for t in recording.tags])).encode())
         return digest.hexdigest()[:32]
+
+
+def read_dataset(folder: Path, options: Mapping[str, Any]) -> Dataset:
+    """As `Dataset.open`, for use at once: messages then give paths as the user did."""
+    return Dataset.read(folder, options, Faults())[0]
+
+
+def refuse_options(dataset: Dataset, options: Mapping[str, Any]) -> Dataset:
+    """Give back a dataset that is already open, unless there are options on how to read it."""
+    if options:
+        raise InputError(
+            f"The dataset is already open, so it takes no {format_list(options)}. Pass that to "
+            "Dataset.open, or give the dataset's folder."
+        )
+    return dataset
+
+
+# --- Tells which layout a dataset's folder has, and reads it with the options that apply.
+
+
+def read_layout(
+    root: Path, stated: Mapping[str, Any], faults: Faults, *, from_videos: bool
+) -> tuple[DataOptions, Contents]:
+    """With `from_videos`, no file in features/ takes a video's place."""
+    if not root.is_dir():
+        problem = "is a file, not a folder" if root.exists() else "does not exist"
+        raise InputError(f"{root} {problem}. Give the folder that holds the dataset.")
+    if assembly101_root(root) == root:
+        options = DataOptions.of(root, implied_options(root), **stated)
+        contents = read_assembly101(root, options)
+    else:
+        options = DataOptions.of(root, **stated)
+        contents = read_folder(root, options, faults, from_videos=from_videos)
+    if made := contents.extraction:
+        options = dataclasses.replace(options, extractor=made.extractor, sample_fps=made.sample_fps)
+    elif options.extractor or options.sample_fps:
+        faults.add(
+            InputError(
+                f"An extractor or a sample rate is for videos, and {root} has none in videos/. "
+                "Add them, or leave out `extractor` and `sample_fps`."
+            )
+        )
+        options = dataclasses.replace(options, extractor=None, sample_fps=None)
+    return options, contents
+
+
+# --- Checks that hold a dataset's parts against each other.
+
+
+def check_options(
+    name: str, options: DataOptions, classes: Sequence[str], contents: Contents
+) -> None:
+    for label in options.tail or ():
+        if label not in classes:
+            raise InputError(
+                f"`tail` names {label!r}, which is no class of {name}"
+                f"{suggest_spelling(label, classes)}. Its classes: {format_list(classes, 8)}."
+            )
+    for label in sorted(set(options.background) - {BACKGROUND, *classes}):
+        notice(f"The background label {label!r} is not in use{suggest_spelling(label, classes)}.")
+    report_alike(classes)
+    for number, fold in (contents.folds or {}).items() if options.groups else ():
+        train, test = ({group_of(r.id, options.groups) for r in s} for s in (fold.train, fold.test))
+        if both := sorted(train & test):
+            notice(f"The split files of fold {number} put {format_list(both)} on both sides.")
+    if contents.classes and options.gap_label in classes[len(contents.classes) :]:
+        notice(
+            f"Stretches with no annotation are taken as {options.gap_label!r}, which "
+            "mapping.txt doesn't list. If nobody labelled them, pass `gaps='unlabelled'`."
+        )
+
+
+def commonest_width(files: Iterable[Features]) -> int:
+    return Counter(features.width for features in files).most_common(1)[0][0]
+
+
+def check_values(features: Features, width: int) -> None:
+    """Reads every value. `width` is that of the dataset's other features."""
+    if features.width != width:
+        raise InputError(
+            f"{features.name} has features {features.width} wide, but the other "
+            f"recordings' are {width} wide. Make them all with one extractor."
+        )
+    check_width(features.name, width)
+    features.check()

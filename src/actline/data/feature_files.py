@@ -1,7 +1,10 @@
 """Opens a feature file of any kind, and fills in the values that it lacks."""
 
 import copy
+import io
+import math
 import re
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -9,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.feature_archives import read_archive
 from actline.data.feature_tables import numeric_columns, read_table
 from actline.data.features import Features
 from actline.data.label_files import file_id, files_by_id
-from actline.errors import InputError, counted, listed, notice
+from actline.errors import InputError, format_count, format_list, notice
+from actline.files import unreadable
 from actline.formats.reading import read_file
-from actline.limits import MAX_FRAMES, MAX_WIDTH, check_limit
+from actline.limits import MAX_FILE_BYTES, MAX_FRAMES, MAX_WIDTH, check_limit, check_size
 from actline.video.probe import is_video
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -35,7 +38,7 @@ class LoadedFeatures(Features):
         self.name, self._rows_are_frames = str(path), rows_are_frames
         self.path, self.time_first = path, True
         self._filled: dict[bool, NDArray[Any]] = {}  # by which way it lies
-        self._shape = self._checked(values).shape
+        self._shape = self._check_array(values).shape
         self._values = values.reshape(self._shape)
         self.n_missing = int(np.isnan(self._values).sum())
 
@@ -52,17 +55,19 @@ class LoadedFeatures(Features):
         vars(cut).pop("_checksum", None)
         return cut
 
-    def _stored(self) -> NDArray[Any]:
+    def _read_array(self) -> NDArray[Any]:
         if not self.n_missing:
             return self._values
         if self.time_first not in self._filled:
-            filled = _filled(self._values) if self.time_first else _filled(self._values.T).T
+            filled = (
+                _fill_missing(self._values) if self.time_first else _fill_missing(self._values.T).T
+            )
             self._filled[self.time_first] = filled
         return self._filled[self.time_first]
 
 
 def open_features(path: Path) -> Features:
-    features = _opened(path)
+    features = _open_by_suffix(path)
     shorter, longer = sorted(features.stored_shape)  # either may turn out to be time
     check_limit(path, longer, MAX_FRAMES, "frames", "Split the recording.")
     check_width(path, shorter)
@@ -74,7 +79,7 @@ def check_width(name: object, width: int) -> None:
     check_limit(name, width, MAX_WIDTH, "features in a frame", remedy)
 
 
-def _opened(path: Path) -> Features:
+def _open_by_suffix(path: Path) -> Features:
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return LoadedFeatures(path, read_archive(path), rows_are_frames=False)
@@ -85,7 +90,8 @@ def _opened(path: Path) -> Features:
         return features
     if suffix != ".npy" and path.is_file():
         raise InputError(
-            f"{path} is not a feature file. Those end in {listed(ARRAY_SUFFIXES + TEXT_SUFFIXES)}."
+            f"{path} is not a feature file. Those end in "
+            f"{format_list(ARRAY_SUFFIXES + TEXT_SUFFIXES)}."
         )
     return Features(path)
 
@@ -151,13 +157,70 @@ def report_missing(files: Iterable[Features]) -> None:
     if shares:
         worst = (f"{n} ({shares[n]:.1%})" for n in sorted(shares, key=lambda n: -shares[n]))
         notice(
-            f"Values are missing or unreliable in {counted(len(shares), 'feature file')}, and the "
-            f"last known value stands in for each: {listed(worst, 3)}."
+            f"Values are missing or unreliable in {format_count(len(shares), 'feature file')}, and "
+            f"the last known value stands in for each: {format_list(worst, 3)}."
         )
 
 
-def _filled(values: NDArray[Any]) -> NDArray[Any]:
+def _fill_missing(values: NDArray[Any]) -> NDArray[Any]:
     known = ~np.isnan(values)
     latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0), axis=0)
     filled = np.take_along_axis(values, np.maximum(latest, known.argmax(axis=0)), axis=0)
     return np.where(np.isnan(filled), 0, filled)
+
+
+# --- Reads features from a .npz file.
+
+
+_ARRAY_NAMES = ("features", "feats")
+_HEADER_BYTES = 10_000  # numpy reads no longer one
+
+
+def read_archive(path: Path) -> NDArray[Any]:
+    """The array called `features`, or else the only one, or the only matrix."""
+    try:
+        archive_file = path.open("rb")
+    except OSError as error:
+        raise unreadable(path, error) from None
+    try:
+        with (
+            archive_file,
+            zipfile.ZipFile(archive_file) as archive,
+            archive.open(_choose_array(path, archive)) as file,
+        ):
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # zipfile and numpy's header parser raise many kinds
+        raise InputError(
+            f"{path} is not a whole .npz file of numbers: it is cut short, or of another kind. "
+            "Save the features again with numpy.savez."
+        ) from None
+
+
+def _choose_array(path: Path, archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """By the headers alone, since numpy sets aside as much memory as one promises."""
+    parts = {part.filename.removesuffix(".npy"): part for part in archive.infolist()}
+    names = [name for name in _ARRAY_NAMES if name in parts][:1] or list(parts)
+    headers = {name: _header(archive, parts[name]) for name in names}
+    found = [name for name, (shape, _) in headers.items() if len(shape) == 2 or len(names) == 1]
+    if len(found) != 1:
+        raise InputError(
+            f"{path} holds {format_count(len(names), 'array')} ({format_list(names)}), and which "
+            "has the features isn't plain. Save that one under the name 'features'."
+        )
+    shape, item_size = headers[found[0]]
+    check_size(path, size := math.prod(shape) * item_size, MAX_FILE_BYTES, "unpacked")
+    if size > parts[found[0]].file_size:
+        raise EOFError
+    return parts[found[0]]
+
+
+def _header(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> tuple[tuple[int, ...], int]:
+    """The shape, and the bytes of one value."""
+    npy = np.lib.format
+    with archive.open(part) as file:
+        start = io.BytesIO(file.read(_HEADER_BYTES))
+    is_first = npy.read_magic(start) == (1, 0)
+    shape, _, kind = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(start)
+    return shape, kind.itemsize

@@ -1,17 +1,21 @@
 """Per-frame features, memory-mapped, whichever way round they were saved."""
 
 import functools
+import math
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.files import unreadable
+from actline.video.cache import Entry
 from actline.video.extractors import Extraction
+from actline.video.probe import Video
 
 _VALUES_PER_READ = 4_000_000
 
@@ -27,7 +31,7 @@ class Features:
         self.name = str(self.path or "The feature array")
         self.time_first = time_first
         self._array = None if self.path else as_array(source)
-        self._shape: tuple[int, int] = self._stored().shape
+        self._shape: tuple[int, int] = self._read_array().shape
 
     @property
     def stored_shape(self) -> tuple[int, int]:
@@ -52,7 +56,7 @@ class Features:
 
     def frames(self) -> NDArray[Any]:
         """(T, D), as stored. A file is mapped anew each time, so thousands hold no handles."""
-        stored = self._stored()
+        stored = self._read_array()
         return stored if self.time_first else stored.T
 
     def first(self, n_frames: int) -> "Features":
@@ -77,7 +81,7 @@ class Features:
         _ = self.checksum
 
     def _blocks(self) -> Iterator[NDArray[np.float32]]:
-        stored = self._stored()
+        stored = self._read_array()
         rows = max(1, _VALUES_PER_READ // stored.shape[1])
         for start in range(0, len(stored), rows):
             with np.errstate(over="ignore"):
@@ -91,12 +95,12 @@ class Features:
             f"frames, first in frame {frames[0]}. Fill them in, or extract the features again."
         )
 
-    def _stored(self) -> NDArray[Any]:
-        array = _mapped(self.path) if self.path else self._array
+    def _read_array(self) -> NDArray[Any]:
+        array = _map_file(self.path) if self.path else self._array
         assert array is not None
-        return self._checked(array)
+        return self._check_array(array)
 
-    def _checked(self, array: NDArray[Any]) -> NDArray[Any]:
+    def _check_array(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.dtype.kind not in "fiub":
             raise InputError(f"{self.name} holds {array.dtype} values. Save an array of numbers.")
         if array.ndim not in (1, 2) or array.size == 0:
@@ -114,7 +118,7 @@ def as_array(source: Any) -> NDArray[Any]:
         raise InputError("Features must be a matrix of numbers, with rows of one length.") from None
 
 
-def _mapped(path: Path) -> NDArray[Any]:
+def _map_file(path: Path) -> NDArray[Any]:
     try:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError as error:
@@ -124,3 +128,90 @@ def _mapped(path: Path) -> NDArray[Any]:
             f"{path} is not a whole .npy file of numbers: it is cut short, or of another kind. "
             "Save the features again with numpy.save."
         ) from None
+
+
+# --- A video's features, which lie in the cache once they have been extracted.
+
+
+class VideoFeatures(Features):
+    """Its length is known at once. Nothing here extracts: `training.extraction` does."""
+
+    extraction: Extraction
+
+    def __init__(self, video: Video, extraction: Extraction, n_frames: int | None = None) -> None:
+        self.video, self.extraction = video, extraction
+        self.path: Path | None = None
+        self.name, self.time_first = str(video.path), True
+        self._n_frames = n_frames or video.n_frames(extraction.sample_fps)
+        self._entry: Entry | None = None
+
+    @property
+    def entry(self) -> Entry:
+        if self._entry is None:
+            self.extraction = made = self.extraction.pin()
+            self._entry = Entry(made.key(self.video.path), self.video.n_frames(made.sample_fps))
+        return self._entry
+
+    @property
+    def n_missing(self) -> int:
+        return max(self._n_frames - self.entry.n_done(), 0)
+
+    @property
+    def n_frames(self) -> int:
+        return self._n_frames
+
+    @property
+    def stored_shape(self) -> tuple[int, int]:
+        return self._read_array().shape
+
+    @property
+    def checksum(self) -> int:
+        """Of what the features are made from, so that it needs no extraction."""
+        return zlib.crc32(self.entry.path.name.encode())
+
+    def check(self) -> None:
+        self._read_array()
+
+    def first(self, n_frames: int) -> Self:
+        return type(self)(self.video, self.extraction, min(n_frames, self._n_frames))
+
+    def _read_array(self) -> NDArray[Any]:
+        if self.n_missing:
+            raise InputError(
+                f"The features of {self.name} haven't been extracted. Training and predicting do "
+                f"that, and so does `actline extract DATA {self.extraction.flags}`."
+            )
+        return self.entry.rows(self._n_frames)
+
+
+# --- Decides which axis of a dataset's feature files is time.
+
+
+def orient(features: Mapping[str, Features], labelled_frames: Mapping[str, int]) -> None:
+    """Turn every file so that they share one width. `labelled_frames` need only be roughly right.
+
+    The width is the length that most files have along some axis. When all have one shape, time is
+    the axis whose length is nearer to that of the labels.
+    """
+    files_with = Counter(n for f in features.values() for n in set(f.stored_shape))
+    most = max(files_with.values())
+
+    def misfit(width: int) -> float:
+        return sum(
+            abs(math.log((sum(f.stored_shape) - width) / max(labelled_frames[name], 1)))
+            for name, f in features.items()
+            if name in labelled_frames and width in f.stored_shape
+        )
+
+    width = min(
+        (n for n, files in files_with.items() if files == most), key=lambda n: (misfit(n), n)
+    )
+    shapes = [f.stored_shape for f in features.values()]
+    lean = sum((columns == width) - (rows == width) for rows, columns in shapes)
+    if width > 1 and all(shape == (width, width) for shape in shapes):
+        notice(
+            f"Every feature file is {width} × {width}, so time could be either axis. "
+            "They are read as (width, frames), as the field saves them."
+        )
+    for file in features.values():
+        file.turn_to(width, time_first_if_square=lean > 0)

@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from actline.data.faults import Faults
 from actline.data.recording import Recording
-from actline.errors import InputError, notice, suggestion
-from actline.files import numbered_lines, visible_files
-from actline.formats.labels import composed
+from actline.errors import Faults, InputError, notice, suggest_spelling
+from actline.files import read_numbered_lines, visible_files
+from actline.formats.annotation import compose_accents
 
 _DRAWN_FOLDS = 5
 
@@ -39,7 +38,7 @@ def read_splits(
         )
     splits = {}
     for number, sides in sorted(files.items()):
-        with faults.checking():
+        with faults.collect():
             for side in ("train", "test"):
                 if side not in sides:
                     raise InputError(
@@ -60,7 +59,7 @@ def read_splits(
 
 def id_of(written: str, known: Collection[str]) -> str | None:
     """The recording that a list means, whether it gives an id, a file name or a path."""
-    written = composed(written)
+    written = compose_accents(written)
     name = re.split(r"[/\\]", written.strip('"'))[-1]
     return next((n for n in (written, name, name.rpartition(".")[0]) if n in known), None)
 
@@ -68,7 +67,7 @@ def id_of(written: str, known: Collection[str]) -> str | None:
 def _read_list(path: Path, known: Collection[str], faults: Faults) -> dict[str, int]:
     """Each id with its line number."""
     ids: dict[str, int] = {}
-    for number, line in numbered_lines(path):
+    for number, line in read_numbered_lines(path):
         name = id_of(line, known)
         if name is None and line.startswith("#"):
             continue
@@ -76,7 +75,7 @@ def _read_list(path: Path, known: Collection[str], faults: Faults) -> dict[str, 
             faults.add(
                 InputError(
                     f"{path}, line {number}: the dataset has no labels or features for {line!r}"
-                    f"{suggestion(line, known)}. Add its files, or delete the line."
+                    f"{suggest_spelling(line, known)}. Add its files, or delete the line."
                 )
             )
             continue
@@ -95,12 +94,12 @@ def group_of(name: str, pattern: str | None) -> str:
     match = re.search(pattern, name)
     if match is None:
         raise InputError(
-            f"--groups '{pattern}' matches nothing in the id {name!r}. It must match every id."
+            f"`groups` '{pattern}' matches nothing in the id {name!r}. It must match every id."
         )
     return match[1] if match.re.groups and match[1] is not None else match[0]
 
 
-def shuffled(names: Iterable[str], seed: int) -> list[str]:
+def shuffle_names(names: Iterable[str], seed: int) -> list[str]:
     """An order set by the names and the seed alone, on any machine and version of numpy."""
     return sorted(names, key=lambda name: hashlib.sha256(f"{seed}:{name}".encode()).digest())
 
@@ -117,7 +116,7 @@ def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[
 
     held_out: list[set[str]] = [set() for _ in range(min(_DRAWN_FOLDS, len(members)))]
     sizes = [0] * len(held_out)
-    for name in sorted(shuffled(members, seed=0), key=lambda name: -len(members[name])):
+    for name in sorted(shuffle_names(members, seed=0), key=lambda name: -len(members[name])):
         smallest = sizes.index(min(sizes))
         held_out[smallest].add(name)
         sizes[smallest] += len(members[name])

@@ -7,14 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from actline.data.faults import Faults
-from actline.errors import InputError, listed, notice
+from actline.errors import Faults, InputError, format_list, notice
 from actline.files import visible_files
-from actline.formats.annotation import DEFAULT_TRACK, Annotation
+from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, compose_accents
 from actline.formats.annotation_file import AnnotationFile, Reading, id_names, media_names
-from actline.formats.boris_events import NO_SUBJECT
-from actline.formats.entry import Entry
-from actline.formats.labels import composed
+from actline.formats.boris import NO_SUBJECT
 from actline.formats.media import as_id, base_name, is_media, leads_outside, stem
 from actline.formats.reading import read_file
 
@@ -69,7 +66,7 @@ def file_id(path: Path) -> str:
     path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
     # Prediction files often have no extension, and their ids may hold dots.
     has_extension = re.fullmatch(r"\.([A-Za-z][A-Za-z0-9]{1,5}|3gp)", path.suffix)
-    return composed(path.stem if has_extension else path.name)
+    return compose_accents(path.stem if has_extension else path.name)
 
 
 def files_by_id(
@@ -99,8 +96,8 @@ def labels_by_id(
         alike[_plain(name)].append(name)
     nearly = {plain: names[0] for plain, names in alike.items() if plain and not names[1:]}
     for path in paths:
-        with faults.checking():
-            for name, labels in _named(read_file(path, fps), known, nearly):
+        with faults.collect():
+            for name, labels in _name_entries(read_file(path, fps), known, nearly):
                 if name in found:
                     both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
                     faults.add(InputError(f"{both} are both for {name}. Keep one of them."))
@@ -108,7 +105,7 @@ def labels_by_id(
     return found
 
 
-def _named(
+def _name_entries(
     file: AnnotationFile, known: Collection[str], nearly: Mapping[str, str]
 ) -> Iterator[tuple[str, Labels]]:
     own = [] if file.entries[1:] else [file_id(file.path), as_id(file_id(file.path))]
@@ -155,9 +152,9 @@ def _cut_by_video(file: AnnotationFile, entry: Entry) -> Iterator[tuple[str, Ent
     for video, length in entry.playlist.items():
         if not length:
             raise InputError(
-                f"{file.where(entry)} runs across several videos ({listed(entry.playlist)}), and "
-                "doesn't give their lengths. Use the BORIS project, or join the videos into one "
-                f"named {entry.id}."
+                f"{file.where(entry)} runs across several videos ({format_list(entry.playlist)}), "
+                "and doesn't give their lengths. Use the BORIS project, or join the videos into "
+                f"one named {entry.id}."
             )
         end = start + length
         tracks = {

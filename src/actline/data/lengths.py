@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from actline.errors import InputError, counted, listed, notice
+from actline.errors import InputError, format_count, format_list, notice
 from actline.timeline import Indices
 
 # Extractors often lose a frame or two at the end, to optical flow or to rounding.
@@ -33,7 +33,7 @@ def report_early_ends(frames: Mapping[str, tuple[int, int]]) -> None:
         notice(
             f"The labels end long before the recordings do: {name} covers {end} of {length} "
             f"frames. If they should reach the end, the frame rate is {length / max(end, 1):.3g} "
-            "times too low: check --fps, and that times are in seconds."
+            "times too low: check `fps`, and that times are in seconds."
         )
 
 
@@ -41,13 +41,14 @@ def report_mostly_gaps(shares: Mapping[str, float], label: str) -> None:
     """`shares` gives how much of each recording has no annotation, and so is taken as `label`."""
     most = sorted((name for name in shares if shares[name] > 0.5), key=lambda name: -shares[name])
     if most:
-        named = listed((f"{name} ({shares[name]:.0%})" for name in most), 3)
+        named = format_list((f"{name} ({shares[name]:.0%})" for name in most), 3)
         notice(
-            f"Most of {counted(len(most), 'recording')} is a gap between annotations, which counts "
-            f"as {label!r}: {named}. If nobody labelled those stretches, pass --gaps unlabelled."
+            f"Most of {format_count(len(most), 'recording')} is a gap between annotations, which "
+            f"counts as {label!r}: {named}. If nobody labelled those stretches, pass "
+            "`gaps='unlabelled'`."
         )
 
 
-def fitted(labels: Indices, n_frames: int) -> Indices:
+def fit_to_length(labels: Indices, n_frames: int) -> Indices:
     """`labels` cut to `n_frames`, or with the last one repeated up to it."""
     return np.pad(labels[:n_frames], (0, max(0, n_frames - len(labels))), mode="edge")

@@ -9,10 +9,9 @@ from typing import Any, Self
 
 from actline.errors import InputError
 from actline.files import check_version
-from actline.formats.annotation_file import Points, Reading
-from actline.formats.labels import composed
-from actline.formats.overlaps import Rule
-from actline.settings import Rate, checked, read_toml
+from actline.formats.annotation import compose_accents
+from actline.formats.annotation_file import Points, Reading, Rule
+from actline.settings import Rate, check_settings, read_toml
 from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import SampleFps, extractor_named
 
@@ -66,14 +65,14 @@ class DataOptions:
         """Those `implied` by a layout, under the folder's, under each override that isn't None."""
         given = {name: value for name, value in overrides.items() if value is not None}
         stated = {} if folder is None else stated_options(folder)
-        options = checked(cls, {**(implied or {}), **stated, **given}, "Dataset options")
+        options = check_settings(cls, {**(implied or {}), **stated, **given}, "Dataset options")
         if "extractor" in given:
             options["extractor"] = extractor_named(options["extractor"], Path())
         for name in ("background", "tail"):  # as the files' labels are
             if options.get(name):
-                options[name] = tuple(map(composed, options[name]))
+                options[name] = tuple(map(compose_accents, options[name]))
         if options.get("groups"):
-            options["groups"] = composed(options["groups"])
+            options["groups"] = compose_accents(options["groups"])
         return cls(**options)
 
 
@@ -82,7 +81,7 @@ def stated_options(folder: Path) -> dict[str, Any]:
     path = folder / _FILE_NAME
     stated = read_toml(path) if path.exists() else {}
     check_version(path, stated.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-    options = checked(DataOptions, stated, str(path))
+    options = check_settings(DataOptions, stated, str(path))
     if "extractor" in options:
         try:
             options["extractor"] = extractor_named(options["extractor"], folder)

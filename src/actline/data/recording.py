@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from actline.data.feature_files import open_features, report_missing
-from actline.data.features import Features
+from actline.data.features import Features, VideoFeatures, orient
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
-from actline.data.orientation import orient
-from actline.data.video_features import VideoFeatures
-from actline.errors import InputError, counted, notice
+from actline.errors import InputError, format_count, notice
 from actline.files import StrPath, user_path
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.media import leads_outside
-from actline.settings import Rate, checked_value
+from actline.settings import Rate, check_value
 from actline.timeline import (
     Indices,
     Tag,
@@ -58,22 +56,22 @@ class Recording:
         if leads_outside(str(id)):  # outputs are named by it
             raise InputError(f"The recording id {id!r} is a path. Give a plain name.")
         self.id = id
-        self.fps: float | None = checked_value(fps, Rate | None, "fps")
+        self.fps: float | None = check_value(fps, Rate | None, "fps")
         self.tags = tuple(sorted(tags))
-        self._class_numbers: frozenset[int] = frozenset()  # the labels, if they came as integers
+        self.class_numbers: frozenset[int] = frozenset()  # the labels, if they came as integers
         annotation = self._as_annotation(labels)
-        self._timeline = None if annotation is None else annotation.timeline
-        self._label_file = None if annotation is None else annotation.path
-        self._track = None if annotation is None else annotation.track
-        self._features = self._as_features(features)
-        self._label_frames: LabelFrames | None = None
+        self.label_timeline = None if annotation is None else annotation.timeline
+        self.label_file = None if annotation is None else annotation.path
+        self.track = None if annotation is None else annotation.track
+        self.feature_source = self._as_features(features)
+        self.label_frames: LabelFrames | None = None
 
-        if self._features is not None:
-            self.n_frames = self._features.n_frames
+        if self.feature_source is not None:
+            self.n_frames = self.feature_source.n_frames
             if annotation is not None:
-                self._align(annotation, self._features)
+                self._align(annotation, self.feature_source)
         elif annotation is not None:
-            self.n_frames = self._n_label_frames
+            self.n_frames = self.n_label_frames
         else:
             raise InputError(f"The recording {id!r} needs features, labels or both.")
         for tag in self.tags:
@@ -82,11 +80,11 @@ class Recording:
             if features is not None and tag.time > (self.n_frames + TOLERATED_FRAMES) / self.fps:
                 raise InputError(
                     f"{id} ends at {self.duration:g} s, but has the tag {tag.label!r} at "
-                    f"{tag.time:g} s. Check --fps, and that tags are in seconds."
+                    f"{tag.time:g} s. Check `fps`, and that tags are in seconds."
                 )
 
     def __repr__(self) -> str:
-        features = None if isinstance(self._features, VideoFeatures) else self._features
+        features = None if isinstance(self.feature_source, VideoFeatures) else self.feature_source
         width = "" if features is None else f" × {features.width}"
         rate = "" if self.fps is None else f" at {self.fps:g} fps"
         return f"<Recording {self.id!r}: {self.n_frames} frames{width}{rate}>"
@@ -94,18 +92,20 @@ class Recording:
     @property
     def features(self) -> NDArray[Any] | None:
         """(T, D), memory-mapped if it lies in a file."""
-        return None if self._features is None else self._features.frames()[: self.n_frames]
+        return (
+            None if self.feature_source is None else self.feature_source.frames()[: self.n_frames]
+        )
 
     @property
     def is_labelled(self) -> bool:
         """Whether it has a timeline, whole or partial."""
-        return self._timeline is not None
+        return self.label_timeline is not None
 
     @property
     def timeline(self) -> Timeline | None:
-        if self._timeline is not None and self.fps is None:
+        if self.label_timeline is not None and self.fps is None:
             raise rate_needed(f"The timeline of {self.id} in seconds")
-        return self._timeline
+        return self.label_timeline
 
     @property
     def duration(self) -> float:
@@ -115,51 +115,53 @@ class Recording:
 
     def frame_labels(self, classes: Sequence[str]) -> Indices:
         """(T,): each frame's position in `classes`, and -1 where it is unlabelled."""
-        return self._truth(classes)[: self.n_frames]
+        return self.untrimmed_labels(classes)[: self.n_frames]
 
     # The rest is for actline's own use.
 
     @property
-    def _rate(self) -> float:
+    def rate(self) -> float:
         return self.fps or UNSTATED_FPS
 
     @property
-    def _label_source(self) -> str:
-        return str(self._label_file or f"the label list of {self.id}")
+    def label_source(self) -> str:
+        return str(self.label_file or f"the label list of {self.id}")
 
     @property
-    def _n_label_frames(self) -> int:
+    def n_label_frames(self) -> int:
         """A frame or two above `n_frames` where the labels were trimmed to the features."""
-        if self._timeline is None:
+        if self.label_timeline is None:
             return self.n_frames
         try:
-            return frame_count(self._timeline.duration, self._rate)
+            return frame_count(self.label_timeline.duration, self.rate)
         except InputError as error:
-            raise InputError(f"{self._label_source}: {error}") from None
+            raise InputError(f"{self.label_source}: {error}") from None
 
     @property
-    def _label_names(self) -> tuple[str, ...]:
-        in_timeline = () if self._timeline is None else self._timeline.labels
+    def label_names(self) -> tuple[str, ...]:
+        in_timeline = () if self.label_timeline is None else self.label_timeline.labels
         return (*in_timeline, *(tag.label for tag in self.tags))
 
-    def _truth(self, classes: Sequence[str]) -> Indices:
+    def untrimmed_labels(self, classes: Sequence[str]) -> Indices:
         """The labels untrimmed, since scores count every labelled frame."""
-        timeline = self._timeline or Timeline((), self.n_frames / self._rate)
-        return timeline.to_indices(self._rate, classes)
+        timeline = self.label_timeline or Timeline((), self.n_frames / self.rate)
+        return timeline.to_indices(self.rate, classes)
 
-    def _with_gaps_labelled(self, label: str) -> Self:
+    def label_gaps(self, label: str) -> Self:
         changed = copy.copy(self)
-        if self._timeline is not None:
-            changed._timeline = with_gaps_labelled(self._timeline, label, self._rate)
+        if self.label_timeline is not None:
+            changed.label_timeline = with_gaps_labelled(self.label_timeline, label, self.rate)
         return changed
 
-    def _with_class_names(self, classes: Sequence[str]) -> Self:
+    def name_classes(self, classes: Sequence[str]) -> Self:
         """Return a copy in which each integer label is the class at that position."""
         named = copy.copy(self)
-        if self._timeline is not None and self._class_numbers:
-            segments = (dataclasses.replace(s, label=classes[int(s.label)]) for s in self._timeline)
-            named._timeline = Timeline(segments, self._timeline.duration)
-            named._class_numbers = frozenset()
+        if self.label_timeline is not None and self.class_numbers:
+            segments = (
+                dataclasses.replace(s, label=classes[int(s.label)]) for s in self.label_timeline
+            )
+            named.label_timeline = Timeline(segments, self.label_timeline.duration)
+            named.class_numbers = frozenset()
         return named
 
     def _as_annotation(self, labels: Any) -> Annotation | None:
@@ -171,9 +173,9 @@ class Recording:
             labels = Annotation(labels)
         elif not isinstance(labels, Annotation):
             frames = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-            labels = Annotation(Timeline.from_frames(frames, self._rate), per_frame=True)
+            labels = Annotation(Timeline.from_frames(frames, self.rate), per_frame=True)
             if not any(isinstance(label, str) for label in frames):
-                self._class_numbers = frozenset(map(int, labels.timeline.labels))
+                self.class_numbers = frozenset(map(int, labels.timeline.labels))
         if self.fps is None and labels.in_seconds:
             raise rate_needed(f"{labels.path or self.id} is in seconds, so matching it to frames")
         return labels
@@ -185,15 +187,15 @@ class Recording:
         features = open_features(user_path(source).absolute()) if is_path else Features(source)
         report_missing([features])
         rows, columns = features.stored_shape
-        if self._timeline is not None and rows != columns:
-            orient({self.id: features}, {self.id: self._n_label_frames})
+        if self.label_timeline is not None and rows != columns:
+            orient({self.id: features}, {self.id: self.n_label_frames})
         return features
 
     def _align(self, annotation: Annotation, features: Features) -> None:
-        n_labels = self._n_label_frames
+        n_labels = self.n_label_frames
         if annotation.per_frame:
             if abs(n_labels - features.n_frames) > TOLERATED_FRAMES:
-                raise length_mismatch(features.name, self.n_frames, self._label_source, n_labels)
+                raise length_mismatch(features.name, self.n_frames, self.label_source, n_labels)
             self.n_frames = min(n_labels, features.n_frames)
             if n_labels != features.n_frames and annotation.path is None:  # a folder has one notice
                 notice(f"{self.id}: features and labels trimmed to {self.n_frames} frames.")
@@ -201,13 +203,13 @@ class Recording:
         if n_labels - features.n_frames > TOLERATED_FRAMES:
             end = annotation.timeline.duration
             raise InputError(
-                f"{self._label_source} runs to {end:g} s ({n_labels} frames at {self._rate:g} "
-                f"fps), but {features.name} has {counted(features.n_frames, 'frame')}. The rate "
-                f"is probably wrong (they would fit at {features.n_frames / end:.3g} fps): check "
-                "--fps, and that the times are in seconds."
+                f"{self.label_source} runs to {end:g} s ({n_labels} frames at {self.rate:g} "
+                f"fps), but {features.name} has {format_count(features.n_frames, 'frame')}. The "
+                f"rate is probably wrong (they would fit at {features.n_frames / end:.3g} fps): "
+                "check `fps`, and that the times are in seconds."
             )
-        self._timeline = annotation.timeline.until(features.n_frames / self._rate)
+        self.label_timeline = annotation.timeline.until(features.n_frames / self.rate)
 
 
 def tag_frame(tag: Tag, recording: Recording) -> int:
-    return min(frame_at(tag.time, recording._rate), recording.n_frames - 1)
+    return min(frame_at(tag.time, recording.rate), recording.n_frames - 1)

@@ -1,60 +1,71 @@
-"""Forecaster = method × supervision × inputs, and perhaps a segmenter."""
+"""The Forecaster, which joins a method, a supervision and perhaps a segmenter."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
-
-import torch
-from numpy.typing import NDArray
-from torch import nn
+from collections.abc import Mapping
+from typing import Any
 
 from actline.data.dataset import Dataset
-from actline.errors import InputError, notice, suggestion
-from actline.forecast import recognition
-from actline.forecast.backbones import BACKBONES
-from actline.forecast.method import Method
-from actline.forecast.observation import Observation
-from actline.forecast.outlook import Outlook
-from actline.forecast.paper import Paper
-from actline.forecast.planner.method import Planner
-from actline.forecast.preparation import needs_segmenter, prepared
+from actline.data.model_input import Source
+from actline.devices import pick_device
+from actline.errors import InputError, notice, suggest_spelling
+from actline.forecast.fitting import (
+    FittedForecaster,
+    PreparedForecaster,
+    prepare_forecaster,
+    resolve_forecaster_settings,
+)
+from actline.forecast.inputs import (
+    Observation,
+    holds_labels,
+    read_features_before,
+    read_labels_before,
+)
 from actline.forecast.result import Forecast
-from actline.forecast.settings import PERSIST, PLANNER, ForecasterSettings
-from actline.forecast.supervision import SUPERVISIONS
-from actline.forecast.user_input import features_before, holds_labels, labels_before
-from actline.forecast.visible import Visible
+from actline.forecast.settings import ForecasterSettings
 from actline.limits import MAX_FRAMES
-from actline.metrics.planning import UNKNOWN_END
-from actline.segment.segmenter import Segmenter
-from actline.settings import NonNegative, Positive, Rate, checked, checked_value, choose
+from actline.progress import Listener, report_to
+from actline.segment.inference import FittedSegmenter
+from actline.segment.segmenter import CUSTOM, Segmenter
+from actline.settings import NonNegative, Positive, Rate, check_value
 from actline.timeline import Timeline, frame_count
-from actline.training.card import Card, Source
-from actline.training.devices import pick_device
-from actline.training.loop import Trainer
 from actline.training.model import Model
-from actline.training.model_folder import CONFIG, HELD, Stored, read_model
-
-METHODS: dict[str, Method] = {
-    PLANNER: Planner(),
-    PERSIST: Method(),
-    **{name: Paper(backbone) for name, backbone in BACKBONES.items()},
-}
-
-_SETTLED_IN_TRAINING = ("model", "supervision", "inputs", "attention")
 
 
-class Forecaster(Model):
+class Forecaster(Model[FittedForecaster]):
     """Forecasts which steps come next, and how long they last.
 
-    With none of `model`, `supervision` and `attention` it is the project's best recipe, which on
-    features trains and holds a segmenter, unless it is given one. Name any, and the rest is as in
-    the paper. With `full_fraction`, only that share of the recordings (chosen by `draw`) keeps its
-    labels, and the rest keep one tag, at the fraction `observe`. A `causal` one holds a causal
-    segmenter, and so can be watched live.
+    With none of `model`, `supervision` and `attention` named, it is actline's default, the
+    planner. That reads the labels so far, so on features it also trains a segmenter and holds it.
+    Name any of the three, and the rest is as in the weakly supervised anticipation paper.
+
+    Args:
+        model: "planner", the baseline "persist", or one of the paper's backbones: "lstm",
+            "one-shot" or "aggregates".
+        supervision: How weakly labelled recordings, which have tags but no timeline, are used:
+            "full", "subset", "weak-labels", "pseudo", "linear", "adaptive" or "segmenter".
+        inputs: "features" or "labels". By default it reads features where the data have any.
+        segmenter: A trained `Segmenter` to hold, in place of training one.
+        attention: Whether the backbone has duration attention. By default it has wherever
+            there are pseudo-labels.
+        observe: The fraction of each recording that is seen before the forecast, in training.
+        length_unknown: Train on cuts made on a clock, as in real use, and not at a fraction.
+        causal: Hold a causal segmenter, so that a `Watcher` can forecast live.
+        full_fraction: Keep the labels of only this share of the recordings. Each of the others
+            keeps one tag, at `observe`. This simulates weak labels for a benchmark.
+        draw: Chooses which recordings keep their labels.
+        seed: Fixes the first weights and every random choice of training.
+        epochs: The epochs of every stage of training. By default each stage has its own.
+        min_updates: The paper's schedule waits for this many updates before its rate drops.
+        learning_rate: Adam's learning rate. By default it is the model's own.
+        batch_size: How many fully labelled recordings, or cuts of them, make one update.
+        duration_weight: The weight of the durations in the paper's loss.
+        model_options: Keyword arguments of the network, such as `{"width": 64}`.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Example:
+        `actline.Forecaster().fit(dataset).predict("new.mp4", at=60, horizon=120)`
     """
 
-    _kind = "forecaster"
-    _settings: ForecasterSettings
+    _given_segmenter: FittedSegmenter | None = None
 
     def __init__(
         self,
@@ -78,7 +89,6 @@ class Forecaster(Model):
         model_options: Mapping[str, Any] | None = None,
         device: str = "auto",
     ) -> None:
-        super().__init__(device)
         given = {
             "model": model,
             "supervision": supervision,
@@ -97,28 +107,19 @@ class Forecaster(Model):
             "duration_weight": duration_weight,
             "model_options": model_options or {},
         }
-        settings = ForecasterSettings(**checked(ForecasterSettings, given, "Forecaster")).named()
-        assert settings.model is not None
-        choose("supervision", settings.supervision or "full", SUPERVISIONS)
-        self._method = choose("model", settings.model, METHODS)
-        self._given = self._settings = self._method.completed(settings)
-        self._given_segmenter = self._held = recognition.holdable(segmenter)
+        super().__init__(resolve_forecaster_settings(given, "Forecaster"), pick_device(device))
+        self._given_segmenter = check_holdable(segmenter)
 
     def __repr__(self) -> str:
-        s = self._settings
-        return f"Forecaster(model={s.model!r}, supervision={s.supervision!r}, inputs={s.inputs!r})"
+        return "Forecaster(model={model!r}, supervision={supervision!r}, inputs={inputs!r})".format(
+            **self.settings
+        )
 
     @property
     def segmenter(self) -> Segmenter | None:
-        """The segmenter that it holds, if it holds one."""
-        assert self._held is None or isinstance(self._held, Segmenter)
-        return self._held
-
-    @property
-    def network(self) -> nn.Module:
-        """The trained module."""
-        _ = self._card
-        return self._state.get_submodule("network")
+        """The segmenter that turns features into labels for it, if it holds one."""
+        held = self._fitted.segmenter if self._fitted else self._given_segmenter
+        return None if held is None else Segmenter.wrap(held)
 
     def predict(
         self,
@@ -127,19 +128,30 @@ class Forecaster(Model):
         at: float | None = None,
         horizon: float,
         fps: float | None = None,
+        progress: Listener = False,
     ) -> Forecast:
-        """The `horizon` seconds after `at`, which is by default the input's end.
+        """Forecast the `horizon` seconds that follow the moment `at`.
 
-        `source` is a recording, a feature file or array, or for a model that reads labels an
-        annotation file or a Timeline. Nothing after `at` is read, not even the length.
+        Nothing after `at` is read, not even the recording's length.
+
+        Args:
+            source: A `Recording`, the path of a video or a feature file, or an array (T, D). A
+                forecaster that reads labels also takes an annotation file or a `Timeline`.
+            at: The moment to forecast from, in seconds. By default it is the input's end.
+            horizon: How many seconds ahead to look.
+            fps: The rate of the input's frames, if the model has none. It never resamples.
+            progress: Whether to show a video's extraction on stderr, or a function that takes a
+                `Progress`.
         """
-        horizon = checked_value(horizon, Positive, "--horizon")
-        at = checked_value(at, NonNegative | None, "--at")
-        fps = checked_value(fps, Rate | None, "--fps")
+        horizon = check_value(horizon, Positive, "`horizon`")
+        at = check_value(at, NonNegative | None, "`at`")
+        fps = check_value(fps, Rate | None, "`fps`")
         if known_rate := self.fps or fps:
             _horizon_frames(horizon, known_rate)  # before a long input is read
-        seen, at = self._observe(source, at, fps)
-        rate, reach = seen.fps, self._method.reach(self._card)
+        fitted = self.fitted
+        with report_to(progress):
+            seen, at = self._observe(source, at, fps)
+        rate, reach = seen.fps, fitted.method.measure_reach(fitted.network, fitted.metadata)
         assert rate is not None
         n_frames = _horizon_frames(horizon, rate)
         if reach is not None and horizon * rate > reach + 1:
@@ -148,141 +160,62 @@ class Forecaster(Model):
                 "What it says of later times is a guess."
             )
 
-        [outlook] = self._outlooks([seen], None, n_frames)
-        return outlook.in_seconds(
+        [forecast] = fitted.forecast([seen], None, n_frames)
+        return forecast.in_seconds(
             at, horizon, rate, seen.timeline() if seen.is_recognised else None
         )
 
     def _observe(
         self, source: Source | Timeline, at: float | None, fps: float | None
     ) -> tuple[Observation, float]:
-        card, feature_card = self._card, self._feature_card
-        prefers_labels = self._settings.inputs == "labels"
-        if feature_card is not None and not (
-            card.feature_width is None and holds_labels(source, prefers_labels)
+        fitted = self.fitted
+        metadata, feature_metadata = fitted.metadata, fitted.feature_metadata
+        prefers_labels = fitted.settings.inputs == "labels"
+        if feature_metadata is not None and not (
+            metadata.feature_width is None and holds_labels(source, prefers_labels)
         ):
-            frames, rate, at = features_before(source, feature_card, at, fps, str(self._device))
-            return self._seen_in(frames, rate), at
-        seen, at = labels_before(source, card, at, fps)
-        for label in seen.names[len(card.classes) :] if self._settings.model != PERSIST else ():
+            frames, rate, at = read_features_before(
+                source, feature_metadata, at, fps, str(self._device)
+            )
+            return fitted.observe_features(frames, rate), at
+        seen, at = read_labels_before(source, metadata, at, fps)
+        for label in seen.names[len(metadata.classes) :] if fitted.method.learns else ():
             raise InputError(
                 f"The input has the label {label!r}, which the model wasn't trained with"
-                f"{suggestion(label, card.classes)}. Correct it, or train with that class."
+                f"{suggest_spelling(label, metadata.classes)}. Correct it, or train with that "
+                "class."
             )
         return seen, at
 
-    @property
-    def _feature_card(self) -> Card | None:
-        """That of the part which reads features: the network, or else the segmenter."""
-        if self._card.feature_width is not None:
-            return self._card
-        if self.segmenter is None:
-            return None
-        card = self.segmenter._card
-        return dataclasses.replace(card, fps=card.fps or self._card.fps)
+    # The rest is for actline's own use.
 
-    def _seen_in(self, frames: NDArray[Any], fps: float | None) -> Observation:
-        """What the network is shown of the features (n, D) before a cut."""
-        if self._card.feature_width is not None:
-            return Observation(frames, self.classes, fps)
-        assert self.segmenter is not None
-        labels = recognition.recognised(self.segmenter, frames)
-        return Observation.of_recognised(labels, self.segmenter.classes, self.classes, fps)
+    def prepare(self, train: Dataset) -> PreparedForecaster:
+        return prepare_forecaster(self._requested, train, self._device, self._given_segmenter)
 
-    @torch.inference_mode()
-    def _outlooks(
-        self, seen: Sequence[Observation], length: int | None, n_frames: int
-    ) -> list[Outlook]:
-        length = length if self._method.takes_length(self._settings) else None
-        return self._method.outlooks(self.network.eval(), self._card, seen, length, n_frames)
-
-    def _prepare(self, train: Dataset) -> tuple[list[Visible], Card]:
-        given = self._given_segmenter
-        settings = self._settings = self._given.for_data(train, has_segmenter=given is not None)
-        self._fitted_card, self._held = None, given
-        return prepared(train, settings, self._method, given)
-
-    def _check(self, train: Dataset) -> Card:
-        _, card = self._prepare(train)
-        if (needed := self._segmenter_to_train(train, card)) is not None:
-            needed[0]._prepare(needed[1])
-        return card
-
-    def _segmenter_to_train(self, train: Dataset, card: Card) -> tuple[Segmenter, Dataset] | None:
-        """An untrained one with the labels that it may see, if one is needed and none is given."""
-        settings = self._settings
-        if self._held is not None or not needs_segmenter(settings, card):
-            return None
-        segmenter = Segmenter(
-            causal=settings.causal,
-            seed=settings.seed,
-            epochs=settings.epochs,
-            device=str(self._device),
-        )
-        return segmenter, train._subset(r for r in train if r.id in card.work_ends)
-
-    def _fit(self, train: Dataset, trainer: Trainer) -> None:
-        recordings, card = self._prepare(train)
-        settings, self.history = self._settings, []
-        if (needed := self._segmenter_to_train(train, card)) is not None:
-            self._held = recognition.trained(*needed, trainer)
-        if needs_segmenter(settings, card):
-            recordings = self._pseudo_labelled(recordings, card)
-        network = self._method.build(card, settings, self._device)
-        self.history = self._method.train(network, recordings, card, settings, trainer)
-        self._state, self._fitted_card = nn.ModuleDict({"network": network}), card
-
-    def _pseudo_labelled(self, recordings: Sequence[Visible], card: Card) -> list[Visible]:
-        segmenter, whole = self.segmenter, self._settings.uses_unlabelled
-        assert segmenter is not None
-        return [
-            one
-            if one.is_full
-            else recognition.pseudo_labelled(one, segmenter, card.classes, whole=whole)
-            for one in recordings
-        ]
-
-    @classmethod
-    def _restore(cls, stored: Stored, device: str) -> Self:
-        _check_whole(stored)
-        config, folder = stored.folder / CONFIG, stored.folder / HELD
-        settings = checked(ForecasterSettings, stored.settings, str(config))
-        pick_device(device)  # whose faults are not the file's
-        try:
-            forecaster = cls(**settings, device=device)
-            network = forecaster._method.build(
-                stored.card, forecaster._settings, forecaster._device
-            )
-        except InputError as error:
-            raise InputError(f"{config}: {error}") from None
-        if folder.exists() or needs_segmenter(forecaster._settings, stored.card):
-            forecaster._held = Segmenter._restore(read_model(folder), device, None)
-        forecaster._state = nn.ModuleDict({"network": network})
-        stored.fill(forecaster._state)
-        forecaster._fitted_card = stored.card
-        return forecaster
+    def _select_needing_features(self, train: Dataset) -> Dataset:
+        return train[:0] if self._requested.inputs == "labels" else train
 
 
-def _check_whole(stored: Stored) -> None:
-    """Training left no choice open, and recorded the lengths in whose units the network counts."""
-    ends, lengths = stored.card.work_ends, stored.card.trained_on
-    is_settled = all(stored.settings.get(name) is not None for name in _SETTLED_IN_TRAINING)
-    are_frames = all(
-        type(n) is int and least <= n <= MAX_FRAMES
-        for frames, least in ((lengths, 0), (ends, UNKNOWN_END))
-        for n in frames.values()
-    )
-    is_measured = ends.keys() <= lengths.keys() and any(lengths[name] for name in ends)
-    if not (is_settled and are_frames and is_measured):
+def check_holdable(segmenter: object) -> FittedSegmenter | None:
+    if segmenter is None:
+        return None
+    if not isinstance(segmenter, Segmenter):
         raise InputError(
-            f"{stored.folder / CONFIG} is not a whole actline model. Restore it from a copy."
+            f"segmenter= takes a trained Segmenter, not a {type(segmenter).__name__}. "
+            "Pass actline.load(path)."
         )
+    if segmenter.settings["model"] == CUSTOM:
+        raise InputError(
+            "A forecaster can't hold a segmenter built on your own module, since a saved model "
+            "holds no code. Forecast from the timelines that it predicts instead."
+        )
+    return segmenter.fitted  # which training the caller's again leaves as it is
 
 
 def _horizon_frames(horizon: float, fps: float) -> int:
     if horizon * fps > MAX_FRAMES:
         raise InputError(
-            f"--horizon {horizon:g} at {fps:g} fps is more than {MAX_FRAMES:,} frames. "
+            f"`horizon={horizon:g}` at {fps:g} fps is more than {MAX_FRAMES:,} frames. "
             "Give a shorter one, in seconds."
         )
     return max(frame_count(horizon, fps), 1)

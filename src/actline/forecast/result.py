@@ -1,9 +1,16 @@
 """What a Forecaster answers. Times are in seconds, and what a model can't say is None."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from actline.formats.frame_spans import Span
 from actline.timeline import Timeline
 
 
@@ -51,3 +58,95 @@ class Forecast:
                 {"label": s.label, "start": s.start, "end": s.end} for s in self.so_far
             ]
         return {k: list(v) if isinstance(v, tuple) else v for k, v in document.items()}
+
+
+# --- Forecasts in frames, which the methods give and the protocols score.
+
+
+_KEPT = 6  # scoring holds thousands of forecasts at once
+_NEGLIGIBLE = 0.02
+_N_BINS, _MOST_SHOWN, _LEAST_PERCENT_SHOWN = 32, 8, 5
+
+
+@dataclass(frozen=True, eq=False)
+class TopProbabilities:
+    """The likeliest classes in each stretch of a forecast, for the report's probability bands."""
+
+    classes: Sequence[str]
+    edges: NDArray[np.int32]  # (S + 1,), in frames from the cut
+    labels: NDArray[np.int16]  # (S, K), likeliest first
+    probabilities: NDArray[np.float16]  # (S, K)
+
+    @classmethod
+    def of(cls, classes: Sequence[str], edges: ArrayLike, probs: NDArray[np.float64]) -> Self:
+        """`probs` is (S, C)."""
+        labels = np.argsort(-probs, axis=1)[:, :_KEPT]
+        kept = np.take_along_axis(probs, labels, axis=1).astype(np.float16)
+        return cls(classes, np.asarray(edges, dtype=np.int32), labels.astype(np.int16), kept)
+
+    def to_bins(self) -> dict[str, list[int]]:
+        """The likelier classes' mean chance, in percent, in equal parts of the horizon."""
+        bins = np.linspace(self.edges[0], self.edges[-1], _N_BINS + 1)
+        covered = np.diff(np.clip(bins, self.edges[:-1, None], self.edges[1:, None]))  # (S, bins)
+        chances = self.probabilities.astype(np.float64)
+        counted = chances >= np.minimum(_NEGLIGIBLE, chances[:, :1])
+        shares = (covered / np.diff(bins))[counted.nonzero()[0]] * chances[counted][:, None]
+        labels = self.labels[counted].astype(np.int64)
+        cells = labels[:, None] * _N_BINS + np.arange(_N_BINS)
+        percent = np.bincount(cells.ravel(), 100 * shares.ravel()).reshape(-1, _N_BINS)
+        peaks, in_order = percent.max(axis=1).tolist(), dict.fromkeys(labels.tolist())
+        shown = sorted(in_order, key=lambda label: -peaks[label])[:_MOST_SHOWN]
+        return {
+            self.classes[label]: percent[label].round().astype(int).tolist()
+            for label in in_order
+            if label in shown and peaks[label] >= _LEAST_PERCENT_SHOWN
+        }
+
+
+N_CANDIDATES = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class NextAndRemaining:
+    """The part of a forecast that needs no horizon, and so all that is asked for live."""
+
+    next: tuple[Candidate, ...] | None = None
+    step_remaining: Sequence[float] | None = None  # the 10th, 50th and 90th percentile
+    remaining: Sequence[float] | None = None
+
+    def to_seconds(self, fps: float) -> dict[str, Any]:
+        """As a Forecast and an Update hold them."""
+        step_remaining, remaining = (
+            None if frames is None else Interval(*(n / fps for n in frames))
+            for frames in (self.step_remaining, self.remaining)
+        )
+        return {"next": self.next, "step_remaining": step_remaining, "remaining": remaining}
+
+
+@dataclass(frozen=True)
+class FrameForecast(NextAndRemaining):
+    """What every method answers: a forecast in frames, counted from the cut."""
+
+    spans: Sequence[Span]
+    probabilities: Sequence[float | None]
+    actions: Sequence[str]  # the current action and those after it, whatever their durations
+    attention: Tensor | None = None  # (future steps that start inside the horizon, N)
+    top: TopProbabilities | None = field(default=None, compare=False)
+
+    @classmethod
+    def certain(cls, spans: Sequence[Span], remaining: Sequence[float] | None = None) -> Self:
+        return cls(spans, [None] * len(spans), [span.label for span in spans], remaining=remaining)
+
+    def in_seconds(
+        self, at: float, horizon: float, fps: float, so_far: Timeline | None
+    ) -> Forecast:
+        edges = [*(at + span.start / fps for span in self.spans), at + horizon]
+        segments = tuple(
+            Step(span.label, *times, probability)
+            for span, times, probability in zip(
+                self.spans, itertools.pairwise(edges), self.probabilities, strict=True
+            )
+        )
+        return Forecast(
+            at=at, horizon=horizon, segments=segments, so_far=so_far, **self.to_seconds(fps)
+        )

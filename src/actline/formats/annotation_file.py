@@ -1,19 +1,19 @@
 """A file's recordings and tracks, and the choice of one timeline among them."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from actline.errors import InputError, listed, notice, suggestion
-from actline.formats.annotation import DEFAULT_TRACK, Annotation
-from actline.formats.entry import Entry, Event
-from actline.formats.labels import composed
+from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
+from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, Event, compose_accents
 from actline.formats.media import as_id, base_name, stem
-from actline.formats.overlaps import Rule, without_overlaps
-from actline.settings import checked
+from actline.limits import MAX_AT_ONCE, check_limit
+from actline.settings import check_settings
 from actline.timeline import Segment, Tag, Timeline
+
+Rule = Literal["later", "earlier", "combine"]
 
 Points = Literal["tags", "starts"]
 
@@ -27,12 +27,12 @@ class Reading:
     points: Points | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "track", self.track and tuple(map(composed, self.track)))
+        object.__setattr__(self, "track", self.track and tuple(map(compose_accents, self.track)))
 
     @classmethod
     def of(cls, **flags: Any) -> Self:
         given = {name: value for name, value in flags.items() if value is not None}
-        return cls(**checked(cls, given, "Reading annotations"))
+        return cls(**check_settings(cls, given, "Reading annotations"))
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,18 @@ class AnnotationFile:
         if recording is None:
             found = [entry for entry in self.entries if not entry.is_empty] or self.entries
         else:
-            recording = composed(recording)
+            recording = compose_accents(recording)
             found = [entry for entry in self.entries if entry.id == recording] or [
                 entry
                 for entry in self.entries
                 if recording in (*media_names(entry), *id_names(entry))
                 or not (entry.id or entry.media)
             ]
-            if not found and len(self.entries) == 1 and recording == composed(self.path.stem):
+            if (
+                not found
+                and len(self.entries) == 1
+                and recording == compose_accents(self.path.stem)
+            ):
                 found = self.entries
         if len(found) == 1:
             return found[0]
@@ -63,9 +67,10 @@ class AnnotationFile:
         if found:
             problem = f"holds {len(found)} recordings" + (f" of {recording}" if recording else "")
         else:
-            problem = f"has no recording {recording!r}{suggestion(recording or '', names)}"
+            problem = f"has no recording {recording!r}{suggest_spelling(recording or '', names)}"
         raise InputError(
-            f"{self.path} {problem}. Choose one with --recording: {listed(map(repr, names), 20)}."
+            f"{self.path} {problem}. Choose one with `recording`: "
+            f"{format_list(map(repr, names), 20)}."
         )
 
     def where(self, entry: Entry) -> str:
@@ -86,15 +91,15 @@ class AnnotationFile:
             for name in wanted:
                 if name not in entry.tracks and name not in (known := self.track_names()):
                     raise InputError(
-                        f"{self.path} has no track {name!r}{suggestion(name, known)}. "
-                        f"Choose with --track: {listed(map(repr, known), 30)}."
+                        f"{self.path} has no track {name!r}{suggest_spelling(name, known)}. "
+                        f"Choose with `track`: {format_list(map(repr, known), 30)}."
                     )
             return list(dict.fromkeys(wanted))
         used = [name for name in entry.main_tracks if entry.tracks[name]]
         if len(used) > 1:
             raise InputError(
-                f"{self.where(entry)} has {len(used)} tracks. Choose with --track, or repeat it to "
-                f"join several: {listed(map(repr, used), 30)}."
+                f"{self.where(entry)} has {len(used)} tracks. Choose with `track`, or repeat it to "
+                f"join several: {format_list(map(repr, used), 30)}."
             )
         return used
 
@@ -108,7 +113,7 @@ class AnnotationFile:
         names = self.tracks(entry, reading.track)
         where = self.where(entry)
         if len(entry.main_tracks) > 1:
-            where += f", track {listed(map(repr, names))}"
+            where += f", track {format_list(map(repr, names))}"
         for track, doubt in entry.doubts:
             if track is None or track in names:
                 notice(f"{self.where(entry)}: {doubt}")
@@ -157,3 +162,92 @@ def _started_by_points(events: list[Event], end: float | None) -> list[Event]:
     elif points:
         steps.append(points[-1])
     return [event for event in events if event.start < event.end] + steps
+
+
+# --- From segments that may overlap to a timeline, which has one label at a time.
+
+
+_SLIVER_S = 0.1  # as much as a hand that drags an edge leaves
+_ROUNDING_S = 0.0011  # times written to the millisecond can overlap by one
+
+
+def without_overlaps(
+    events: Sequence[Event], rule: Rule | None, frame_s: float, where: str
+) -> list[Event]:
+    """Slivers are mended. Real overlaps are settled by `rule`, and refused if there is none."""
+    ordered = _trim_slivers(sorted(events), frame_s, where)
+    clashes = _clashes(ordered)
+    if not clashes:
+        return ordered
+    if rule is None:
+        before, after = clashes[0]
+        others = f" In all, {len(clashes)} segments start inside another." if clashes[1:] else ""
+        raise InputError(
+            f"{where}{after.place and ', '}{after.place}: {after.label!r} starts at "
+            f"{after.start:g} s, while {before.label!r}{before.place and f' ({before.place})'} "
+            f"goes on to {before.end:g} s.{others} A moment has one label: move a boundary, or "
+            "pass `overlaps='later'` (the segment that began last wins), earlier (the one that "
+            "began first wins) or combine (both make a new label, a+b)."
+        )
+    notice(f"Overlapping segments are settled by the rule {rule!r}.")
+    return _resolve_overlaps(ordered, rule, where)
+
+
+def _trim_slivers(ordered: list[Event], frame_s: float, where: str) -> list[Event]:
+    """The earlier segment gives way, so every start stays where it was put."""
+    kept: list[Event] = []
+    widths, n_twice = [], 0
+    for event in ordered:
+        if kept and kept[-1].end > event.start:
+            before, width = kept[-1], kept[-1].end - event.start
+            if before[:3] == event[:3]:
+                n_twice += 1
+                continue
+            shorter = min(before.end - before.start, event.end - event.start)
+            most = max(min(_SLIVER_S, shorter / 2), frame_s, _ROUNDING_S) + 1e-9
+            if width <= most and before.start < event.start and before.end < event.end:
+                kept[-1] = before._replace(end=event.start)
+                widths += [width] if width > _ROUNDING_S else []
+        kept.append(event)
+    if n_twice:
+        notice(f"{where}: dropped {format_count(n_twice, 'duplicate segment')}.")
+    if widths:
+        notice(
+            f"{where}: mended {format_count(len(widths), 'sliver')} of overlap, up to "
+            f"{max(widths):.3g} s, by ending the earlier segment where the later starts."
+        )
+    return kept
+
+
+def _clashes(ordered: Sequence[Event]) -> list[tuple[Event, Event]]:
+    """Each segment that starts inside another, after that other."""
+
+    def ending_last(first: Event, second: Event) -> Event:
+        return second if second.end > first.end else first
+
+    furthest = itertools.accumulate(ordered, ending_last)
+    return [(a, b) for a, b in zip(furthest, ordered[1:], strict=False) if b.start < a.end]
+
+
+def _resolve_overlaps(ordered: Sequence[Event], rule: Rule, where: str) -> list[Event]:
+    """A segment that is interrupted goes on afterwards. Of two that start together, the shorter
+    counts as the later."""
+    waiting = sorted(ordered, key=lambda event: (event.start, -event.end))[::-1]
+    edges = sorted({time for event in ordered for time in (event.start, event.end)})
+    active: list[Event] = []
+    pieces: list[Event] = []
+    previous: list[Event] = []
+    for start, end in itertools.pairwise(edges):
+        while waiting and waiting[-1].start <= start:
+            active.append(waiting.pop())
+        active = [event for event in active if event.end > start]
+        check_limit(where, len(active), MAX_AT_ONCE, "segments at one moment", "Check its times.")
+        winners = {"later": active[-1:], "earlier": active[:1], "combine": active}[rule]
+        label = "+".join(sorted({event.label for event in winners}))
+        # Repetitions that touch stay apart, but one segment's pieces are joined again.
+        if set(winners) & set(previous) and label == pieces[-1].label:
+            pieces[-1] = pieces[-1]._replace(end=end)
+        elif winners:
+            pieces.append(Event(start, end, label))
+        previous = list(winners)
+    return pieces

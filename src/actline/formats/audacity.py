@@ -3,10 +3,9 @@
 import re
 
 from actline.errors import notice
-from actline.formats.entry import Entry
-from actline.formats.records import tab_records
-from actline.formats.rows import as_rows
+from actline.formats.annotation import Entry
 from actline.formats.source import Source
+from actline.formats.table import as_rows, tab_records
 
 _UNNAMED = "unnamed"
 
@@ -15,7 +14,7 @@ _TIME = re.compile(r"-?(?!0\d)\d[\d.,]*(e-\d+)?", re.IGNORECASE)
 _COLUMNS = ("start", "end", "label")
 
 
-def recognises(source: Source) -> bool:
+def is_audacity(source: Source) -> bool:
     rows = [cells for _, cells in tab_records(source.lines(5))[:1]]
     return any(
         len(cells) > 1
@@ -26,7 +25,7 @@ def recognises(source: Source) -> bool:
     )
 
 
-def read(source: Source) -> list[Entry]:
+def read_audacity(source: Source) -> list[Entry]:
     body = []
     for number, written in tab_records(source.lines()):
         cells = [*written, "", ""]

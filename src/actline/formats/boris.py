@@ -1,16 +1,18 @@
-"""BORIS projects. An observation is a recording, and a subject is a track."""
+"""BORIS's projects and their two exports. An observation is a recording, and a subject a track."""
 
+import dataclasses
 import datetime
 import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from actline.errors import notice
-from actline.formats.annotation import DEFAULT_TRACK, Annotation
-from actline.formats.boris_events import NO_SUBJECT, Mark, add_marks, set_media
-from actline.formats.entry import Entry
+from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, compose_accents
 from actline.formats.media import as_path, base_name, is_url
 from actline.formats.source import Source
+from actline.formats.table import Row, Table, has_columns, header_name, split_records, table_with
 from actline.formats.times import json_seconds
 from actline.formats.writing import (
     MILLISECONDS,
@@ -21,22 +23,133 @@ from actline.formats.writing import (
     report_lost_tags,
     video_of,
 )
+from actline.limits import MAX_AT_ONCE
 from actline.timeline import frame_at
 
+# --- What BORIS's project and its two exports share: events that switch states on and off.
 
-def recognises(source: Source) -> bool:
+
+NO_SUBJECT = "No focal subject"
+_FIX = "Pair its start and stop events in BORIS."
+
+# Of both exports, in their several versions.
+OBSERVATION_COLUMNS = {
+    "observation": ["observation_id"],
+    "subject": ["subject"],
+    "media": ["media_file_name", "media_file_path", "media_file"],
+    "lengths": ["media_duration_s", "total_length"],
+    "offset": ["time_offset_s"],
+}
+
+
+class Mark(NamedTuple):
+    time: float
+    subject: str
+    label: str
+    modifiers: object
+    kind: str  # start, stop, point, or state if the file doesn't say which end it is
+    place: str
+
+
+def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
+    """Pair starts with stops. `offset` is what BORIS added to the video's own time."""
+    begun: dict[tuple[str, str, str], Mark] = {}
+    by_time: dict[tuple[float, str, str, str], list[Mark]] = {}
+    for mark in marks:
+        subject = compose_accents(mark.subject) or NO_SUBJECT
+        mark = mark._replace(
+            time=round(mark.time - offset, 9), subject=subject, label=compose_accents(mark.label)
+        )
+        key = (mark.time, mark.subject, mark.label, repr(mark.modifiers))
+        by_time.setdefault(key, []).append(mark)
+    for (time, subject, label, modifiers), together in sorted(by_time.items()):
+        state = (subject, label, modifiers)
+        if len(together) > MAX_AT_ONCE:
+            problem = f"{label!r} has more than {MAX_AT_ONCE:,} events at one moment."
+            entry.fault(together[0].place, f"{problem} Delete the copies.")
+            continue
+        while together:
+            # Where a state stops and starts again at one instant, the rows come in either order.
+            wanted = "stop" if state in begun else "start"
+            mark = next((m for m in together if m.kind == wanted), together[0])
+            together.remove(mark)
+            if mark.kind == "point":
+                entry.add(time, time, label, mark.place, subject)
+            elif mark.kind == "stop" and state not in begun:
+                entry.fault(mark.place, f"{label!r} stops at {time:g} s, but never started. {_FIX}")
+            elif state not in begun:
+                begun[state] = mark
+            elif mark.kind == "start":
+                _left_open(entry, begun[state])
+                begun[state] = mark
+            else:
+                first = begun.pop(state)
+                entry.add(first.time, time, label, first.place, subject)
+    for mark in begun.values():
+        _left_open(entry, mark)
+
+
+def _left_open(entry: Entry, mark: Mark) -> None:
+    entry.fault(mark.place, f"{mark.label!r} starts at {mark.time:g} s and never stops. {_FIX}")
+
+
+def set_media(entry: Entry, files: Mapping[str, float | None]) -> None:
+    """`files` are those of the first player, with their lengths."""
+    if len(files) > 1:
+        entry.playlist = dict(files)
+    else:
+        entry.media = tuple(files)
+    if files and all(files.values()):
+        entry.media_s = sum(filter(None, files.values()))
+
+
+def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Entry, list[Row]]]:
+    """An export's rows by observation, each with an empty entry that knows its media."""
+    groups: dict[str | None, list[Row]] = {}
+    for row in rows:
+        written = compose_accents(row.cells.get("observation", ""))
+        groups.setdefault(written or name, []).append(row)
+    found = []
+    for own_name, own in groups.items():
+        entry = Entry(own_name)
+        files = {row.cells.get("media", ""): None for row in own}
+        files = {file: None for file in files if file not in ("", "NA")}
+        set_media(entry, files)
+        lengths = own[0].cells.get("lengths", "")
+        if re.search(r"\d;\s*\d", lengths):  # more files, with no events
+            entry.media, entry.playlist = (), dict(files)
+        elif re.fullmatch(r"\d{1,7}([.,]\d+)?", lengths):
+            entry.media_s = float(lengths.replace(",", ".")) or None
+        found.append((entry, own))
+    return found
+
+
+def offset_of(row: Row) -> float:
+    if row.cells.get("offset", "") in ("", "NA"):
+        return 0.0
+    # It may be the table's only number with a comma.
+    mark = "," if "," in row.cells["offset"] else "."
+    return dataclasses.replace(row, decimal_mark=mark).number("offset", signed=True)
+
+
+# --- BORIS projects. An observation is a recording, and a subject is a track.
+
+
+def is_project(source: Source) -> bool:
     return source.json_has("observations", "behaviors_conf")
 
 
-def read(source: Source) -> list[Entry]:
+def read_project(source: Source) -> list[Entry]:
     kinds = {
         str(b["code"]): "state" if b["type"].lower().startswith("state") else "point"
         for b in source.json["behaviors_conf"].values()
     }
-    return [_entry(name, seen, kinds) for name, seen in source.json["observations"].items()]
+    return [
+        _read_observation(name, seen, kinds) for name, seen in source.json["observations"].items()
+    ]
 
 
-def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Entry:
+def _read_observation(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Entry:
     entry = Entry(name)
     if observation.get("type") == "IMAGES":
         entry.fault("", "it codes pictures, not a video. Choose another observation.")
@@ -54,7 +167,7 @@ def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Ent
     if first or last:
         entry.doubt(
             f"it was coded only from {first:g} s to {f'{last:g} s' if last else 'the end'}. "
-            "Unless the rest is all background, cut the video or pass --gaps unlabelled."
+            "Unless the rest is all background, cut the video or pass `gaps='unlabelled'`."
         )
     marks = []
     for number, (time, subject, code, modifiers, *_) in enumerate(observation["events"], 1):
@@ -69,7 +182,7 @@ def _entry(name: str, observation: dict[str, Any], kinds: dict[str, str]) -> Ent
     return entry
 
 
-def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+def write_project(annotation: Annotation, path: Path, fps: float | None) -> str:
     subject = "" if annotation.track in (DEFAULT_TRACK, NO_SUBJECT) else annotation.track
     kinds = dict.fromkeys(offered_labels(annotation), "State event")
     lost = [tag for tag in annotation.tags if tag.label in kinds]
@@ -146,3 +259,83 @@ def _media_facts(annotation: Annotation, last_event_ms: int) -> dict[str, float 
         "hasVideo": True if annotation.media_facts else None,
         "hasAudio": has_audio,
     }
+
+
+# --- BORIS's "aggregated events" export: a row for each segment or point.
+
+
+_AGGREGATED_COLUMNS = {
+    "start": ["start_s"],
+    "end": ["stop_s"],
+    "label": ["behavior"],
+    "kind": ["behavior_type"],
+}
+
+
+def is_aggregated(source: Source) -> bool:
+    return has_columns(source.text, _AGGREGATED_COLUMNS)
+
+
+def read_aggregated(source: Source) -> list[Entry]:
+    table = table_with(source.path, source.text, _AGGREGATED_COLUMNS)
+    entries = []
+    for entry, rows in observations(
+        table.rows(_AGGREGATED_COLUMNS | OBSERVATION_COLUMNS, ["start", "end"], grouped=False)
+    ):
+        for row in rows:
+            last = "start" if row.cells["kind"].upper() == "POINT" else "end"
+            if row.cells[last] in ("", "NA", "UNPAIRED"):
+                entry.fault(row.place, "a state has no stop. Pair its events in BORIS.")
+                continue
+            start, end = (round(row.seconds(c) - offset_of(row), 9) for c in ("start", last))
+            subject = row.cells.get("subject") or NO_SUBJECT
+            entry.add(start, end, row.text("label"), row.place, subject)
+        entries.append(entry)
+    return entries or [Entry()]
+
+
+# --- BORIS's "tabular events" export: a row for each start, stop and point.
+
+
+_TABULAR_COLUMNS = {"time": ["time"], "label": ["behavior"], "status": ["behavior_type", "status"]}
+
+
+def is_tabular(source: Source) -> bool:
+    return has_columns(source.text, _TABULAR_COLUMNS)
+
+
+def read_tabular(source: Source) -> list[Entry]:
+    table = table_with(source.path, source.text, _TABULAR_COLUMNS)
+    modifiers = {name: [name] for name in table.header if name.startswith("modifier")}
+    rows = table.rows(_TABULAR_COLUMNS | OBSERVATION_COLUMNS | modifiers, ["time"], grouped=False)
+    stated, in_turn = _preamble(table, rows[0].decimal_mark if rows else ".")
+    entries = []
+    for entry, own in observations(rows, stated.cells.get("observation")):
+        marks = []
+        for row in own:
+            if (kind := row.text("status").lower()) not in ("start", "stop", "point"):
+                raise row.error(
+                    f"the status is {row.cells['status']!r}. Give START, STOP or POINT."
+                )
+            modified = [row.cells[name] for name in modifiers]
+            subject, label = row.cells.get("subject", ""), row.text("label")
+            marks.append(Mark(row.seconds("time"), subject, label, modified, kind, row.place))
+        if len(in_turn) > 1:  # even if all the events fall in one of them
+            entry.media, entry.playlist = (), dict.fromkeys(in_turn)
+        add_marks(entry, marks, offset_of(own[0]) or offset_of(stated))
+        entries.append(entry)
+    return entries or [Entry(stated.cells.get("observation"))]
+
+
+def _preamble(table: Table, decimal_mark: str | None) -> tuple[Row, list[str]]:
+    """Older versions state the observation, its offset and its videos above the header."""
+    text = "\n".join(table.text.split("\n", table.line)[: table.line - 1])
+    wanted = {"observation_id": "observation", "time_offset_s": "offset"}
+    cells, line, videos = {}, 1, []
+    for number, record in split_records(table.path, text, table.delimiter):
+        title = header_name(record[0]) if record[1:] else ""
+        if title in wanted:
+            cells[wanted[title]], line = record[1], number
+        elif title == "player_1":
+            videos.append(record[1])
+    return Row(table.path, line, cells, decimal_mark), videos

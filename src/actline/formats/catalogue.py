@@ -1,37 +1,23 @@
-"""The formats. Each is one module and one line of `FORMATS`."""
+"""Lists the formats. Each has a function that recognises it, and one that reads it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from actline.formats import (
-    activitynet,
     audacity,
     boris,
-    boris_aggregated,
-    boris_tabular,
-    breakfast,
-    cholec80,
     cvat,
     elan,
-    elan_tab,
-    epic_kitchens,
     frame_labels,
-    jigsaws,
     label_studio,
-    mstcn_results,
-    one_hot,
-    salads,
-    segments_csv,
-    srt,
-    tags_csv,
+    plain_csv,
+    public_datasets,
+    subtitles,
     timeline_json,
     via,
-    via_csv,
-    webvtt,
 )
-from actline.formats.annotation import Annotation
-from actline.formats.entry import Entry
+from actline.formats.annotation import Annotation, Entry
 from actline.formats.source import Source
 
 
@@ -46,31 +32,48 @@ class Format:
 
 # Tried in order, so the formats that are surest of themselves come first.
 DOCUMENTS = {
-    "elan": Format(elan.recognises, elan.read, elan.write, ".eaf"),
-    "cvat": Format(cvat.recognises, cvat.read),
-    "boris": Format(boris.recognises, boris.read, boris.write, ".boris"),
-    "via": Format(via.recognises, via.read),
-    "json": Format(timeline_json.recognises, timeline_json.read, timeline_json.write, ".json"),
-    "label-studio": Format(label_studio.recognises, label_studio.read, label_studio.write, ".json"),
-    "activitynet": Format(activitynet.recognises, activitynet.read),
+    "elan": Format(elan.is_eaf, elan.read_eaf, elan.write_eaf, ".eaf"),
+    "cvat": Format(cvat.is_cvat, cvat.read_cvat),
+    "boris": Format(boris.is_project, boris.read_project, boris.write_project, ".boris"),
+    "via": Format(via.is_project, via.read_project),
+    "json": Format(
+        timeline_json.is_timeline_json,
+        timeline_json.read_timeline_json,
+        timeline_json.write_timeline_json,
+        ".json",
+    ),
+    "label-studio": Format(
+        label_studio.is_export, label_studio.read_export, label_studio.write_predictions, ".json"
+    ),
+    "activitynet": Format(public_datasets.is_activitynet, public_datasets.read_activitynet),
 }
 FORMATS = DOCUMENTS | {
-    "webvtt": Format(webvtt.recognises, webvtt.read, webvtt.write, ".vtt"),
-    "srt": Format(srt.recognises, srt.read, srt.write, ".srt"),
-    "mstcn": Format(mstcn_results.recognises, mstcn_results.read),
-    "via-csv": Format(via_csv.recognises, via_csv.read),
-    "boris-aggregated": Format(boris_aggregated.recognises, boris_aggregated.read),
-    "boris-tabular": Format(boris_tabular.recognises, boris_tabular.read),
-    "epic-kitchens": Format(epic_kitchens.recognises, epic_kitchens.read),
-    "csv": Format(segments_csv.recognises, segments_csv.read, segments_csv.write, ".csv"),
-    "tags": Format(tags_csv.recognises, tags_csv.read),
-    "cholec80": Format(cholec80.recognises, cholec80.read, own_fps=25),
-    "one-hot": Format(one_hot.recognises, one_hot.read),
-    "elan-tab": Format(elan_tab.recognises, elan_tab.read),
-    "breakfast": Format(breakfast.recognises, breakfast.read, own_fps=15),
-    "jigsaws": Format(jigsaws.recognises, jigsaws.read, own_fps=30),
-    "50salads": Format(salads.recognises, salads.read, own_fps=30),
-    "audacity": Format(audacity.recognises, audacity.read),
-    "frames": Format(frame_labels.recognises, frame_labels.read, frame_labels.write, ".txt"),
+    "webvtt": Format(subtitles.is_webvtt, subtitles.read_webvtt, subtitles.write_webvtt, ".vtt"),
+    "srt": Format(subtitles.is_srt, subtitles.read_srt, subtitles.write_srt, ".srt"),
+    "mstcn": Format(frame_labels.is_mstcn_results, frame_labels.read_mstcn_results),
+    "via-csv": Format(via.is_csv_export, via.read_csv_export),
+    "boris-aggregated": Format(boris.is_aggregated, boris.read_aggregated),
+    "boris-tabular": Format(boris.is_tabular, boris.read_tabular),
+    "epic-kitchens": Format(public_datasets.is_epic_kitchens, public_datasets.read_epic_kitchens),
+    "csv": Format(
+        plain_csv.is_segments_table,
+        plain_csv.read_segments_table,
+        plain_csv.write_segments_table,
+        ".csv",
+    ),
+    "tags": Format(plain_csv.is_tags_table, plain_csv.read_tags_table),
+    "cholec80": Format(public_datasets.is_cholec80, public_datasets.read_cholec80, own_fps=25),
+    "one-hot": Format(frame_labels.is_one_hot, frame_labels.read_one_hot),
+    "elan-tab": Format(elan.is_tab_export, elan.read_tab_export),
+    "breakfast": Format(public_datasets.is_breakfast, public_datasets.read_breakfast, own_fps=15),
+    "jigsaws": Format(public_datasets.is_jigsaws, public_datasets.read_jigsaws, own_fps=30),
+    "50salads": Format(public_datasets.is_salads, public_datasets.read_salads, own_fps=30),
+    "audacity": Format(audacity.is_audacity, audacity.read_audacity),
+    "frames": Format(
+        frame_labels.is_frame_labels,
+        frame_labels.read_frame_labels,
+        frame_labels.write_frame_labels,
+        ".txt",
+    ),
 }
 WRITABLE = {name: chosen for name, chosen in FORMATS.items() if chosen.write}

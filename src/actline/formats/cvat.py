@@ -5,19 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from actline.errors import InputError, listed
-from actline.formats.annotation import DEFAULT_TRACK
-from actline.formats.entry import Entry
+from actline.errors import InputError, format_list
+from actline.formats.annotation import DEFAULT_TRACK, Entry
 from actline.formats.source import Source
 
 _MARKS = ("track", "image")
 
 
-def recognises(source: Source) -> bool:
+def is_cvat(source: Source) -> bool:
     return source.xml is not None and source.xml.tag == "annotations"
 
 
-def read(source: Source) -> list[Entry]:
+def read_cvat(source: Source) -> list[Entry]:
     root = source.xml
     assert root is not None
     tasks = root.findall("meta/project/tasks/task")
@@ -67,17 +66,17 @@ def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int)
             for value in _values(track.attrib["label"], shape):
                 by_value[value].append((start, end))
         for (name, label), spans in by_value.items():
-            for start, end in _joined(spans):
+            for start, end in _join_spans(spans):
                 add(start, end, label, place, name)
 
     images = [element for element in marks if element.tag == "image"]
-    tagged = _tagged(images, step)
+    tagged = _find_tagged_spans(images, step)
     runs = [span for (name, _), spans in tagged.items() if name == DEFAULT_TRACK for span in spans]
     lone = 2 * sum(end - start == step for start, end in runs) > len(runs)
     if lone:
         entry.doubt(
             "it tags single frames, which are read as point events. If each marks where a step "
-            "starts, pass --points starts."
+            "starts, pass `points='starts'`."
         )
     for (name, label), spans in tagged.items():
         for start, end in spans:
@@ -87,7 +86,7 @@ def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int)
     if entry.spare_tracks:
         entry.doubt(
             "the labels of its shapes and tags are read. If the steps are in an attribute, choose "
-            f"it with --track: {listed(map(repr, sorted(entry.spare_tracks)))}.",
+            f"it with `track`: {format_list(map(repr, sorted(entry.spare_tracks)))}.",
             DEFAULT_TRACK,
         )
     if not entry.tracks and any(len(image) for image in images):
@@ -103,7 +102,9 @@ def _values(label: str, mark: Element) -> Iterator[tuple[str, str]]:
             yield attribute.attrib["name"].strip(), value
 
 
-def _tagged(images: Iterable[Element], step: int) -> dict[tuple[str, str], list[tuple[int, int]]]:
+def _find_tagged_spans(
+    images: Iterable[Element], step: int
+) -> dict[tuple[str, str], list[tuple[int, int]]]:
     """The runs of frames of each track and label."""
     tagged = defaultdict(set)
     for image in images:
@@ -111,7 +112,7 @@ def _tagged(images: Iterable[Element], step: int) -> dict[tuple[str, str], list[
             for value in _values(tag.attrib["label"], tag):
                 tagged[value].add(int(image.attrib["id"]))
     return {
-        value: _joined((frame, frame + step) for frame in sorted(frames))
+        value: _join_spans((frame, frame + step) for frame in sorted(frames))
         for value, frames in tagged.items()
     }
 
@@ -128,7 +129,7 @@ def _visible(track: Element, step: int) -> Iterator[tuple[int, int, Element]]:
             yield start, end, shape
 
 
-def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+def _join_spans(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
     joined: list[tuple[int, int]] = []
     for start, end in spans:
         joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end))

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from actline.errors import InputError
 from actline.files import read_text, write_text
-from actline.formats.rows import Row
 from actline.formats.source import open_sources
-from actline.formats.table import format_table, has_columns, read_rows
+from actline.formats.table import Row, format_table, has_columns, read_rows
 
 
 class Span(NamedTuple):

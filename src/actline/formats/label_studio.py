@@ -8,15 +8,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from actline.errors import InputError, log, notice
-from actline.formats.annotation import DEFAULT_TRACK, Annotation
-from actline.formats.boris_events import NO_SUBJECT
-from actline.formats.entry import Entry
+from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry
+from actline.formats.boris import NO_SUBJECT
 from actline.formats.media import base_name, is_media
 from actline.formats.source import Source
 from actline.formats.table import Table, find_table
 from actline.formats.times import json_seconds
 from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
-from actline.settings import Rate, checked_value
+from actline.settings import Rate, check_value
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
 _OWN_FROM_NAME = "videoLabels"  # that of the TimelineLabels tag in its video template
@@ -24,14 +23,14 @@ _TYPES = ("timelinelabels", "labels", "videorectangle")
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
 
 
-def recognises(source: Source) -> bool:
+def is_export(source: Source) -> bool:
     return _table(source) is not None or any(
         isinstance(task.get("data"), dict) or "annotation_id" in task or any(_bare_regions(task))
         for task in _tasks(source)
     )
 
 
-def read(source: Source) -> list[Entry]:
+def read_export(source: Source) -> list[Entry]:
     table = _table(source)
     tasks = _tasks(source) if table is None else _tasks_in(table)
     # Beside people's work, a model's uncorrected guesses must not pass for labels.
@@ -89,7 +88,7 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
         entry.aliases = (alias,)
 
     stated = json_seconds(data["fps"]) if data.get("fps") else None
-    checked_value(stated, Rate | None, f"{source.path}: a task's fps")
+    check_value(stated, Rate | None, f"{source.path}: a task's fps")
     for track, value in _regions(source, task, kind) if "data" in task else _bare_regions(task):
         if "sequence" in value:
             notice(f"{source.path}: boxes are left out. Mark steps with TimelineLabels.")
@@ -112,7 +111,7 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
 def _users_rate(source: Source) -> float:
     advice = f"the frameRate of the project's Video tag, which is {_OWN_FPS:g} unless it is set"
     if source.fps is None:
-        raise InputError(f"{source.path} counts frames and states no rate. Give --fps: {advice}.")
+        raise InputError(f"{source.path} counts frames and states no rate. Give `fps`: {advice}.")
     if source.fps != _OWN_FPS:
         notice(f"Label Studio's frames are read at {source.fps:g} fps. That must be {advice}.")
     return source.fps
@@ -161,11 +160,11 @@ def _best(source: Source, versions: list[Any]) -> Any:
     )
 
 
-def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+def write_predictions(annotation: Annotation, path: Path, fps: float | None) -> str:
     from xml.sax.saxutils import quoteattr  # it imports urllib, which no reader should wait for
 
     if fps is None:
-        notice(f"Label Studio counts frames, so times are rounded to {_OWN_FPS:g} fps. See --fps.")
+        notice(f"Label Studio counts frames, so times are rounded to {_OWN_FPS:g} fps. See `fps`.")
     rate = fps or _OWN_FPS
     is_unnamed = annotation.track in (DEFAULT_TRACK, NO_SUBJECT)
     from_name = annotation.from_name or (_OWN_FROM_NAME if is_unnamed else annotation.track)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
-from actline.formats.labels import composed
+from actline.formats.annotation import compose_accents
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg"),
@@ -22,7 +22,7 @@ def base_name(location: str) -> str:
     r"""'C:\clips\a b.mp4' and 'file:///clips/a%20b.mp4' as 'a b.mp4'."""
     if is_url(location):
         location = unquote(location if location.startswith("file:") else location.split("?")[0])
-    return composed(re.split(r"[/\\]", location)[-1])
+    return compose_accents(re.split(r"[/\\]", location)[-1])
 
 
 def as_path(location: str) -> str:

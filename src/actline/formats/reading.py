@@ -4,21 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from actline.errors import InputError, listed, notice
+from actline.errors import InputError, format_list, notice
 from actline.files import StrPath, user_path
-from actline.formats import (
-    frame_labels,
-    segments_csv,
+from actline.formats import frame_labels
+from actline.formats import plain_csv as segments_csv
+from actline.formats.annotation import (
+    SURROGATE,
+    Entry,
+    TooManySegments,
+    compose_accents,
+    report_alike,
 )
 from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.catalogue import DOCUMENTS, FORMATS
-from actline.formats.entry import Entry, TooManySegments
-from actline.formats.labels import SURROGATE, composed, report_alike
 from actline.formats.media import base_name
 from actline.formats.source import Source, open_sources
 from actline.formats.table import Table, find_table
 from actline.limits import MAX_SEGMENTS
-from actline.settings import Rate, checked_value
+from actline.settings import Rate, check_value
 from actline.timeline import Timeline, rate_needed
 
 
@@ -45,17 +48,19 @@ def read_timeline(
 
 def read_file(path: Path, fps: float | None) -> AnnotationFile:
     """Every recording and track in a file, as it stands."""
-    sources = open_sources(path, checked_value(fps, Rate | None, "--fps"))
+    sources = open_sources(path, check_value(fps, Rate | None, "`fps`"))
     named = [(source, name) for source in sources if (name := format_of(source))]
     if not named:
-        raise _unknown(sources[0])
+        raise _explain_unknown_format(sources[0])
     if skipped := [s.sheet for s in sources if all(s is not source for source, _ in named)]:
-        notice(f"{path}: sheets with no table of annotations are left out ({listed(skipped)}).")
+        notice(
+            f"{path}: sheets with no table of annotations are left out ({format_list(skipped)})."
+        )
     entries = []
     for source, name in named:
         for entry in _entries(source, name):
             entry.id = entry.id or (source.sheet if named[1:] else None)
-            entry.id = entry.id and composed(entry.id)
+            entry.id = entry.id and compose_accents(entry.id)
             entries.append(entry)
     report_alike((entry.id for entry in entries if entry.id), f"recordings of {path}")
     report_alike((track for entry in entries for track in entry.tracks), f"tracks of {path}")
@@ -133,7 +138,7 @@ def _check(entry: Entry, path: Path) -> None:
             entry.fault("", f"it says that the recording ends {problem}")
 
 
-def _unknown(source: Source) -> InputError:
+def _explain_unknown_format(source: Source) -> InputError:
     first_line = source.text.strip().partition("\n")[0][:60]
     if first_line.startswith("scorer"):
         return InputError(
@@ -143,7 +148,7 @@ def _unknown(source: Source) -> InputError:
     table = _nearest_table(source)
     if table and source.xml is None and source.json is None:
         missing = " or ".join(map(repr, segments_csv.missing_columns(table.header)))
-        titles = listed(filter(None, table.titles), 8)
+        titles = format_list(filter(None, table.titles), 8)
         return source.error(
             table.line,
             f"it is in no format that actline reads: of the columns {titles}, "

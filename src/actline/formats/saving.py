@@ -7,15 +7,14 @@ from pathlib import Path
 
 from actline.errors import InputError, log, notice
 from actline.files import StrPath, user_path, write_text
-from actline.formats.annotation import Annotation
+from actline.formats.annotation import Annotation, Entry
 from actline.formats.catalogue import FORMATS, WRITABLE
-from actline.formats.entry import Entry
 from actline.formats.media import is_media
 from actline.formats.reading import format_of, read_file
 from actline.formats.source import Source
 from actline.formats.writing import report_lost_tags
 from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_limit
-from actline.settings import Rate, checked_value, choose
+from actline.settings import Rate, check_value, choose
 from actline.timeline import Timeline, rate_needed
 
 # As with a video, `--to` must not write annotations under such a name.
@@ -52,15 +51,17 @@ def check_from_name(from_name: str | None, to: str | None) -> None:
     if from_name is None:
         return
     if to != "label-studio":
-        raise InputError("--from-name is for Label Studio. Add --to label-studio, or leave it out.")
-    if not checked_value(from_name, str, "--from-name").strip():
-        raise InputError("--from-name is empty. Give the name of the project's TimelineLabels tag.")
+        raise InputError(
+            "`from_name` is for Label Studio. Add `to='label-studio'`, or leave it out."
+        )
+    if not check_value(from_name, str, "`from_name`").strip():
+        raise InputError("`from_name` is empty. Give the name of the project's TimelineLabels tag.")
 
 
 def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: str | None) -> None:
     """With no rate, labels that count frames can still be written as frames, and nothing else."""
     name = format_to_write(path, to)
-    if checked_value(fps, Rate | None, "--fps") is None:
+    if check_value(fps, Rate | None, "`fps`") is None:
         if name == "frames" and annotation.in_seconds:
             raise rate_needed(f"Writing a label for each frame to {path}")
         if name != "frames" and not annotation.in_seconds:
@@ -89,13 +90,15 @@ def format_to_write(path: Path, to: str | None) -> str:
     if to is not None:
         own = choose("format to write", to, WRITABLE).suffix
         if implied not in (None, "frames") and own != suffix:
-            raise InputError(f"--to {to} writes {own} files, and {path} is not one. Change either.")
+            raise InputError(
+                f"`to='{to}'` writes {own} files, and {path} is not one. Change either."
+            )
         return to
     if implied is None:
         suffixes = ", ".join(sorted({str(chosen.suffix) for chosen in WRITABLE.values()}))
         raise InputError(
             f"{path}: can't tell which format to write. End the name in one of {suffixes}, "
-            "or name the format with --to."
+            "or name the format with `to`."
         )
     return implied
 
@@ -133,4 +136,13 @@ def _check_replaceable(path: Path) -> None:
     if sum(bool(entry.tracks[name]) for entry in entries for name in entry.main_tracks) > 1:
         raise InputError(
             f"{path} holds several recordings or tracks, which would be lost. Write a new file."
+        )
+
+
+def check_output_folder(path: Path | None) -> None:
+    """Refuse to make a folder that is named like a file."""
+    if path is not None and looks_like_a_file(path) and not path.is_dir():
+        raise InputError(
+            f"{path} is named like a {path.suffix} file, but a folder is written there. Give a "
+            f"folder's name, such as {path.with_suffix('')}."
         )

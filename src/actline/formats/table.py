@@ -1,17 +1,208 @@
-"""Tables as spreadsheets save them: any common delimiter, title rows, either decimal mark."""
+"""The one table parser: any common delimiter, title rows, and either decimal mark."""
 
+import contextlib
 import csv
 import functools
 import io
+import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from actline.errors import InputError, notice
-from actline.formats.records import split_records
-from actline.formats.rows import Row, as_cell, as_rows
-from actline.limits import MAX_ROWS, check_limit
+from actline.formats.annotation import compose_accents
+from actline.formats.times import decimal_mark, parse_number, parse_seconds
+from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH, MAX_ROWS, check_limit
+
+# --- Splits delimited text into records of cells.
+
+
+_TAB_CELL = re.compile(r'(?: *"((?:[^"]|"")*)" *|([^\t]*))\t')
+
+
+def split_records(
+    path: Path, text: str, delimiter: str, first_line: int = 1
+) -> Iterator[tuple[int, list[str]]]:
+    lines = io.StringIO(_without_space_after_quotes(text, delimiter))
+    # Strict, or one stray quote would swallow the rest of the file as a single label.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(
+                f"{path}, line {line}: a cell has more than {csv.field_size_limit():,} characters. "
+                'Shorten it, or close any quote (") that is left open.'
+            ) from None
+        raise InputError(
+            f'{path}, line {line}: a quote (") is not closed where its cell ends. '
+            "Close it, and write a quote inside a cell twice."
+        ) from None
+
+
+def _without_space_after_quotes(text: str, delimiter: str) -> str:
+    """Padding after a quoted cell is harmless, but the strict reader would refuse it."""
+    if '"' not in text:
+        return text
+    ends = re.escape(delimiter) + "\n"
+    return re.sub(rf'(?<![^{ends}]) *("(?:[^"]|"")*+") *(?![^{ends}])', r"\1", text)
+
+
+def tab_records(lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
+    """The cells of a table with tabs and no header, less any title above it.
+
+    Tools write the quotes in a cell as they are, and spreadsheets quote the whole cell.
+    """
+    records = [
+        (
+            number,
+            [
+                m[1].replace('""', '"') if m[2] is None else m[2]
+                for m in _TAB_CELL.finditer(line + "\t")
+            ],
+        )
+        for number, line in lines
+    ]
+    stripped = [(number, [cell.strip() for cell in cells]) for number, cells in records]
+    return list(itertools.dropwhile(lambda record: _is_title(record[1]), stripped))
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    """A row typed with spaces in place of tabs is not one."""
+    return not any(cells[1:]) and not re.search(
+        r"(^|\s)\d[\d:.,]*\s+\d[\d:.,]*(\s|$)|^\d", cells[0]
+    )
+
+
+# --- The cells of a line of numbers, however a program or a spreadsheet wrote them.
+
+
+_MISSING = {"", "na", "n/a", "null", "none", "#n/a", "#div/0!", "#num!", "#value!"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)|sep=.$")  # a spreadsheet's #N/A begins a row
+_SPACED_WITH_COMMAS = re.compile(r"-?\d+(,\d+)?( +-?\d+(,\d+)?)+")  # decimal ones: 1,5 2,5
+
+
+def find_separator(line: str) -> str | None:
+    if _SPACED_WITH_COMMAS.fullmatch(line.strip()):
+        return None
+    return next((mark for mark in "\t;," if mark in line), None)
+
+
+def split_line(line: str, separator: str | None) -> list[str]:
+    if separator is None:
+        return line.split()
+    # A cell too long for the csv module is no number, and is refused as that.
+    with contextlib.suppress(csv.Error):
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator)) or [""]]
+    return [line]
+
+
+def parse_cell(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))  # a comma within a cell is a decimal one
+    except ValueError:
+        return math.nan if cell.casefold() in _MISSING else _TRUTH.get(cell.casefold())
+
+
+# --- A table's row, whose cells are read as text, numbers, frames or times.
+
+
+_FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
+_SECONDS_IN = {"ms": 0.001, "min": 60.0}
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    line: int
+    cells: Mapping[str, str]
+    decimal_mark: str | None  # None if the table doesn't show which it uses
+    units: Mapping[str, str] = field(default_factory=dict)  # from a row under the header
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}"
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.line}: {problem}")
+
+    def text(self, column: str) -> str:
+        cell = compose_accents(self.cells[column])
+        if not cell:
+            raise self.error(f"the {column} is empty. Fill it in, or delete the row.")
+        text = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+        if len(text) > MAX_LABEL_LENGTH:
+            raise self.error(
+                f"the {column} has more than {MAX_LABEL_LENGTH:,} characters. Shorten it."
+            )
+        return text
+
+    def number(self, column: str, *, signed: bool = False) -> float:
+        return self._parse(column, lambda text: parse_number(text, self.decimal_mark), signed)
+
+    def frame(self, column: str) -> int:
+        value = self.number(column)
+        if not value.is_integer() or value > MAX_FRAMES:
+            raise self.error(
+                f"the {column} is {self.cells[column]!r}. "
+                f"Give a whole number of frames, up to {MAX_FRAMES:,}."
+            )
+        return int(value)
+
+    def seconds(self, column: str, unit: str = "s", fps: float | None = None) -> float:
+        """A time in `unit`, or on a clock. `fps` is for time codes."""
+        unit = self.units.get(column, unit)
+        if unit == "frame":
+            raise self.error(f"the {column} is in frames. Give it in seconds.")
+        if unit in _SECONDS_IN and ":" not in self.cells[column]:
+            return round(self.number(column) * _SECONDS_IN[unit], 9)
+        return self._parse(column, lambda text: parse_seconds(text, self.decimal_mark, fps))
+
+    def _parse(self, column: str, parse: Callable[[str], float], signed: bool = False) -> float:
+        text = self.text(column)
+        try:
+            value = parse(text)
+        except ValueError as error:
+            raise self.error(f"the {column} {error}") from None
+        if value < 0 and not signed:
+            raise self.error(f"the {column} {text} is negative. Count from the recording's start.")
+        return value
+
+
+def as_rows(
+    path: Path,
+    body: Sequence[tuple[int, Mapping[str, str]]],
+    numeric: Sequence[str],
+    delimiter: str | None,
+) -> list[Row]:
+    """Rows that share the decimal mark which their numbers show; see `decimal_mark`."""
+    mark = decimal_mark((cells[column] for _, cells in body for column in numeric), delimiter)
+    return [Row(path, line, cells, mark) for line, cells in body]
+
+
+def from_zero(path: Path, frames: list[int]) -> list[int]:
+    """The numbers of a table with a row for each frame, which R and MATLAB count from 1."""
+    if frames[:2] != [1, 2]:
+        return frames
+    notice(f"{path}: the first row is frame 1, so frames are counted from 1.")
+    return [frame - 1 for frame in frames]
+
+
+def as_cell(cell: str | float) -> str:
+    """Text stays text: a leading ' stops a formula, and `Row.text` drops it again."""
+    if isinstance(cell, str):
+        return "'" + cell if _FORMULA.match(cell) else cell
+    return f"{cell:.6f}".rstrip("0").rstrip(".")
+
+
+# --- Tables as spreadsheets save them: any common delimiter, title rows, either decimal mark.
+
 
 # For each column that a reader needs, the names that its header may go by.
 Columns = Mapping[str, Sequence[str]]
@@ -125,16 +316,16 @@ def find_table(path: Path, text: str, fits: Callable[[Sequence[str]], bool]) -> 
     return None
 
 
-def naming(columns: Columns) -> Callable[[Sequence[str]], bool]:
+def match_header(columns: Columns) -> Callable[[Sequence[str]], bool]:
     return lambda header: all(any(n in header for n in names) for names in columns.values())
 
 
 def has_columns(text: str, columns: Columns) -> bool:
-    return find_table(Path(), text, naming(columns)) is not None
+    return find_table(Path(), text, match_header(columns)) is not None
 
 
 def table_with(path: Path, text: str, columns: Columns) -> Table:
-    table = find_table(path, text, naming(columns))
+    table = find_table(path, text, match_header(columns))
     if table is None:
         raise InputError(
             f"{path} has no header row naming its columns. "
@@ -172,3 +363,18 @@ def _possible_headers(head: str) -> list[tuple[int, str, tuple[str, ...], tuple[
                 titles = tuple(cell.strip() for cell in cells)
                 found.append((number, delimiter, titles, tuple(map(header_name, titles))))
     return found
+
+
+# --- Markdown in which users' text stays text.
+
+
+def markdown_text(text: str) -> str:
+    special = r"([\\`*<>\[\]|&$~]|(?<![^\W_])_|_(?![^\W_]))"
+    return re.sub(special, r"\\\1", " ".join(text.split()))
+
+
+def markdown_table(rows: Sequence[Sequence[str]], is_text: Sequence[bool]) -> str:
+    """The first row is the header. Columns that aren't text are set to the right."""
+    header, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in rows)
+    rule = "|" + "".join("---|" if text else "--:|" for text in is_text)
+    return "\n".join([header, rule, *body])

@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from actline.files import check_version
-from actline.formats.annotation import DEFAULT_TRACK, Annotation
-from actline.formats.entry import Entry, Event
-from actline.formats.labels import composed
+from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, Event, compose_accents
 from actline.formats.source import Source
 from actline.formats.times import json_seconds
 
 FORMAT_VERSION = 1
 
 
-def recognises(source: Source) -> bool:
+def is_timeline_json(source: Source) -> bool:
     if source.json_has("format_version", "tracks"):
         return True
     return any(
@@ -23,7 +21,7 @@ def recognises(source: Source) -> bool:
     )
 
 
-def read(source: Source) -> list[Entry]:
+def read_timeline_json(source: Source) -> list[Entry]:
     check_version(source.path, source.json.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
     entries = []
     for part, tracks in _parts(source):
@@ -31,7 +29,7 @@ def read(source: Source) -> list[Entry]:
         entry = Entry(name and str(name), tuple(map(str, part.get("media") or ())))
         entry.duration = part.get("duration") and json_seconds(part["duration"])
         for track, content in tracks.items():
-            entry.tracks.setdefault(composed(track.strip()) or DEFAULT_TRACK, [])
+            entry.tracks.setdefault(compose_accents(track.strip()) or DEFAULT_TRACK, [])
             for number, item in enumerate(content["segments"], 1):
                 start, end = json_seconds(item["start"]), json_seconds(item["end"])
                 entry.add(start, end, item["label"], f"segment {number}", track)
@@ -61,7 +59,7 @@ def track_document(events: Iterable[Event]) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def write(annotation: Annotation, path: Path, fps: float | None) -> str:
+def write_timeline_json(annotation: Annotation, path: Path, fps: float | None) -> str:
     track = track_document(annotation_events(annotation))
     for item, segment in zip(track["segments"], annotation.timeline, strict=True):
         if segment.confidence is not None:

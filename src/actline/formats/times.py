@@ -72,10 +72,10 @@ def parse_seconds(text: str, mark: str | None = ".", fps: float | None = None) -
 
 def _timecode(code: re.Match[str], fps: float | None) -> float:
     if fps is None:
-        raise ValueError(f"{code[0]!r} ends in a frame number. State the video's rate with --fps.")
+        raise ValueError(f"{code[0]!r} ends in a frame number. State the video's rate with `fps`.")
     minutes, frame, nominal = int(code[1]) * 60 + int(code[2]), int(code[5]), math.ceil(fps)
     if frame >= nominal:
-        raise ValueError(f"{code[0]!r} has frame {frame} of a second at {fps:g} fps. Check --fps.")
+        raise ValueError(f"{code[0]!r} has frame {frame} of a second at {fps:g} fps. Check `fps`.")
     frames = (minutes * 60 + int(code[3])) * nominal + frame
     if code[4] == ";" and nominal != fps and nominal % 30 == 0:
         # Drop-frame code skips numbers in nine minutes of ten, to keep up with the clock.

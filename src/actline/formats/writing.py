@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from actline.errors import InputError, counted, listed, notice
+from actline.errors import InputError, format_count, format_list, notice
 from actline.formats.annotation import Annotation
 from actline.formats.frame_spans import Span
 from actline.formats.media import as_path, base_name
@@ -22,15 +22,15 @@ def on_grid(annotation: Annotation, per_second: float, path: Path) -> list[Span]
     ]
     if lost := [span.label for span in spans if span.start == span.end]:
         notice(
-            f"{path} leaves out {counted(len(lost), 'segment')} shorter than its step of "
-            f"{1 / per_second:.3g} s ({listed(dict.fromkeys(lost), 3)})."
+            f"{path} leaves out {format_count(len(lost), 'segment')} shorter than its step of "
+            f"{1 / per_second:.3g} s ({format_list(dict.fromkeys(lost), 3)})."
         )
     return [span for span in spans if span.start < span.end]
 
 
 def report_lost_tags(tags: Sequence[Tag], path: Path, reason: str) -> None:
     if tags:
-        notice(f"{path} leaves out {counted(len(tags), 'tag')}: {reason}. A .csv keeps them.")
+        notice(f"{path} leaves out {format_count(len(tags), 'tag')}: {reason}. A .csv keeps them.")
 
 
 def check_one_line(annotation: Annotation, path: Path) -> None:

@@ -1,32 +1,29 @@
 """Describes a dataset: its recordings, classes, transitions and folds."""
 
+import hashlib
 import itertools
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from actline.data.dataset import Dataset
-from actline.data.faults import Faults
-from actline.data.folder import Contents
-from actline.data.joining import gap_share
+from actline.data.dataset import Dataset, check_values, commonest_width
+from actline.data.feature_files import ARRAY_SUFFIXES, TEXT_SUFFIXES
+from actline.data.features import VideoFeatures
+from actline.data.folder import Contents, gap_share
+from actline.data.label_files import label_files
 from actline.data.recording import Recording
-from actline.data.video_features import VideoFeatures
-from actline.inspection.dataset_checks import (
-    check_copies,
-    check_features,
-    check_folds,
-    check_labels,
-    check_unread,
-)
-from actline.metrics.groups import tail_mask
+from actline.data.videos import RECORD
+from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
+from actline.formats.media import VIDEO_SUFFIXES
+from actline.metrics.counts import tail_mask
 from actline.timeline import frame_at
 
 _RARE_TRANSITION = 2  # times or fewer in the whole dataset
 
 
 def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> dict[str, Any]:
-    dataset, contents = Dataset._read(root, stated, faults)
+    dataset, contents = Dataset.read(root, stated, faults)
     annotations = contents.annotations.values()
     # With no rate, a timeline is in frames or in seconds, whichever its file counts.
     in_seconds = [a.in_seconds for a in annotations if a.timeline]
@@ -35,7 +32,7 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     units = {"seconds": has_seconds, "frames": has_frames}
 
     folds = {}
-    with faults.checking():
+    with faults.collect():
         folds = {number: dataset.fold(number) for number in dataset.folds}
     width = check_features(dataset, contents, faults)
     check_labels(dataset, contents)
@@ -48,8 +45,8 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     facts: dict[str, Any] = {
         "fps": dataset.fps,
         "feature_width": width,
-        "extractor": dataset._options.extractor,
-        "gaps": dataset._options.gap_label,
+        "extractor": dataset.options.extractor,
+        "gaps": dataset.options.gap_label,
         "recordings": [_recording(r, contents) for r in dataset],
         "classes": classes,
         "imbalance": max(sizes) / min(sizes) if sizes else None,
@@ -67,15 +64,15 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
 
 def _recording(recording: Recording, contents: Contents) -> dict[str, Any]:
     annotation = contents.annotations.get(recording.id)
-    timeline = annotation.timeline if annotation else recording._timeline
-    video, features = contents.videos.get(recording.id), recording._features
+    timeline = annotation.timeline if annotation else recording.label_timeline
+    video, features = contents.videos.get(recording.id), recording.feature_source
     return {
         "id": recording.id,
         "frames": recording.n_frames,
         "seconds": (
-            recording._timeline.duration
-            if recording._timeline
-            else recording.n_frames / recording._rate
+            recording.label_timeline.duration
+            if recording.label_timeline
+            else recording.n_frames / recording.rate
         ),
         "n_segments": len(timeline or ()),
         "n_tags": len(recording.tags),
@@ -90,14 +87,14 @@ def _recording(recording: Recording, contents: Contents) -> dict[str, Any]:
 
 def _classes(dataset: Dataset) -> list[dict[str, Any]]:
     frames = dataset.frame_counts()
-    segments = [(r.id, segment) for r in dataset for segment in r._timeline or ()]
+    segments = [(r.id, segment) for r in dataset for segment in r.label_timeline or ()]
     seconds = dict.fromkeys(frames, 0.0)
     for _, segment in segments:
         seconds[segment.label] += segment.duration
     n_segments = Counter(segment.label for _, segment in segments)
     n_recordings = Counter(label for _, label in {(name, s.label) for name, s in segments})
     n_tags = Counter(tag.label for recording in dataset for tag in recording.tags)
-    tail = tail_mask(list(frames), frames, dataset._options.tail)
+    tail = tail_mask(list(frames), frames, dataset.options.tail)
     assert tail is not None
     total = sum(seconds.values()) or 1.0
     return [
@@ -120,9 +117,136 @@ def _rare_transitions(dataset: Dataset) -> list[dict[str, Any]]:
     counts = Counter(
         (before.label, after.label)
         for r in dataset
-        for before, after in itertools.pairwise(r._timeline or ())
+        for before, after in itertools.pairwise(r.label_timeline or ())
         if before.label != after.label
-        and frame_at(before.end, r._rate) == frame_at(after.start, r._rate)
+        and frame_at(before.end, r.rate) == frame_at(after.start, r.rate)
     )
     rare = sorted((n, *pair) for pair, n in counts.items() if n <= _RARE_TRANSITION)
     return [{"from": before, "to": after, "count": n} for n, before, after in rare]
+
+
+# --- Checks of a dataset that reading it doesn't make.
+
+
+T = TypeVar("T")
+Folds = Mapping[int, tuple[Dataset, Dataset]]
+
+
+def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int | None:
+    """Reads every value. Gives the width that most files have."""
+    files = contents.features or [r.feature_source for r in dataset if r.feature_source is not None]
+    files = [features for features in files if not isinstance(features, VideoFeatures)]
+    if not files and not contents.with_features:
+        return None
+    width = commonest_width(files) if files else 0
+    for features in files:
+        with faults.collect():
+            check_values(features, width)
+    for name, annotation in contents.annotations.items():
+        if name not in contents.with_features and name not in contents.videos:
+            faults.add(
+                InputError(
+                    f"{annotation.path} has no features: {name}.npy is missing from features/. "
+                    "Add it, or remove the recording."
+                )
+            )
+    return width or None
+
+
+def check_labels(dataset: Dataset, contents: Contents) -> None:
+    labelled = {r.id for r in dataset if r.label_timeline or r.tags} | set(contents.unreadable)
+    labelled |= {name for name, a in contents.annotations.items() if a.timeline or a.tags}
+    unlabelled = [name for name in contents.videos if name not in labelled]
+    videos = [contents.videos[name].name for name in unlabelled]
+    features = sorted(set(contents.with_features) - labelled - contents.videos.keys())
+    for noun, names in (("video", videos), ("feature file", features)):
+        if names:
+            notice(
+                f"There are no labels for {format_count(len(names), noun)}: "
+                f"{format_list(names, 20)}. Put a file of the same name in annotations/, or "
+                "training leaves them out."
+            )
+    lost = sorted(contents.annotations.keys() - contents.videos.keys())
+    if lost and contents.videos and not contents.with_features:
+        named = (f"{name}{suggest_spelling(name, unlabelled)}" for name in lost)
+        notice(
+            f"There is no video for the labels of {format_list(named, 20)}. "
+            "Add each to videos/ under that name, or remove its labels."
+        )
+    if not any(r.label_timeline for r in dataset) and any(
+        a.tags for a in contents.annotations.values()
+    ):
+        notice(
+            "The annotations have only point events, and no segment to learn from. If each marks "
+            "where a step starts, pass `points='starts'`."
+        )
+    used = {label for recording in dataset for label in recording.label_names}
+    if unused := [name for name in contents.classes or () if name not in used]:
+        notice(
+            f"No recording has {format_list(unused, 10)}, so no model can learn that. "
+            "Label an example, or take it off the list of classes."
+        )
+
+
+def check_unread(root: Path, contents: Contents) -> None:
+    """Files that are passed over, since their suffix is not one that their folder is for."""
+    for name, wanted in (("videos", VIDEO_SUFFIXES), ("features", ARRAY_SUFFIXES + TEXT_SUFFIXES)):
+        if not (root / name).is_dir() or (name == "features" and contents.with_features):
+            continue
+        files = [p for p in label_files(root / name) if p.name != RECORD]
+        if unread := [path.name for path in files if path.suffix.lower() not in wanted]:
+            notice(
+                f"{root / name}: left out {format_count(len(unread), 'file')} "
+                f"({format_list(unread, 3)}). Annotations belong in annotations/, and {name} end "
+                f"in {format_list(wanted, 30)}."
+            )
+
+
+def check_copies(dataset: Dataset, contents: Contents) -> None:
+    """Only files of one size are read."""
+    videos = [path for path in contents.videos.values() if path.is_file()]
+    copies = [
+        [str(path) for path in same]
+        for same_size in _alike(videos, lambda path: path.stat().st_size)
+        for same in _alike(same_size, _digest)
+    ]
+    files = [
+        r.feature_source for r in dataset if r.feature_source is not None and r.feature_source.path
+    ]
+    for same_shape in _alike(files, lambda features: features.stored_shape):
+        paths = [
+            features.path for features in same_shape if features.path and features.path.is_file()
+        ]
+        copies += [[str(path) for path in same] for same in _alike(paths, _digest)]
+    for names in copies:
+        notice(
+            f"{' and '.join(names)} are duplicates. A model tested on a copy of what it learned "
+            "from scores too well: keep one."
+        )
+
+
+def check_folds(folds: Folds, *, drawn: bool) -> dict[int, list[str]]:
+    """The classes that each fold tests and doesn't train on."""
+    missing = {}
+    for number, sides in folds.items():
+        train, test = ({label for r in side for label in r.label_names} for side in sides)
+        missing[number] = sorted(test - train)
+        if missing[number]:
+            notice(
+                f"Fold {number} tests {format_list(map(repr, missing[number]), 10)}, missing from "
+                "its training recordings, and so scores 0 there. Label more "
+                f"examples{'' if drawn else ', or move one in the split files'}."
+            )
+    return missing
+
+
+def _alike(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

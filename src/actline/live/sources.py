@@ -5,26 +5,28 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from actline.data.feature_rows import feature_rows
-from actline.data.video_features import VideoFeatures
+from actline.data.feature_tables import feature_rows
+from actline.data.features import VideoFeatures
+from actline.data.model_input import open_input, read_frames
 from actline.errors import InputError, notice
 from actline.live.streams import Broadcast, is_stream
 from actline.live.watcher import Update, Watcher
-from actline.training.card import frames_of
-from actline.video.pipeline import pipeline_for
+from actline.video.pipeline import load_pipeline
 
 
 def from_rows(watcher: Watcher, file: io.BufferedIOBase, name: str) -> Iterator[Update]:
-    card = watcher._card
-    assert card.feature_width is not None
-    return map(watcher.feed, feature_rows(file, name, card.feature_width, card.feature_names))
+    metadata = watcher.metadata
+    assert metadata.feature_width is not None
+    return map(
+        watcher.feed, feature_rows(file, name, metadata.feature_width, metadata.feature_names)
+    )
 
 
 def from_address(watcher: Watcher, source: str) -> Iterator[Update]:
     if is_stream(source):
-        if watcher._card.extraction is None and "://" not in source:
+        if watcher.metadata.extraction is None and "://" not in source:
             return _from_pipe(watcher, source)
-        return _from_stream(watcher, Broadcast(source, watcher._fps))
+        return _from_stream(watcher, Broadcast(source, watcher.fps))
     if not Path(source).exists():
         raise InputError(
             f"{source}: no such file. Give a video, a feature file, a stream's URL, webcam://0, "
@@ -39,18 +41,18 @@ def _from_pipe(watcher: Watcher, source: str) -> Iterator[Update]:
 
 
 def _from_file(watcher: Watcher, path: Path) -> Iterator[Update]:
-    recording = watcher._card.recording_of(path, watcher._fps)
-    if isinstance(features := recording._features, VideoFeatures):
-        pipeline = pipeline_for(features.extraction, watcher._device)
+    recording = open_input(watcher.metadata, path, watcher.fps)
+    if isinstance(features := recording.feature_source, VideoFeatures):
+        pipeline = load_pipeline(features.extraction, watcher.device)
         with closing(pipeline.rows(features.video, 0, features.n_frames)) as batches:
             yield from (watcher.feed(row) for rows in batches for row in rows)
     else:
-        yield from map(watcher.feed, frames_of(recording))
+        yield from map(watcher.feed, read_frames(recording))
 
 
 def _from_stream(watcher: Watcher, broadcast: Broadcast) -> Iterator[Update]:
     # The image model is loaded first, or the stream would wait for it.
-    pipeline = pipeline_for(watcher._card.made_with_for(broadcast.name), watcher._device)
+    pipeline = load_pipeline(watcher.metadata.require_extraction(broadcast.name), watcher.device)
     describe, has_skipped = None, False
     with closing(broadcast.samples()) as samples:
         for sample, is_late in samples:
@@ -58,11 +60,11 @@ def _from_stream(watcher: Watcher, broadcast: Broadcast) -> Iterator[Update]:
                 if not has_skipped:
                     notice(
                         f"This machine can't keep up with {broadcast.name}, so frames are skipped. "
-                        "A GPU, or a model with a lower --sample-fps, would help."
+                        "A GPU, or a model with a lower `sample_fps`, would help."
                     )
                 has_skipped = True
                 continue
             describe = describe or pipeline.one_by_one(broadcast.orientation, broadcast.name)
             row = describe(sample)
-            watcher._skip_to(int(sample.time * watcher._fps))
+            watcher.skip_to(int(sample.time * watcher.fps))
             yield watcher.feed(row)

@@ -5,24 +5,27 @@ import queue
 import re
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from actline.errors import InputError, listed, notice
+from actline.errors import InputError, format_list, notice
 from actline.extras import require
-from actline.live.timing import Clock, lateness
 from actline.timeline import frame_at, frame_count
-from actline.video.containers import (
+from actline.video.decoding import Picture, Sample, Sampler, decode_frames
+from actline.video.probe import (
     SELF_CONTAINED,
+    Orientation,
     cause_of,
     colour_fault,
+    is_hdr,
     length_fault,
     open_container,
+    orientation_of,
+    report_hdr,
     size_fault,
 )
-from actline.video.decoding import Picture, Sample, Sampler, decoded_frames
-from actline.video.probe import Orientation, is_hdr, orientation_of, report_hdr
 
 T = TypeVar("T")
 
@@ -79,7 +82,7 @@ class Broadcast:
         """Each frame, and whether it is too late to be worth reading."""
         # FFmpeg's own timeout comes first, but misses a pipe, and sound that goes on alone.
         patience = 1.2 * STALL_S + 1 / self._fps
-        samples = _ahead(self._sampled(), self._stop, patience, self._report_silence)
+        samples = _read_ahead(self._read_samples(), self._stop, patience, self._report_silence)
         try:
             for sample, is_late in lateness(samples, 1 / self._fps):
                 yield sample, is_late and not self._is_file
@@ -91,7 +94,7 @@ class Broadcast:
             self._is_away = True
             notice(f"{self.name} has sent no picture since {self._clock.time:.1f} s. Waiting.")
 
-    def _sampled(self) -> Iterator[Sample]:
+    def _read_samples(self) -> Iterator[Sample]:
         sampler, last, shown_for = Sampler(self._fps), 0.0, 0.0
         for picture in self._pictures():
             if self._is_away:
@@ -107,7 +110,7 @@ class Broadcast:
 
         while not self._stop.is_set():
             try:
-                yield from self._connected()
+                yield from self._read_pictures()
                 if self._is_file and self._clock.has_started:
                     return
                 cause = "it ended"
@@ -122,7 +125,7 @@ class Broadcast:
             self._clock.lose_track()
             self._stop.wait(RETRY_S)
 
-    def _connected(self) -> Iterator[Picture]:
+    def _read_pictures(self) -> Iterator[Picture]:
         address, options, demuxer = self._input
         with open_container(address, _OPTIONS | options, (OPEN_S, STALL_S), demuxer) as container:
             stream = container.streams.best("video")
@@ -133,7 +136,7 @@ class Broadcast:
             if not self._clock.has_started:
                 self._is_file = _is_whole_file(container)
             is_stamped = self._is_file or not container.format.flags & _NO_TIMESTAMPS
-            for frame in filter(None, decoded_frames(container, stream)):
+            for frame in filter(None, decode_frames(container, stream)):
                 if fault := colour_fault(frame):
                     raise self._unreadable(fault)
                 if not self._clock.has_started:
@@ -176,7 +179,7 @@ def _find_webcam(address: str) -> _Input:
     ]
     known = {f"{_WEBCAM}{number}": camera for number, camera in enumerate(cameras)}
     if address not in known:
-        choices = listed(f"{name} ({camera.description})" for name, camera in known.items())
+        choices = format_list(f"{name} ({camera.description})" for name, camera in known.items())
         remedy = f"This machine has {choices}." if known else "None was found: connect one."
         raise InputError(f"{address}: no such webcam. {remedy}")
     notice(f"{address} is {known[address].description}.")
@@ -189,7 +192,7 @@ def _is_whole_file(container: Any) -> bool:
     return container.format.name in _WITHOUT_LENGTH and (container.size or 0) > 0
 
 
-def _ahead(
+def _read_ahead(
     items: Iterator[T], stop: threading.Event, patience: float, on_silence: Callable[[], None]
 ) -> Iterator[T]:
     """Another thread reads on while we work, or packets would be lost. It may block for long."""
@@ -221,3 +224,64 @@ def _ahead(
         if isinstance(item, Exception):
             raise item
         yield item
+
+
+# --- A stream's time against the machine's: when each picture was taken, and which come too late.
+
+
+_MOST_LAG_S = 0.5
+_JUMP_S = 10.0  # a timestamp further than this from the last is on another clock
+_REORDERED_S = 1.0
+
+
+class Clock:
+    """Follows a stream's timestamps, and bridges with the machine's time where they break."""
+
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self.time, self._now = 0.0, now
+        self._read_at: float | None = None
+        self._offset: float | None = None
+        self._origin = 0.0  # the machine's time less ours, when we last set ours by it
+
+    @property
+    def has_started(self) -> bool:
+        return self._read_at is not None
+
+    def lose_track(self) -> None:
+        self._offset = None
+
+    def read(self, stamp: float | None, *, trusted: bool = False) -> float:
+        now = self._now()
+        stated = None if stamp is None or self._offset is None else stamp + self._offset
+        if stated is not None and (trusted or -_REORDERED_S < stated - self.time < _JUMP_S):
+            self.time = max(stated, self.time)
+        else:
+            if self._read_at is not None:
+                # Each opening holds pictures back for a while, which must not be counted twice.
+                bridged = min(self.time + now - self._read_at, now - self._origin)
+                self.time = max(bridged, self.time)
+            self._origin = now - self.time
+            self._offset = None if stamp is None else self.time - stamp
+        self._read_at = now
+        return self.time
+
+
+def lateness(
+    samples: Iterable[Sample], interval: float, now: Callable[[], float] = time.monotonic
+) -> Iterator[tuple[Sample, bool]]:
+    """A sample is late if we kept it waiting, and not if the source kept us.
+
+    So a source that is slow, or sends in bursts, loses no frame.
+    """
+    is_late, asked = False, now()
+    start = None  # the moment at which the stream's time 0 was due
+    for sample in samples:
+        came = now()
+        if start is None:
+            start = came - sample.time
+        # While we skip, a short wait is only the decoder working through what has piled up.
+        elif came - asked >= (0.9 if is_late else 0.1) * interval:
+            start = max(start, came - sample.time)
+        is_late = came - start - sample.time > _MOST_LAG_S
+        yield sample, is_late
+        asked = now()

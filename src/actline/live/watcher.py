@@ -1,6 +1,7 @@
 """A causal model that is fed one frame at a time."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from actline.data.features import as_array
 from actline.errors import InputError
+from actline.extras import require
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.method import Follower
 from actline.forecast.result import Candidate, Interval
-from actline.forecast.visible import renumbering
-from actline.live.pictures import Camera
+from actline.forecast.samples import map_classes
+from actline.limits import MAX_PAUSE_S
+from actline.segment.inference import FittedSegmenter, Stream
 from actline.segment.segmenter import Segmenter
-from actline.settings import Rate, checked_value
+from actline.settings import Rate, check_value
 from actline.timeline import Indices, rate_needed, runs
+from actline.video.decoding import Picture, Sampler
+from actline.video.extractors import Extraction
+from actline.video.pipeline import load_pipeline
+from actline.video.probe import Orientation
 
 _HELD_AT_ONCE = 1024  # frames; a long gap is filled in pieces, to bound memory
 
@@ -50,14 +57,16 @@ class Watcher:
 
     def __init__(self, model: Segmenter | Forecaster, *, fps: float | None = None) -> None:
         segmenter = _causal_segmenter(model)
-        self._card = dataclasses.replace(segmenter._card, fps=segmenter.fps or model.fps)
-        rate = self._card.rate_for(checked_value(fps, Rate | None, "--fps"), "The input")
+        rate = segmenter.metadata.fps or model.fps
+        self.metadata = dataclasses.replace(segmenter.metadata, fps=rate)
+        rate = self.metadata.check_rate(check_value(fps, Rate | None, "`fps`"), "The input")
         if rate is None:
             raise rate_needed("Watching in seconds")
-        self._fps, self._device, self._stream = rate, str(segmenter._device), segmenter._stream()
+        self.fps, self.device = rate, str(segmenter.device)
+        self._stream = Stream(segmenter, segmenter.choose_decoder())
         self._follow = _follower(model) if isinstance(model, Forecaster) else None
-        self._renumbered = renumbering(segmenter.classes, model.classes)
-        self._row = np.zeros(self._card.feature_width or 0, dtype=np.float32)
+        self._renumbered = map_classes(segmenter.metadata.classes, model.classes)
+        self._row = np.zeros(self.metadata.feature_width or 0, dtype=np.float32)
         self._label, self._step_start = -1, 0
         self._camera: Camera | None = None
 
@@ -84,20 +93,20 @@ class Watcher:
         Give every picture. There is an update for each frame that it completes at the model's rate.
         """
         if self._camera is None:
-            self._camera = Camera(self._card.made_with_for("The input"), self._device)
+            self._camera = Camera(self.metadata.require_extraction("The input"), self.device)
         return [self.feed(row) for row in self._camera.rows(picture, time)]
 
-    def _skip_to(self, frame: int) -> None:
+    def skip_to(self, frame: int) -> None:
         """The last frame stands in for those that were missed, so that the clock stays right."""
         while (missed := min(frame - self._stream.n_frames, _HELD_AT_ONCE)) > 0:
             self._take(np.broadcast_to(self._row, (missed, len(self._row))))
 
     def _take(self, rows: NDArray[Any]) -> Update:
         first = self._stream.n_frames
-        labels, belief = self._stream.feed(rows)
-        if np.isnan(belief).any():  # it is in the cached state too, so no later frame is safe
+        labels, probs = self._stream.feed(rows)
+        if np.isnan(probs).any():  # it is in the cached state too, so no later frame is safe
             raise InputError(
-                f"The network overflowed at {self._stream.n_frames / self._fps:g} s, on a value "
+                f"The network overflowed at {self._stream.n_frames / self.fps:g} s, on a value "
                 "far larger than those in training. Start again, and give NaN for a missing value."
             )
         steps, starts, _ = runs(labels)
@@ -105,10 +114,10 @@ class Watcher:
             self._label, self._step_start = int(steps[-1]), first + int(starts[-1])
         now = self._stream.n_frames
         return Update(
-            time=now / self._fps,
-            label=self._card.classes[self._label],
-            since=(now - self._step_start) / self._fps,
-            confidence=float(belief[-1]),
+            time=now / self.fps,
+            label=self.metadata.classes[self._label],
+            since=(now - self._step_start) / self.fps,
+            confidence=float(probs[-1, labels[-1]]),
             **self._forecast(labels),
         )
 
@@ -116,10 +125,10 @@ class Watcher:
     def _forecast(self, labels: Indices) -> dict[str, Any]:
         if self._follow is None:
             return {}
-        return self._follow(self._renumbered[labels]).fields_in_seconds(self._fps)
+        return self._follow(self._renumbered[labels]).to_seconds(self.fps)
 
 
-def _causal_segmenter(model: object) -> Segmenter:
+def _causal_segmenter(model: object) -> FittedSegmenter:
     if not isinstance(model, Segmenter | Forecaster):
         raise InputError(
             f"A Watcher takes a trained model, not a {type(model).__name__}. "
@@ -130,15 +139,52 @@ def _causal_segmenter(model: object) -> Segmenter:
         raise InputError(
             "This model can't be watched live, since it "
             + ("holds no segmenter." if segmenter is None else "reads later frames.")
-            + " Train one on videos or features with --causal."
+            + " Train one on videos or features with `causal`."
         )
-    return segmenter
+    return segmenter.fitted
 
 
 def _follower(model: Forecaster) -> Follower:
-    if (follower := model._method.follower(model.network.eval(), model._card)) is None:
+    if (
+        follower := model.fitted.method.make_follower(model.network.eval(), model.fitted.metadata)
+    ) is None:
         raise InputError(
             f"Only the planner forecasts live, and this is {model.settings['model']}. "
-            "Train one with --causal and no --model, or watch its segmenter."
+            "Train one with `causal` and no `model`, or watch its segmenter."
         )
     return follower
+
+
+# --- Features of pictures that come one at a time, equal to those of the same video in a file.
+
+
+class Camera:
+    """Time counts from the first picture."""
+
+    def __init__(self, extraction: Extraction, device: str) -> None:
+        require("av", "Reading pictures")
+        self._describe = load_pipeline(extraction, device).one_by_one(Orientation(), "the pictures")
+        self._sampler = Sampler(extraction.sample_fps)
+        self._first: float | None = None
+        self._last = 0.0
+
+    def rows(self, picture: ArrayLike, time: float) -> Iterator[NDArray[Any]]:
+        import av
+
+        pixels, time = np.ascontiguousarray(picture), check_value(time, float, "time")
+        if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+            raise InputError(
+                f"A picture must be RGB bytes, uint8 of the shape (rows, columns, 3), not "
+                f"{pixels.dtype} of the shape {pixels.shape}."
+            )
+        if self._first is None:
+            self._first = time
+        elif not self._last <= time <= self._last + MAX_PAUSE_S:
+            raise InputError(
+                f"A picture at {time:g} s follows one at {self._last:g} s. Give times in seconds, "
+                "rising, and less than an hour apart."
+            )
+        self._last = time
+        # A copy, since a camera's driver fills the same array again.
+        frame = av.VideoFrame.from_ndarray(pixels.copy(), format="rgb24")
+        return map(self._describe, self._sampler.until(Picture(time - self._first, frame)))

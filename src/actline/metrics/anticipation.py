@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError
-from actline.metrics.groups import tail_mask
-from actline.metrics.labels import Frames, encoded
+from actline.formats.frame_spans import Forecasts, Span
+from actline.metrics.counts import Frames, encode_labels, ratio, tail_mask
 from actline.metrics.segmentation import Scores
-from actline.settings import Fraction, checked_value
+from actline.settings import Fraction, check_value
 from actline.timeline import UNLABELLED, Indices
 
 OBSERVE = (0.2, 0.3)
@@ -41,9 +41,9 @@ def mean_over_classes(
     >>> mean_over_classes([["a", "a", "a", "b"]], [["a", "a"]], observe=0.5, predict=0.5)
     50.0
     """
-    checked_value(observe, Fraction, "observe")
-    checked_value(predict, Fraction, "predict")
-    true, guessed, names = encoded(truth, forecasts, None)
+    check_value(observe, Fraction, "observe")
+    check_value(predict, Fraction, "predict")
+    true, guessed, names = encode_labels(truth, forecasts, None)
     return mean_recall(window_recalls(true, guessed, len(names), observe, predict, covered_only))
 
 
@@ -65,6 +65,27 @@ def window_recalls(
     return recalls
 
 
+def count_future_frames(
+    futures: Sequence[Indices],
+    forecasts: Sequence[Indices],
+    n_classes: int,
+    *,
+    covered_only: bool = False,
+) -> Indices:
+    """Count frames by true class and forecast class, (C, C + 1). The last column is "neither".
+
+    Each future starts where its forecast does.
+    """
+    confusion = np.zeros(n_classes * (n_classes + 1), dtype=np.int64)
+    for future, forecast in zip(futures, forecasts, strict=True):
+        reached = np.full(len(future), UNLABELLED)
+        reached[: len(forecast)] = forecast[: len(future)]
+        counted = (future >= 0) & ((reached >= 0) | (not covered_only))
+        columns = np.where((reached < 0) | (reached > n_classes), n_classes, reached)
+        np.add.at(confusion, (future * (n_classes + 1) + columns)[counted], 1)
+    return confusion.reshape(n_classes, n_classes + 1)
+
+
 def class_recalls(
     futures: Sequence[Indices],
     forecasts: Sequence[Indices],
@@ -72,15 +93,8 @@ def class_recalls(
     *,
     covered_only: bool = False,
 ) -> Recalls:
-    """Pooled over the futures, each of which starts where its forecast does."""
-    correct, frames = np.zeros((2, n_classes), dtype=np.int64)
-    for future, forecast in zip(futures, forecasts, strict=True):
-        reached = np.full(len(future), UNLABELLED)
-        reached[: len(forecast)] = forecast[: len(future)]
-        counted = (future >= 0) & ((reached >= 0) | (not covered_only))
-        frames += np.bincount(future[counted], minlength=n_classes)
-        correct += np.bincount(future[counted & (future == reached)], minlength=n_classes)
-    return np.where(frames > 0, correct / np.maximum(frames, 1), np.nan)
+    confusion = count_future_frames(futures, forecasts, n_classes, covered_only=covered_only)
+    return ratio(confusion.diagonal(), confusion.sum(axis=1))
 
 
 def mean_recall(recalls: Recalls) -> float:
@@ -132,3 +146,39 @@ def anticipation_scores(
         "moc_mean": float(np.mean(list(cells.values()))),
         "signature": f"moc|v1|observe:{observed}|predict:{predicted}|unreached:{unreached}",
     }
+
+
+# --- Scores forecasts that are given as frame ranges.
+
+
+def score_forecasts(
+    truth: Mapping[str, Indices],
+    classes: Sequence[str],
+    forecasts: Forecasts,
+    *,
+    covered_only: bool = False,
+    tail: Collection[str] | None = None,
+) -> Scores:
+    """`truth` holds whole recordings, as indices into `classes`."""
+    position = {name: index for index, name in enumerate(classes)}
+    recalls = {}
+    for cell, by_recording in forecasts.items():
+        frames = [
+            frames_of_spans(by_recording.get(name, ()), *window(len(labels), *cell), position)
+            for name, labels in truth.items()
+        ]
+        recalls[cell] = window_recalls(
+            list(truth.values()), frames, len(classes), *cell, covered_only
+        )
+    scores = anticipation_scores(recalls, covered_only=covered_only)
+    return scores | group_means(list(recalls.values()), classes, tail)
+
+
+def frames_of_spans(
+    spans: Sequence[Span], start: int, end: int, position: Mapping[str, int]
+) -> Indices:
+    frames = np.full(end - start, UNLABELLED)
+    for span in spans:
+        taken = slice(max(span.start - start, 0), max(span.end - start, 0))
+        frames[taken] = position.get(span.label, len(position))  # unknown is wrong, not missing
+    return frames

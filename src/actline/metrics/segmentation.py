@@ -9,13 +9,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError, listed
-from actline.metrics.counts import OVERLAPS, Counts, count
-from actline.metrics.groups import tail_mask
-from actline.metrics.labels import Frames, Label, encoded
-from actline.metrics.transitions import correct_transition_frames, transition_frames
-from actline.settings import checked_value
-from actline.timeline import BACKGROUND, Gaps, Indices
+from actline.errors import InputError, format_list
+from actline.metrics.counts import (
+    OVERLAPS,
+    Counts,
+    Frames,
+    Label,
+    correct_transition_frames,
+    count_segmentation,
+    encode_labels,
+    tail_mask,
+    transition_frames,
+)
+from actline.settings import check_value
+from actline.timeline import BACKGROUND, Gaps, Indices, runs
 
 Scores = dict[str, Any]
 
@@ -40,9 +47,9 @@ class Protocol:
     gaps: Gaps | None = None
 
     def __post_init__(self) -> None:
-        checked_value(self.end, End, "end")
-        checked_value(self.aggregation, Aggregation, "aggregation")
-        checked_value(self.gaps, Gaps | None, "gaps")
+        check_value(self.end, End, "end")
+        check_value(self.aggregation, Aggregation, "aggregation")
+        check_value(self.gaps, Gaps | None, "gaps")
         background = sorted(set(_labels(self.background)), key=str)
         object.__setattr__(self, "background", tuple(background))
 
@@ -73,7 +80,7 @@ def score_segmentation(
     75.0
     """
     protocol, tail = protocol or Protocol(), None if tail is None else _labels(tail)
-    true, guessed, names = encoded(truth, predicted, classes)
+    true, guessed, names = encode_labels(truth, predicted, classes)
     for index, (a, b) in enumerate(zip(true, guessed, strict=True)):
         if len(a) != len(b):
             raise InputError(f"Recording {index} has {len(a)} true labels but {len(b)} predicted.")
@@ -82,19 +89,20 @@ def score_segmentation(
         raise InputError("No frame of the truth is labelled, so there is nothing to score.")
     if train_frames and all(isinstance(k, str) != isinstance(names[0], str) for k in train_frames):
         raise InputError(
-            f"No key of train_frames ({listed(train_frames, 3)}) is a class ({listed(names, 3)}). "
-            "Key it by name where the classes have names, and else by index."
+            f"No key of train_frames ({format_list(train_frames, 3)}) is a class "
+            f"({format_list(names, 3)}). Key it by name where the classes have names, and else by "
+            "index."
         )
 
     scored = np.array([name not in protocol.background for name in names], dtype=bool)
-    counts, edits = count(pairs, scored, short_end=protocol.end == "T-1")
-    pooled = counts.pooled()
+    counts, edits = count_segmentation(pairs, scored, short_end=protocol.end == "T-1")
+    pooled = counts.pool()
     parts = pooled if protocol.aggregation == "pooled" else counts
 
     scores: Scores = {
-        "accuracy": float(np.mean(100 * parts.correct.sum(axis=1) / parts.frames.sum(axis=1))),
+        "accuracy": float(np.mean(parts.compute_accuracy())),
         "edit": float(np.mean(edits)),
-        "f1": _by_overlap(_overall_f1(parts).mean(axis=0)),
+        "f1": _by_overlap(parts.compute_f1().mean(axis=0)),
         "per_class": _class_mean(pooled, np.ones(len(names), dtype=bool)),
     }
     is_tail = tail_mask(names, train_frames, tail)
@@ -117,12 +125,6 @@ def _labels(given: Label | Collection[Label]) -> Collection[Label]:
     return [given] if isinstance(given, str | int) else given
 
 
-def _overall_f1(counts: Counts) -> NDArray[np.float64]:
-    # 2 TP + FP + FN is the number of true and predicted segments together.
-    segments = (counts.true_segments + counts.predicted_segments).sum(axis=1, keepdims=True)
-    return 200 * counts.matched.sum(axis=2) / np.maximum(segments, 1)
-
-
 def _by_overlap(values: Any) -> dict[str, float | None]:
     return {str(k): None if values is None else float(values[i]) for i, k in enumerate(OVERLAPS)}
 
@@ -131,9 +133,8 @@ def _class_mean(pooled: Counts, chosen: NDArray[np.bool_]) -> Scores:
     """The mean recall and F1 of the chosen classes that the truth holds."""
     present = chosen & (pooled.frames[0] > 0)
     stepped = chosen & (pooled.true_segments[0] > 0)  # never background
-    recall = 100 * pooled.correct[0, present] / pooled.frames[0, present]
-    segments = (pooled.true_segments + pooled.predicted_segments)[0, stepped]
-    f1 = 200 * pooled.matched[0][:, stepped] / segments
+    recall = pooled.compute_recalls()[0, present]
+    f1 = pooled.compute_class_f1()[0][:, stepped]
     return {
         "accuracy": fmean(recall) if present.any() else None,
         "f1": _by_overlap([fmean(row) for row in f1] if stepped.any() else None),
@@ -164,3 +165,31 @@ def _transition_scores(pairs: list[tuple[Indices, Indices]], names: list[Label])
         }
         for k, i in np.argwhere(frames)
     ]
+
+
+# --- How soon a causal model notices a new step.
+
+
+def step_delays(
+    truth: Sequence[Indices],
+    predicted: Sequence[Indices],
+    background: Collection[int],
+    rates: Sequence[float],
+) -> dict[str, float | None]:
+    """From a step's start to the end of its first frame that is labelled rightly, in seconds.
+
+    A step that never gets its label counts against `noticed`, and in no time. A recording's first
+    step is left out, since nothing changed there.
+
+    >>> step_delays([np.array([0, 1, 1, 1, 2])], [np.array([0, 0, 1, 1, 1])], (), [2])
+    {'noticed': 50.0, 'median': 1.0, 'p90': 1.0}
+    """
+    delays, n_steps = [], 0
+    for true, guess, fps in zip(truth, predicted, rates, strict=True):
+        for label, start, end in list(zip(*runs(true), strict=True))[1:]:
+            if label >= 0 and label not in background:
+                n_steps += 1
+                delays += ((np.flatnonzero(guess[start:end] == label)[:1] + 1) / fps).tolist()
+    median, p90 = np.percentile(delays, [50, 90]).tolist() if delays else (None, None)
+    noticed = 100 * len(delays) / n_steps if n_steps else None
+    return {"noticed": noticed, "median": median, "p90": p90}

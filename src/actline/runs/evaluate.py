@@ -1,107 +1,239 @@
 """Scores a saved model on the recordings of a dataset that it didn't train on."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from actline.data.dataset import Dataset
-from actline.errors import InputError, counted, log, notice
+from actline.data.dataset import Dataset, read_dataset, refuse_options
+from actline.data.folds import group_of
+from actline.data.metadata import ModelMetadata
+from actline.data.model_input import open_input
+from actline.data.options import stated_options
+from actline.errors import InputError, format_count, log, notice
+from actline.extraction import extract_needed
+from actline.files import StrPath, user_path
+from actline.forecast.fitting import FittedForecaster
 from actline.forecast.forecaster import Forecaster
 from actline.metrics.anticipation import OBSERVE
 from actline.metrics.segmentation import Protocol
-from actline.runs.anticipation.clock import score_on_a_clock
-from actline.runs.anticipation.fractions import checked_fractions, score_fractions
-from actline.runs.anticipation.job import check_protocol
-from actline.runs.anticipation.recognised import Recognised
-from actline.runs.anticipation.shown import check_unseen
-from actline.runs.as_trained import extracted, open_as_trained, unseen_recordings
-from actline.runs.folder import RunFolder, results_of
-from actline.runs.load import load_folder, model_folders
+from actline.progress import Listener, report_to
+from actline.run_folder import RunFolder, results_of
+from actline.runs.anticipation import check_protocol
+from actline.runs.clock import score_on_a_clock
+from actline.runs.load import load_fitted, model_folders, open_model, video_options
+from actline.runs.protocols import RecognisedLabels, check_unseen, parse_observe, score_fractions
 from actline.runs.segmentation import score_segmenter
+from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter
 
 
 def evaluate(
-    path: Path,
-    data: Path,
-    data_options: Mapping[str, Any],
+    model: Segmenter | Forecaster | StrPath,
+    data: Dataset | StrPath,
     *,
-    fold: str | None = None,
-    device: str = "auto",
-    protocol: Mapping[str, Any] | None = None,
+    fold: int | str | None = None,
     decoder: str | None = None,
-    observe: Sequence[float] | None = None,
-    observed_from: Path | None = None,
+    end: str | None = None,
+    aggregation: str | None = None,
+    observe: float | Sequence[float] | None = None,
+    observed_from: StrPath | None = None,
     length_unknown: bool | None = None,
+    device: str = "auto",
+    progress: Listener = False,
+    **options: Any,
 ) -> dict[str, Any]:
-    """The results document of one model, or with `fold` "all" of each fold's model in a run."""
-    dataset, folds = None, {}
-    for number in _run_folds(path, fold):
-        folders = model_folders(path, number if RunFolder(path).exists else None)
-        models = [load_folder(folder, device) for folder in folders]
-        card = models[0]._card
-        if number is not None and card.trained_on and card.fold != number:
-            raise InputError(f"{path} was not trained on fold {number}. Leave out --fold.")
-        dataset = dataset or open_as_trained(data, card, data_options)
-        name, test = unseen_recordings(dataset, card, number)
-        test = extracted(test, models[0], device)
-        used = folders[0] if len(folders) == 1 else folders[0].parents[1]
-        log.info("Scoring the model in %s on %s", used, counted(len(test), "unseen recording"))
+    """Score a trained model on those recordings of a dataset that it didn't train on.
 
-        if isinstance(models[0], Segmenter):
-            _refuse(
-                "segmenter",
-                observe=observe,
-                observed_from=observed_from,
-                length_unknown=length_unknown,
-            )
-            chosen = Protocol(background=dataset.background, **protocol or {})
-            folds[name] = score_segmenter(models[0], test, chosen, decoder=decoder)
+    This is `actline evaluate`. Recordings that the model saw are left out, and so are the others
+    of their groups. The trivial baseline is scored on the same recordings.
+
+    Args:
+        model: A trained model, a model folder or a run.
+        data: A `Dataset`, or a dataset folder, which is then read as the model's own was.
+        fold: Which of a run's models to score: a fold's number, or "all".
+        decoder: For a segmenter, another decoder to use in place of its own.
+        end: For a segmenter, as in `metrics.Protocol`.
+        aggregation: For a segmenter, as in `metrics.Protocol`.
+        observe: For a forecaster, the fractions of each recording that it sees.
+        observed_from: For a forecaster, a folder of a recogniser's labels to forecast from.
+        length_unknown: For a forecaster, cut on a clock and forecast in seconds.
+        device: Where a model that is loaded here runs.
+        progress: Whether to show progress on stderr, or a function that takes a `Progress`.
+        **options: How to read a dataset folder, as for `Dataset.open`.
+
+    Returns:
+        The scores, as `metrics.score_segmentation` names them, or for a forecaster `moc` and
+        `moc_mean`. Beside them are `folds`, `mean` and `baseline`, as `train` gives them.
+
+    Example:
+        `actline.evaluate(segmenter, test)["f1"]["50"]`
+    """
+    protocol: dict[str, Any] = {"end": end, "aggregation": aggregation}
+    protocol = {name: value for name, value in protocol.items() if value is not None}
+    recognised = None if observed_from is None else user_path(observed_from)
+    dataset = refuse_options(data, options) if isinstance(data, Dataset) else None
+    folds = {}
+    with report_to(progress):
+        for number, models, name in _load_models(model, fold, device):
+            first = models[0]
+            if dataset is None:
+                assert not isinstance(data, Dataset)
+                dataset = open_as_trained(user_path(data), first.metadata, options)
+            part, test = find_unseen(dataset, first.metadata, number)
+            test = extract_test_features(test, first)
+            log.info("Scoring %s on %s", name, format_count(len(test), "unseen recording"))
+            if isinstance(first, FittedSegmenter):
+                _refuse(
+                    "segmenter",
+                    observe=observe,
+                    observed_from=recognised,
+                    length_unknown=length_unknown or None,
+                )
+                chosen = Protocol(background=dataset.background, **protocol)
+                folds[part] = score_segmenter(first, test, chosen, decoder=decoder)
+            else:
+                _refuse("forecaster", decoder=decoder, **protocol)
+                forecasters = [one for one in models if isinstance(one, FittedForecaster)]
+                folds[part] = _score_forecasters(
+                    forecasters, test, observe, recognised, length_unknown
+                )
+    results = results_of(folds)
+    # The mean's keys come first, so that this reads both as a score and as a run's results.
+    return results["mean"] | results
+
+
+def _load_models(
+    model: Segmenter | Forecaster | StrPath, fold: int | str | None, device: str
+) -> Iterator[tuple[int | None, list[FittedSegmenter | FittedForecaster], str]]:
+    """For each fold to score: its number, its model for each observed fraction, and their name."""
+    if not isinstance(model, str | os.PathLike):
+        fitted = open_model(model, fold=None, device=device).fitted
+        model, path = "The model", None
+    else:
+        path = user_path(model)
+    for number in _choose_run_folds(path, None if fold is None else str(fold)):
+        if path is None:
+            models, name = [fitted], "the model"
         else:
-            _refuse("forecaster", decoder=decoder, **protocol or {})
-            forecasters = [model for model in models if isinstance(model, Forecaster)]
-            folds[name] = _forecasts(forecasters, test, observe, observed_from, length_unknown)
-    return results_of(folds)
+            folders = model_folders(path, number if RunFolder(path).exists else None)
+            models = [load_fitted(folder, device) for folder in folders]
+            name = f"the model in {folders[0] if len(folders) == 1 else folders[0].parents[1]}"
+        metadata = models[0].metadata
+        if number is not None and metadata.trained_on and metadata.fold != number:
+            raise InputError(f"{model} was not trained on fold {number}. Leave out `fold`.")
+        yield number, models, name
 
 
-def _forecasts(
-    models: Sequence[Forecaster],
+def _score_forecasters(
+    models: Sequence[FittedForecaster],
     test: Dataset,
-    observe: Sequence[float] | None,
+    observe: float | Sequence[float] | None,
     observed_from: Path | None,
     length_unknown: bool | None,
 ) -> dict[str, Any]:
-    """Under the protocol that the flags name, or else the one that the models were trained for."""
-    settings, trained = models[0]._settings, [model._settings.observe for model in models]
+    """Under the protocol that is named, or else the one that the models were trained for."""
+    settings, trained = models[0].settings, [model.settings.observe for model in models]
+    serves_any = models[0].method.serves_any_fraction(settings)
     if length_unknown and observe:
-        raise InputError("--length-unknown cuts on a clock, not at --observe. Give one of the two.")
+        raise InputError("`length_unknown` cuts on a clock, not at `observe`. Give one of the two.")
     on_a_clock = length_unknown or (settings.length_unknown and not (observe or observed_from))
-    fractions = checked_fractions(observe or (OBSERVE if settings.serves_any_fraction else trained))
-    recognised = None if observed_from is None else Recognised(observed_from, fractions)
+    fractions = parse_observe(observe or (OBSERVE if serves_any else trained))
+    recognised = None if observed_from is None else RecognisedLabels(observed_from, fractions)
     check_protocol(recognised, settings, length_unknown=on_a_clock)
-    check_unseen(models[0], test)
+    check_unseen(models[0].segmenter, test)
     if on_a_clock:
         return score_on_a_clock(models[-1], test)
-    for other in sorted(set(fractions) - set(trained)) if not settings.serves_any_fraction else ():
-        notice(f"No model was trained at --observe {other:g}, so the nearest one is used.")
+    for other in sorted(set(fractions) - set(trained)) if not serves_any else ():
+        notice(f"No model was trained at `observe={other:g}`, so the nearest one is used.")
     return score_fractions(models, test, fractions, recognised)
 
 
-def _run_folds(path: Path, fold: str | None) -> Sequence[int | None]:
+def _choose_run_folds(path: Path | None, fold: str | None) -> Sequence[int | None]:
     if fold is None or fold == "none":
         return [None]
     if fold == "all":
-        run = RunFolder(path)
-        return (run.trained_folds() if run.exists else []) or [None]
+        is_run = path is not None and RunFolder(path).exists
+        return (RunFolder(path).trained_folds() if path and is_run else []) or [None]
     if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
-        raise InputError(f"--fold must be a number or all, not {fold!r}.")
+        raise InputError(f"`fold` must be a number or all, not {fold!r}.")
     return [int(fold)]
 
 
-def _refuse(kind: str, **flags: object) -> None:
-    for name, value in flags.items():
+def _refuse(kind: str, **arguments: object) -> None:
+    for name, value in arguments.items():
         if value is not None:
-            flag = "--" + name.replace("_", "-")
             raise InputError(
-                f"{flag} doesn't apply to a {kind}, which this model is. Leave it out."
+                f"`{name}` doesn't apply to a {kind}, which this model is. Leave it out."
             )
+
+
+# --- Reads a dataset as a saved model read its own, and finds what that model has not seen.
+
+
+_VIDEO_OPTIONS = ("fps", "extractor", "sample_fps")
+
+
+def open_as_trained(data: Path, metadata: ModelMetadata, stated: Mapping[str, Any]) -> Dataset:
+    """The dataset, with the options that the model was trained with wherever nothing else says."""
+    remembered = {
+        "fps": metadata.fps,
+        "background": metadata.background,
+        "gaps": "unlabelled" if metadata.gap_label is None else "background",
+        "groups": metadata.groups,
+        "tail": metadata.tail,
+        **{name: value for name, value in metadata.reading.items() if name not in _VIDEO_OPTIONS},
+    }
+    of_videos = video_options(data, metadata)
+    if of_videos:
+        remembered["fps"] = metadata.label_fps
+    options = remembered | stated_options(data) | of_videos | dict(stated)
+    return read_dataset(data, options)
+
+
+def extract_test_features(test: Dataset, model: FittedSegmenter | FittedForecaster) -> Dataset:
+    """With the features that the model reads, made as its own were. Broken videos are left out."""
+    metadata = model.metadata if isinstance(model, FittedSegmenter) else model.feature_metadata
+    if (
+        metadata is None
+        or getattr(model.settings, "inputs", None) == "labels"
+        or not test.options.sample_fps
+    ):
+        return test
+    test.check_videos()
+    as_read = test.with_recordings(open_input(metadata, recording, None) for recording in test)
+    readable = {recording.id for recording in extract_needed(as_read, as_read, str(model.device))}
+    return test.with_recordings(recording for recording in test if recording.id in readable)
+
+
+def find_unseen(
+    dataset: Dataset, metadata: ModelMetadata, asked: int | None
+) -> tuple[str, Dataset]:
+    """The test side of the fold that the split files give for the model, which may have features
+    of its own. Or else every recording of a group that it hasn't seen."""
+    seen = {recording.id for recording in dataset if metadata.has_seen(recording)}
+    number = metadata.fold if asked is None else asked
+    if number in dataset.folds and dataset.given_folds and (seen or not metadata.trained_on):
+        train, test = dataset.fold(number)
+        if seen <= {recording.id for recording in train}:
+            return str(number), test.select_labelled()
+
+    if not metadata.trained_on:
+        if asked is not None:
+            raise InputError(
+                f"{dataset.name} has no split files for fold {asked}, and this model doesn't say "
+                "what it was trained on. Add them, or leave out `fold` to score every recording."
+            )
+        notice("This model doesn't say what it was trained on, so every recording is scored.")
+    group = {recording.id: group_of(recording.id, dataset.options.groups) for recording in dataset}
+    seen_groups = {group[name] for name in seen}
+    test = dataset.with_recordings(
+        r for r in dataset.select_labelled() if group[r.id] not in seen_groups
+    )
+    if not test:
+        raise InputError(
+            f"The model was trained on every labelled recording or group of {dataset.name}, so a "
+            "score would flatter it. Give other recordings, or choose a fold's model with `fold`."
+        )
+    name = "unseen" if metadata.trained_on else "all"
+    return name if number is None else str(number), test

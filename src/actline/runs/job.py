@@ -2,69 +2,74 @@
 
 import dataclasses
 import shutil
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.files import write_json
-from actline.runs.folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD
-from actline.runs.orders import write_orders
-from actline.training.model import Model
+from actline.run_folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD, write_orders
+from actline.training.loop import Trainer
+from actline.training.model import FittedModel, PreparedFit
+
+_SHARED = "shared"  # what a fold's models have in common, while they are trained
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Occasion:
-    """What a run asks of one training, none of which changes its weights."""
+@dataclass(frozen=True, kw_only=True)
+class PreparedFold:
+    """A fold that has passed every check, with the models to train on it."""
 
-    title: str
-    shared: Path | None  # keeps the parts of training that other runs can use too
-    tensorboard: bool
+    train: Dataset
+    fits: Mapping[
+        float | None, PreparedFit[FittedModel]
+    ]  # for each observed fraction, or one for all
+    notes: Mapping[str, Any]  # facts for run.json
+    description: str  # the method in a few words
+    uses_unlabelled: bool = False  # whether it learns from recordings that have no label at all
+
+    def fit_into(self, folder: Path, trainer: Trainer, *, tensorboard: bool) -> None:
+        """Leave the trained models in `folder`, going on from what is already there."""
+        for observe, prepared in self.fits.items():
+            place, title = folder, trainer.title
+            if observe is not None:
+                place, title = folder / f"observe-{observe:g}", f"{title} observe {observe:g},"
+            if not (place / MODEL).is_dir():
+                own = dataclasses.replace(
+                    trainer,
+                    title=title,
+                    checkpoints=place / CHECKPOINTS,
+                    shared=trainer.shared or folder / _SHARED,
+                    tensorboard=place / TENSORBOARD if tensorboard else None,
+                )
+                self._save(prepared.fit(own), place)
+            shutil.rmtree(place / CHECKPOINTS, ignore_errors=True)
+        shutil.rmtree(folder / _SHARED, ignore_errors=True)
+
+    def _save(self, fitted: FittedModel, folder: Path) -> None:
+        """The model folder comes last, so it marks the work as done."""
+        write_json(folder / HISTORY, {"epochs": fitted.history})
+        metadata = fitted.metadata
+        visible = (
+            metadata.work_ends or metadata.trained_on
+        )  # a forecaster may not see every timeline
+        timelines = (r.label_timeline for r in self.train if r.id in visible and r.label_timeline)
+        write_orders(folder, timelines, metadata.background)
+        fitted.save(folder / MODEL)
 
 
-class Job(Protocol):
+class Job(typing.Protocol):
+    """A task with its settings. It keeps nothing of any fold."""
+
     kind: str
     device: str
+    settings: dict[str, Any]  # all that decides the result, apart from the data
     scoring_settings: tuple[str, ...]  # the settings that change no weight
+    reads_features: bool
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """All that decides the result, apart from the data."""
-
-    @property
-    def reads_features(self) -> bool: ...
-
-    @property
-    def uses_unlabelled(self) -> bool:
-        """Whether it learns from recordings that have no label at all, once a fold is checked."""
-
-    def check(self, train: Dataset, test: Dataset | None) -> dict[str, Any]:
-        """Refuse whatever would fail later. Returns facts about the fold, for run.json."""
-
-    def describe(self) -> str:
-        """The method in a few words, once a fold has been checked."""
-
-    def train(self, train: Dataset, folder: Path, occasion: Occasion) -> None:
-        """Leave the trained models in `folder`, going on from what is already there."""
+    def prepare(self, train: Dataset, test: Dataset | None) -> PreparedFold:
+        """Refuse whatever would fail later."""
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
-        """The `scores` of the models in `folder`, `baseline`, `baseline_name`, and any details."""
-
-
-def fit_into(model: Model, train: Dataset, folder: Path, occasion: Occasion) -> None:
-    """Train one model resumably. The model folder comes last, so it marks the work as done."""
-    if not (folder / MODEL).is_dir():
-        trainer = dataclasses.replace(
-            model._trainer(progress=True),
-            title=occasion.title,
-            checkpoints=folder / CHECKPOINTS,
-            shared=occasion.shared,
-            tensorboard=folder / TENSORBOARD if occasion.tensorboard else None,
-        )
-        model._fit(train, trainer)
-        write_json(folder / HISTORY, {"epochs": model.history})
-        card = model._card
-        visible = card.work_ends or card.trained_on  # a forecaster may not see every timeline
-        timelines = (r._timeline for r in train if r.id in visible and r._timeline)
-        write_orders(folder, timelines, card.background)
-        model.save(folder / MODEL)
-    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        """Score the models in `folder`. Gives `scores`, `baseline`, `baseline_name` and details."""

@@ -1,16 +1,22 @@
 """Loads a model from a model folder or a run."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from actline.errors import InputError, listed, log
+from actline.data.metadata import CONFIG, ModelMetadata, read_config
+from actline.data.videos import find_videos, recorded_extraction
+from actline.devices import pick_device
+from actline.errors import InputError, format_list, log
 from actline.files import StrPath, user_path
+from actline.forecast.fitting import FittedForecaster, load_forecaster
 from actline.forecast.forecaster import Forecaster
-from actline.runs.folder import RunFolder
-from actline.segment.segmenter import Segmenter
-from actline.settings import Fraction, checked_value
-from actline.training.model_folder import CONFIG, read_model
+from actline.run_folder import RunFolder
+from actline.segment.inference import FittedSegmenter
+from actline.segment.segmenter import Segmenter, load_segmenter
+from actline.settings import Fraction, check_value
 
 
 def load(
@@ -21,14 +27,23 @@ def load(
     device: str = "auto",
     network: nn.Module | None = None,
 ) -> Segmenter | Forecaster:
-    """Open a model folder, or a run's model.
+    """Open a saved model.
 
-    A run gives the model of `fold`; without one, that fitted on all recordings, or else the first
-    fold's. Where it has one for each observed fraction, that of `observe`, or else the largest.
-    A segmenter built on your own module needs a `network` of the same shape to load into.
+    Args:
+        path: A model folder that `save` wrote, or a run folder that `train` wrote.
+        fold: Which fold's model to take from a run. By default it is the one fitted on all
+            recordings, or else the first fold's.
+        observe: Which observed fraction's forecaster to take, where a run has one for each. By
+            default it is the largest.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        network: For a segmenter built on your own module, a module of the same shape to load the
+            weights into. A saved model holds no code.
+
+    Example:
+        `timeline = actline.load("steps").predict("new.mp4")`
     """
-    fold = checked_value(fold, int | None, "fold")
-    observe = checked_value(observe, Fraction | None, "--observe")
+    fold = check_value(fold, int | None, "fold")
+    observe = check_value(observe, Fraction | None, "`observe`")
     if not isinstance(network, nn.Module | None):
         raise InputError(f"network= takes an nn.Module, not {network!r}. Build one, and pass it.")
     folders = model_folders(path := user_path(path), fold)
@@ -36,32 +51,53 @@ def load(
         by_fraction = {folder.parent.name.removeprefix("observe-"): folder for folder in folders}
         if f"{observe:g}" not in by_fraction:
             raise InputError(
-                f"{path} has no model for --observe {observe:g}. It has: {listed(by_fraction)}."
+                f"{path} has no model for `observe={observe:g}`. It has: "
+                f"{format_list(by_fraction)}."
             )
         folders = [by_fraction[f"{observe:g}"]]
     if folders[-1] != path:
         log.info("Using the model in %s", folders[-1])
-    return load_folder(folders[-1], device, network)
+    fitted = load_fitted(folders[-1], device, network)
+    return (Segmenter if isinstance(fitted, FittedSegmenter) else Forecaster).wrap(fitted)
 
 
-def load_folder(
-    folder: Path, device: str, network: nn.Module | None = None
+def open_model(
+    model: Segmenter | Forecaster | StrPath, *, fold: int | None, device: str
 ) -> Segmenter | Forecaster:
-    stored = read_model(folder)
-    if stored.kind == Segmenter._kind:
-        return Segmenter._restore(stored, device, network)
-    if stored.kind == Forecaster._kind:
+    """Give the model itself, or load the one that a path names."""
+    if isinstance(model, str | os.PathLike):
+        return load(model, fold=fold, device=device)
+    if not isinstance(model, Segmenter | Forecaster):
+        raise InputError(
+            f"Got a {type(model).__name__} for the model. Give a trained one, or its folder."
+        )
+    if fold is not None:
+        raise InputError(
+            "`fold` chooses among the models of a run. Give its folder, or leave it out."
+        )
+    return model
+
+
+def load_fitted(
+    folder: Path, device: str, network: nn.Module | None = None
+) -> FittedSegmenter | FittedForecaster:
+    config = read_config(folder)
+    if config.kind == FittedSegmenter.kind:
+        return load_segmenter(config, pick_device(device), network)
+    if config.kind == FittedForecaster.kind:
         if network is not None:
             raise InputError(f"{folder} holds one of actline's networks. Leave out network=.")
-        return Forecaster._restore(stored, device)
-    raise InputError(f"{folder} holds a {stored.kind!r}, which this actline lacks. Upgrade it.")
+        return load_forecaster(config, pick_device(device))
+    raise InputError(f"{folder} holds a {config.kind!r}, which this actline lacks. Upgrade it.")
 
 
 def model_folders(path: Path, fold: int | None) -> list[Path]:
     """The model that `path` means, or its models for each observed fraction."""
     run = RunFolder(path)
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give a model folder, or a training's -o folder.")
+        raise InputError(
+            f"{path} does not exist. Give a model folder, or a training's `output` folder."
+        )
     if path.is_file():
         raise InputError(
             f"{path} is a file, and a model is a folder. If it is a checkpoint from the MS-TCN or "
@@ -72,10 +108,10 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
         if not folders:
             raise InputError(
                 f"{path} is not a model or a run: it has no {CONFIG} or run.json. "
-                "Give the -o folder of a training."
+                "Give the `output` folder of a training."
             )
         if fold is not None:
-            raise InputError(f"{path} is not a run, so it has no folds. Leave out --fold.")
+            raise InputError(f"{path} is not a run, so it has no folds. Leave out `fold`.")
         return folders
 
     run.record()  # refuses a run from a later version
@@ -83,7 +119,7 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
     if fold is not None and fold not in trained:
         raise InputError(
             f"{path} has no trained model for fold {fold}. "
-            + (f"It has folds {listed(trained, 10)}." if trained else "Leave out --fold.")
+            + (f"It has folds {format_list(trained, 10)}." if trained else "Leave out `fold`.")
         )
     for number in [fold] if fold is not None else [None, *trained]:
         if folders := run.models(number):
@@ -91,3 +127,12 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
     raise InputError(
         f"{path} has no trained model yet. Run its training command again to finish it."
     )
+
+
+def video_options(data: Path, metadata: ModelMetadata) -> dict[str, Any]:
+    """The model's extractor and rate, if it and the dataset both come from videos."""
+    if "sample_fps" in metadata.reading and (
+        find_videos(data) or recorded_extraction(data / "features")
+    ):
+        return {name: metadata.reading[name] for name in ("extractor", "sample_fps")}
+    return {}

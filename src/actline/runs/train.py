@@ -1,16 +1,131 @@
-"""Runs a job over the folds of a dataset, into a run folder."""
+"""Trains a job over the folds of a dataset, into a run folder."""
 
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from actline.cluster import Cluster
-from actline.data.dataset import Dataset
-from actline.errors import InputError, counted, listed, log, notice
+from actline.data.dataset import Dataset, read_dataset, refuse_options
+from actline.data.metadata import read_config
+from actline.data.options import DataOptions
+from actline.devices import pick_device
+from actline.errors import InputError, format_count, format_list, log, notice
+from actline.extraction import extract_needed
 from actline.extras import require
-from actline.runs.folder import SCORES, TENSORBOARD, RunFolder
-from actline.runs.job import Job, Occasion
-from actline.training.curves import plotting
-from actline.training.extraction import with_features
+from actline.files import StrPath, user_path
+from actline.formats.saving import check_output_folder
+from actline.progress import Listener, report_to
+from actline.reports.run_report import report_on_training
+from actline.run_folder import SCORES, TENSORBOARD, RunFolder
+from actline.runs.anticipation import AnticipationJob
+from actline.runs.job import Job, PreparedFold
+from actline.runs.load import model_folders, video_options
+from actline.runs.segmentation import SegmentationJob
+from actline.settings import check_settings, check_value, choose, read_toml
+from actline.training.loop import Trainer, open_plot
+
+# --- A training as a user asks for it: one flat table of settings, from flags or a file.
+
+
+JOBS: dict[str, Callable[[Mapping[str, Any], str, str], Job]] = {
+    "segment": SegmentationJob,
+    "forecast": AnticipationJob,
+}
+
+
+def train(
+    task: str,
+    data: Dataset | StrPath,
+    output: StrPath,
+    *,
+    fold: int | str | None = None,
+    config: StrPath | None = None,
+    report: bool = True,
+    progress: Listener = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a model on folds of a dataset, score it, and keep everything in a run folder.
+
+    This is `actline train`. Nothing is written until every fold has passed its checks. After an
+    interruption, the same call goes on where it stopped. A dataset without split files also gets
+    a model fitted on all its recordings, which `load` then prefers.
+
+    Args:
+        task: "segment" or "forecast".
+        data: A `Dataset`, or a dataset folder.
+        output: The run folder to write.
+        fold: A fold's number, "all", or "none" to train on everything and score nothing. By
+            default it is the first fold.
+        config: A TOML file of settings. Those that are passed here override it.
+        report: Whether to write report.html into the run.
+        progress: Whether to show progress on stderr, or a function that takes a `Progress`.
+        **settings: The arguments of `Segmenter` or `Forecaster`; those of `Dataset.open`, if
+            `data` is a folder; and `tensorboard`. For a forecaster, `observe` may be several
+            fractions, and `segmenter` and `observed_from` are folders.
+
+    Returns:
+        What results.json holds: the scores of the `folds`, their `mean`, and the `baseline`'s.
+
+    Example:
+        `actline.train("segment", "kitchen", "steps", fold="all")["mean"]["accuracy"]`
+    """
+    check_output_folder(folder := user_path(output))
+    in_file = {} if config is None else read_toml(user_path(config))
+    given = {
+        name: value for name, value in (settings | {"fold": fold}).items() if value is not None
+    }
+    where = f"train {task}" if config is None else f"{config}, or the settings given with it"
+    request = Request(
+        task, data if isinstance(data, Dataset) else user_path(data), in_file | given, where
+    )
+    pick_device(request.job.device)  # before a large dataset is read
+    with report_to(progress):
+        results = train_run(
+            request.job, request.open(), folder, request.fold, tensorboard=request.tensorboard
+        )
+    if report:
+        report_on_training(folder)
+    return results
+
+
+class Request:
+    """A training as a user asks for it: one flat table of settings, sorted out and checked.
+
+    `where` says in messages where the settings came from.
+    """
+
+    def __init__(
+        self, kind: str, data: Dataset | Path, settings: Mapping[str, Any], where: str
+    ) -> None:
+        rest = {
+            name.replace("-", "_"): os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in settings.items()
+        }
+        of_data = [field.name for field in dataclasses.fields(DataOptions) if field.name in rest]
+        self.data = data
+        self.data_options = check_settings(
+            DataOptions, {name: rest.pop(name) for name in of_data}, where
+        )
+        self.fold = str(rest.pop("fold")) if "fold" in rest else None
+        device = check_value(rest.pop("device", "auto"), str, f"{where}: device")
+        self.tensorboard = check_value(
+            rest.pop("tensorboard", False), bool, f"{where}: tensorboard"
+        )
+        self.job = choose("task", kind, JOBS)(rest, device, where)
+
+    def open(self) -> Dataset:
+        options = self.data_options
+        if isinstance(self.data, Dataset):
+            return refuse_options(self.data, options)
+        if run := self.job.settings.get("segmenter"):  # videos are read as it was trained to
+            metadata = read_config(model_folders(Path(run), None)[-1]).metadata
+            options = video_options(self.data, metadata) | options
+        return read_dataset(self.data, options)
+
+
+# --- Runs a job over the folds of a dataset, into a run folder.
 
 
 def train_run(
@@ -30,105 +145,119 @@ def train_run(
     split files gets no model fitted on all its recordings.
     """
     if tensorboard:
-        require("tensorboard", "--tensorboard")
+        require("tensorboard", "`tensorboard`")
     run = RunFolder(output)
     check_beside_data(output, dataset)
-    parts = _parts(dataset, fold, whole_run)
-    if dataset._options.sample_fps:
+    parts = _split_parts(dataset, fold, whole_run)
+    if dataset.options.sample_fps:
         if not run.exists:
             run.check_free_for({})  # before an extraction that may take hours
-        dataset = readable(dataset, job)
-        parts = _parts(dataset, fold, whole_run)
-    notes: dict[str, Any] = {"data": {"path": str(dataset._path and dataset._path.resolve())}}
-    for number, (train, test) in parts.items():
-        for name, fact in job.check(train, test).items():
+        dataset = extract_for_job(dataset, job)
+        parts = _split_parts(dataset, fold, whole_run)
+    notes: dict[str, Any] = {
+        "data": {"path": str(dataset.path.resolve() if dataset.path else "recordings")}
+    }
+    prepared = {number: job.prepare(*sides) for number, sides in parts.items()}
+    for number, own in prepared.items():
+        for name, fact in own.notes.items():
             notes.setdefault(name, {})[str("none" if number is None else number)] = fact
-    fingerprint = dataset._fingerprint(of_features=job.reads_features)
+    fingerprint = dataset.compute_fingerprint(of_features=job.reads_features)
     identity = {
         "kind": job.kind,
         "seed": job.settings["seed"],
         "settings": job.settings,
-        "data": dataset._options.as_dict() | {"fingerprint": fingerprint},
+        "data": dataset.options.as_dict() | {"fingerprint": fingerprint},
     }
 
     run.check_free_for(identity)  # before a lock is left in a folder that isn't ours
     with run.held(None if whole_run else next(iter(parts))):
         run.write_record(identity, notes)
-        log.info("Training %s on %s", job.describe(), dataset._name)
-        _report_left_out(dataset, job)
-        for number, (train, test) in parts.items():
-            folder = run.part(number)
+        log.info("Training %s on %s", own.description, dataset.name)
+        _report_left_out(dataset, own)
+        for number, (_, test) in parts.items():
+            folder, own = run.part(number), prepared.pop(number)  # and so frees it once trained
             if (folder / SCORES).exists():
                 log.info("fold %s: already done", number)
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
-            job.train(train, folder, Occasion(title=title, shared=shared, tensorboard=tensorboard))
+            trainer = Trainer(
+                seed=job.settings["seed"],
+                device=pick_device(job.device),
+                title=title,
+                shared=shared,
+            )
+            own.fit_into(folder, trainer, tensorboard=tensorboard)
             if number is not None and test is not None:
                 scored = job.score(test, folder, keep_output=True)
-                with plotting(folder / TENSORBOARD / "test" if tensorboard else None) as plot:
+                with open_plot(folder / TENSORBOARD / "test" if tensorboard else None) as plot:
                     plot(0, {"test": scored["scores"]})
                 run.write_scores(number, scored)
         return run.write_results()
 
 
-def readable(dataset: Dataset, job: Job, cluster: Cluster | None = None) -> Dataset:
+def extract_for_job(dataset: Dataset, job: Job, cluster: Cluster | None = None) -> Dataset:
     """With the features that the job reads extracted, and without the videos that fail."""
     if not job.reads_features:
         return dataset
-    labelled = dataset._labelled()
-    if dataset._options.sample_fps:
+    labelled = dataset.select_labelled()
+    if dataset.options.sample_fps:
         if not labelled:
             raise InputError(
-                f"{dataset._name}: no video has a timeline. Put a file of the same name for each "
+                f"{dataset.name}: no video has a timeline. Put a file of the same name for each "
                 "in annotations/."
             )
-        labelled._check_videos()
+        labelled.check_videos()
     # Whether a forecaster learns from unlabelled videos is settled only once it has seen them.
     needed = labelled if job.kind == "segment" else dataset
-    return with_features(dataset, needed, job.device, cluster=cluster)
+    return extract_needed(dataset, needed, job.device, cluster=cluster)
 
 
-def _chosen_folds(dataset: Dataset, fold: str | None) -> list[int]:
+def _choose_folds(dataset: Dataset, fold: str | None) -> list[int]:
     if fold == "none":
         return []
     if fold in (None, "all"):
         return list(dataset.folds if fold == "all" else dataset.folds[:1])
     assert fold is not None
     if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
-        raise InputError(f"--fold must be a number, all or none, not {fold!r}.")
+        raise InputError(f"`fold` must be a number, all or none, not {fold!r}.")
     return [int(fold)]
 
 
-def _parts(
+def _split_parts(
     dataset: Dataset, fold: str | None, final: bool
 ) -> dict[int | None, tuple[Dataset, Dataset | None]]:
     """What to train and test on, by fold; under None, the model that is fitted on everything."""
     parts: dict[int | None, tuple[Dataset, Dataset | None]] = {}
-    for number in _chosen_folds(dataset, fold):
+    for number in _choose_folds(dataset, fold):
         train, test = dataset.fold(number)
-        if not test._labelled():
+        if not test.select_labelled():
             raise InputError(
-                f"{dataset._name}: no test recording of fold {number} has a timeline, so nothing "
-                "could be scored. Label some, or train with --fold none."
+                f"{dataset.name}: no test recording of fold {number} has a timeline, so nothing "
+                "could be scored. Label some, or train with `fold='none'`."
             )
-        parts[number] = train, test._labelled()
+        parts[number] = train, test.select_labelled()
     # Without split files the data are a user's own, who wants a model as well as a score.
-    if fold == "none" or (final and dataset._given_folds is None):
+    if fold == "none" or (final and dataset.given_folds is None):
         parts[None] = dataset, None
     return parts
 
 
-def _report_left_out(dataset: Dataset, job: Job) -> None:
-    bare = [r.id for r in dataset if not r._timeline and not r.tags]
-    if bare and not job.uses_unlabelled:
-        notice(f"Left out, having no labels: {counted(len(bare), 'recording')} ({listed(bare)}).")
+def _report_left_out(dataset: Dataset, prepared: PreparedFold) -> None:
+    bare = [r.id for r in dataset if not r.label_timeline and not r.tags]
+    if bare and not prepared.uses_unlabelled:
+        notice(
+            f"Left out, having no labels: {format_count(len(bare), 'recording')} "
+            f"({format_list(bare)})."
+        )
     if not dataset.folds:
         notice("Scoring needs labelled recordings from two groups or more, so none is held out.")
 
 
 def check_beside_data(output: Path, dataset: Dataset) -> None:
-    if dataset._path is None or not output.resolve().is_relative_to(dataset._path.resolve()):
+    if dataset.path is None or not output.resolve().is_relative_to(dataset.path.resolve()):
         return
-    inside = output.resolve().relative_to(dataset._path.resolve()).parts
+    inside = output.resolve().relative_to(dataset.path.resolve()).parts
     if not inside or inside[0] in ("features", "groundTruth", "annotations", "splits", "videos"):
-        raise InputError(f"{output} is part of the dataset, which is never written to. Change -o.")
+        raise InputError(
+            f"{output} is part of the dataset, which is never written to. Change `output`."
+        )

@@ -1,53 +1,68 @@
-"""Segmenter = backbone × loss × decoder."""
+"""The Segmenter, which joins a network, a loss and a decoder."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from actline.data.dataset import Dataset
-from actline.data.recording import Recording
-from actline.errors import InputError
+from actline.data.metadata import ModelConfig, ModelMetadata, damaged_model, describe_unknown_data
+from actline.data.model_input import Source, open_input
+from actline.devices import pick_device, seed_block
+from actline.errors import InputError, notice
 from actline.files import StrPath, user_path
-from actline.segment.assembling import assembled
-from actline.segment.decoders import DECODERS, Decoding
-from actline.segment.foreign import read_checkpoint
-from actline.segment.labelling import Labelled, labelled
-from actline.segment.losses import LOSSES
-from actline.segment.parts import Parts
-from actline.segment.procedures import MODELS
-from actline.segment.procedures.staged import OwnModule
-from actline.segment.settings import SegmenterSettings
-from actline.segment.stream import Stream
-from actline.segment.training_set import TrainingSet
-from actline.settings import checked, choose, completed
+from actline.progress import Listener, report_to
+from actline.segment.decoders import DECODERS
+from actline.segment.foreign_checkpoints import read_checkpoint
+from actline.segment.inference import FittedSegmenter, SegmentationModel, SegmenterState
+from actline.segment.network import call_network
+from actline.segment.registry import LOSSES, MODELS
+from actline.segment.training import SegmenterSettings, TrainingSet
+from actline.settings import check_settings, choose, complete_settings
 from actline.timeline import Timeline, rate_needed
-from actline.training.card import Card, Source, frames_of
-from actline.training.extraction import extract_one
 from actline.training.loop import Trainer
-from actline.training.model import Model
-from actline.training.model_folder import Stored
-from actline.training.seeds import seeded
-from actline.training.tensor_files import load_weights
-from actline.training.weight_limit import limited_weights
+from actline.training.model import Model, load_state
+from actline.training.tensors import limit_weights, load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
+_OWN_MODULE = SegmentationModel(nn.Module, MODELS["mstcn"].training)
 
 
-class Segmenter(Model):
+class Segmenter(Model[FittedSegmenter]):
     """Labels every frame of a recording.
 
-    With none of `model`, `loss` and `decoder` it is the project's best recipe; name any, and
-    the rest is as in its paper. `model` may be your own `nn.Module`, which is trained in place.
-    The three `*_options` are the keyword arguments of the chosen network, loss and decoder.
-    A `causal` one never reads ahead, and so can be watched live.
+    A segmenter is a network, the loss that trains it, and a decoder that turns its output into
+    labels. With none of the three named, it is actline's default recipe. Name any, and the others
+    are as in its paper.
+
+    Args:
+        model: "ensemble", "mstcn", "asformer" or "diffact". It may also be your own `nn.Module`,
+            which is trained in place. That takes features (B, D, T), and returns logits (B, C, T)
+            or (stages, B, C, T), alone or in a pair with an embedding (B, H, T).
+        loss: "ce", "class-balanced", "logit-adjusted", "focal" or "cost-sensitive".
+        decoder: "argmax", "tau-norm", "ncm", "sncm", "viterbi" or "filter".
+        causal: Never read later frames, so that a `Watcher` can follow a recording live.
+        seed: Fixes the first weights and every random choice of training.
+        stride: Read only every `stride`-th frame. Every frame still gets a label.
+        epochs: How long to train. By default this and the next three are the model's own.
+        learning_rate: Adam's learning rate.
+        weight_decay: Adam's weight decay.
+        batch_size: How many recordings or crops make one update.
+        model_options: Keyword arguments of the network, such as `{"width": 32}`.
+        loss_options: Keyword arguments of the loss, such as `{"tau": 0.7}`.
+        decoder_options: Keyword arguments of the decoder.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Example:
+        `actline.Segmenter().fit(actline.Dataset.open("kitchen")).predict("new.mp4")`
     """
 
-    _kind = "segmenter"
-    _settings: SegmenterSettings
-    _state: Parts
+    _own_network: nn.Module | None = None
 
     def __init__(
         self,
@@ -67,7 +82,6 @@ class Segmenter(Model):
         decoder_options: Mapping[str, Any] | None = None,
         device: str = "auto",
     ) -> None:
-        super().__init__(device)
         self._own_network = model if isinstance(model, nn.Module) else None
         given = {
             "model": model if self._own_network is None else CUSTOM,
@@ -84,24 +98,10 @@ class Segmenter(Model):
             "loss_options": loss_options or {},
             "decoder_options": decoder_options or {},
         }
-        settings = SegmenterSettings(**checked(SegmenterSettings, given, "Segmenter")).named()
-        assert settings.model is not None and settings.loss is not None
-        assert settings.decoder is not None
-        if self._own_network is None:
-            self._procedure = choose("model", settings.model, MODELS)
-        else:
-            self._procedure = OwnModule(nn.Module, epochs=MODELS["mstcn"].epochs)
-        self._network_class = self._procedure.network_class(settings)
-        parts: dict[str, Any] = {
-            "model_options": self._procedure.network,
-            "loss_options": choose("loss", settings.loss, LOSSES),
-            "decoder_options": choose("decoder", settings.decoder, DECODERS),
-        }
-        options: dict[str, Any] = {
-            name: completed(part, getattr(settings, name), name) for name, part in parts.items()
-        }
-        self._procedure.check(options["model_options"])
-        self._given = self._settings = dataclasses.replace(settings, **options)
+        settings = resolve_segmenter_settings(
+            given, "Segmenter", is_own_module=self._own_network is not None
+        )
+        super().__init__(settings, pick_device(device))
 
     @classmethod
     def from_checkpoint(
@@ -113,159 +113,285 @@ class Segmenter(Model):
         fps: float | None = None,
         device: str = "auto",
     ) -> Self:
-        """From the weights that the authors' MS-TCN or ASFormer code saved.
+        """Make a segmenter of the weights that the authors' MS-TCN or ASFormer code saved.
 
-        `trained_on` is the training side of its fold, which gives the class means too, or else
-        just the class names in the order of its mapping.txt, whose frames are at `fps`.
+        Args:
+            path: The checkpoint, such as `epoch-50.model`.
+            trained_on: The training side of its fold, from which the decoders are fitted too. Or
+                just the class names, in the order of its mapping.txt.
+            stride: The network read every `stride`-th frame.
+            fps: The rate of the features, where `trained_on` is only the names.
+            device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         """
         checkpoint = read_checkpoint(path := user_path(path))
-        segmenter = cls(
-            checkpoint.model, stride=stride, model_options=checkpoint.options, device=device
-        )
+        given = {"model": checkpoint.model, "stride": stride, "model_options": checkpoint.options}
+        settings, where = resolve_segmenter_settings(given, "Segmenter"), pick_device(device)
         data = None
         if isinstance(trained_on, Dataset):
-            data = TrainingSet.of(trained_on, segmenter._device)
-            card = data.card
+            data = TrainingSet.of(trained_on, where)
+            metadata = data.metadata
         else:
-            card = Card.of_unknown_data(trained_on, checkpoint.n_features, fps)
-        if (card.feature_width, len(card.classes)) != (checkpoint.n_features, checkpoint.n_classes):
+            metadata = describe_unknown_data(trained_on, checkpoint.n_features, fps)
+        if (metadata.feature_width, len(metadata.classes)) != (
+            checkpoint.n_features,
+            checkpoint.n_classes,
+        ):
             raise InputError(
                 f"{path} is for {checkpoint.n_classes} classes and features {checkpoint.n_features}"
-                f" wide, not {len(card.classes)} and {card.feature_width}. "
+                f" wide, not {len(metadata.classes)} and {metadata.feature_width}. "
                 "Give the dataset or mapping that it was trained on."
             )
-        segmenter._build(card)
-        load_weights(segmenter._state.network, checkpoint.tensors, path)
+        segmenter = _build(settings, metadata, where, None)
+        load_weights(segmenter.network, checkpoint.tensors, path)
         if data is not None:
-            segmenter._state.fit_decoders(data, segmenter._settings.stride)
-        segmenter._fitted_card = card
-        return segmenter
+            segmenter.fit_decoders(data)
+        return cls.wrap(segmenter)
 
     def __repr__(self) -> str:
-        parts = self._settings
+        parts = self._requested
         return f"Segmenter(model={parts.model!r}, loss={parts.loss!r}, decoder={parts.decoder!r})"
 
-    @property
-    def network(self) -> nn.Module:
-        """The trained module: features (B, D, T) in, logits and embedding out."""
-        return self._trained.network
-
     def predict(
-        self, source: Source, *, fps: float | None = None, decoder: str | None = None
+        self,
+        source: Source,
+        *,
+        fps: float | None = None,
+        decoder: str | None = None,
+        progress: Listener = False,
     ) -> Timeline:
-        """The timeline of a recording, video, feature file or array, with each step's confidence.
+        """Give the timeline of a recording, with each segment's confidence.
 
-        `fps` states the features' rate, which is otherwise the model's. `decoder` tries another.
+        Args:
+            source: A `Recording`, the path of a video or a feature file, or an array (T, D).
+            fps: The rate of the features, if the model has none. It never resamples.
+            decoder: Another decoder to use in place of the model's own.
+            progress: Whether to show a video's extraction on stderr, or a function that takes a
+                `Progress`.
         """
-        recording = self._card.recording_of(source, fps)
+        recording = open_input(self.fitted.metadata, source, fps)
         if recording.fps is None:
             raise rate_needed("A timeline in seconds, unlike predict_frames,")
-        return self._timeline(recording, decoder)
+        with report_to(progress):
+            return self.fitted.predict_timeline(recording, decoder)
 
-    def predict_frames(self, source: Source, *, decoder: str | None = None) -> list[str]:
-        """A label for each frame. It needs no rate."""
-        [(labels, _)] = self._decode(
-            self._card.recording_of(source, None), [self._decoding(decoder)]
-        )
-        classes = self.classes
+    def predict_frames(
+        self, source: Source, *, decoder: str | None = None, progress: Listener = False
+    ) -> list[str]:
+        """Give a label for each frame of a recording. Unlike `predict`, it needs no frame rate.
+
+        Args:
+            source: A `Recording`, the path of a video or a feature file, or an array (T, D).
+            decoder: Another decoder to use in place of the model's own.
+            progress: Whether to show a video's extraction on stderr, or a function that takes a
+                `Progress`.
+        """
+        recording, classes = open_input(self.fitted.metadata, source, None), self.classes
+        with report_to(progress):
+            [(labels, _)] = self.fitted.decode(recording, [self.fitted.choose_decoder(decoder)])
         return [classes[index] for index in labels.tolist()]
 
-    def _timeline(self, recording: Recording, decoder: str | None) -> Timeline:
-        [decoded] = self._decode(recording, [self._decoding(decoder)])
-        return decoded.timeline(recording, self.classes)
+    def predict_proba(self, source: Source, *, progress: Listener = False) -> NDArray[np.float32]:
+        """Give the network's probability of each class in each frame, before any decoder.
 
-    def _decoding(self, decoder: str | None) -> Decoding:
-        """The model's own decoder with its options, or another with its defaults."""
-        own = self._settings.decoder
-        assert own is not None
-        return (
-            (decoder, {}) if decoder and decoder != own else (own, self._settings.decoder_options)
+        Args:
+            source: A `Recording`, the path of a video or a feature file, or an array (T, D).
+            progress: Whether to show a video's extraction on stderr, or a function that takes a
+                `Progress`.
+
+        Returns:
+            An array (T, C) whose rows sum to 1. Its columns are in the order of `classes`.
+        """
+        with report_to(progress):
+            return self.fitted.predict_probabilities(open_input(self.fitted.metadata, source, None))
+
+    # The rest is for actline's own use.
+
+    def prepare(self, train: Dataset) -> "PreparedSegmenter":
+        if self._requested.model == CUSTOM and self._own_network is None:  # it was loaded
+            self._own_network = self.network
+        return prepare_segmenter(self._requested, train, self._device, self._own_network)
+
+    def _select_needing_features(self, train: Dataset) -> Dataset:
+        return train.select_labelled()
+
+
+# --- Settings.
+
+
+def resolve_segmenter_settings(
+    given: Mapping[str, Any], where: str, *, is_own_module: bool = False
+) -> SegmenterSettings:
+    """Check the settings, name all three parts, and write out every default of their options."""
+    settings = _name_parts(SegmenterSettings(**check_settings(SegmenterSettings, given, where)))
+    assert settings.model is not None and settings.loss is not None and settings.decoder is not None
+    model = _OWN_MODULE if is_own_module else choose("model", settings.model, MODELS)
+    if settings.causal and model.causal_network is None:
+        raise InputError(
+            f"The model {settings.model} reads whole recordings, so it can't be causal. "
+            "Leave out `model`, or choose mstcn."
         )
+    parts: dict[str, Any] = {
+        "model_options": model.network,
+        "loss_options": choose("loss", settings.loss, LOSSES),
+        "decoder_options": choose("decoder", settings.decoder, DECODERS),
+    }
+    options: dict[str, Any] = {
+        name: complete_settings(part, getattr(settings, name), name) for name, part in parts.items()
+    }
+    model.check_options(options["model_options"])
+    return dataclasses.replace(settings, **options)
 
-    def _decode(self, recording: Recording, decodings: Sequence[Decoding]) -> list[Labelled]:
-        for decoder, _ in decodings:
-            self._trained.check_decoder(decoder)
-        extract_one(recording._features, str(self._device))
-        decoded = labelled(self._trained, frames_of(recording), self._settings.stride, decodings)
-        if np.isnan(decoded[0].belief).any():
-            raise InputError(
-                f"The network overflowed on {recording.id}, which has a value far larger than "
-                "those in training. Correct it, or give NaN where a text file lacks a value."
-            )
-        return decoded
 
-    def _stream(self) -> Stream:
-        return Stream(self._trained, self._settings.stride, self._decoding(None))
+def _name_parts(settings: SegmenterSettings) -> SegmenterSettings:
+    """Name the model, the loss and the decoder. Any left out come from the others' paper."""
+    if settings.model == "ensemble" or (settings.model, settings.loss, settings.decoder) == (
+        None,
+        None,
+        None,
+    ):
+        loss = settings.loss or "cost-sensitive"
+        decoder = settings.decoder or ("filter" if settings.causal else "viterbi")
+        # The recipe takes the gain of the current multipliers, as the paper does.
+        own = {"accumulate": False} if loss == "cost-sensitive" else {}
+        return dataclasses.replace(
+            settings,
+            model="ensemble",
+            loss=loss,
+            decoder=decoder,
+            loss_options=own | settings.loss_options,
+        )
+    if settings.model is None:
+        notice(
+            "A loss or a decoder was named and no model, so the model is the paper's, mstcn. "
+            "To change that part of the default instead, also name the model ensemble."
+        )
+    loss = settings.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
+    by_segment = loss == "cost-sensitive" and not settings.causal
+    decoder = settings.decoder or ("sncm" if by_segment else "argmax")
+    return dataclasses.replace(
+        settings, model=settings.model or "mstcn", loss=loss, decoder=decoder
+    )
+
+
+def _get_model(settings: SegmenterSettings) -> SegmentationModel:
+    return MODELS.get(settings.model or CUSTOM, _OWN_MODULE)
+
+
+# --- Training and loading.
+
+
+@dataclass(frozen=True)
+class PreparedSegmenter:
+    requested: SegmenterSettings  # before the data filled in what was left open
+    data: TrainingSet
+    untrained: FittedSegmenter
 
     @property
-    def _trained(self) -> Parts:
-        _ = self._card
-        return self._state
+    def settings(self) -> SegmenterSettings:
+        return self.untrained.settings
 
-    def _learns_from(self, train: Dataset) -> Dataset:
-        return train._labelled()
+    @property
+    def metadata(self) -> ModelMetadata:
+        return self.data.metadata
 
-    def _check_stride(self, data: TrainingSet) -> None:
-        stride = self._settings.stride
-        read = np.concatenate([labels[::stride] for labels in data.labels])
-        output = np.concatenate([self._procedure.output_labels(y, stride) for y in data.labels])
-        if min(read.max(), output.max()) < 0:
-            raise InputError(f"A stride of {stride} steps over every labelled frame. Lower it.")
-
-    def _prepare(self, train: Dataset) -> TrainingSet:
-        """All that can refuse the data or the settings, ending with an untrained network."""
-        data = TrainingSet.of(train, self._device)
-        self._check_stride(data)
-        defaults = self._procedure.defaults(data, self._given)
-        left_open = {
-            k: v
-            for k, v in defaults.items()
-            if k == "model_options" or getattr(self._given, k) is None
-        }
-        self._settings = dataclasses.replace(self._given, **left_open)
-        self._fitted_card = None
-        self._build(data.card)
-        assert self._settings.decoder is not None
-        self._state.check_decoder(self._settings.decoder)
-        return data
-
-    def _fit(self, train: Dataset, trainer: Trainer) -> None:
-        data = self._prepare(train)
-        settings, procedure = self._settings, self._procedure
-        network, stride = self._state.network, settings.stride
+    def fit(self, trainer: Trainer) -> FittedSegmenter:
+        segmenter, settings, data = self.untrained, self.settings, self.data
         assert settings.loss is not None
-        loss = LOSSES[settings.loss](
-            [labels[::stride] for labels in data.labels],
-            len(data.card.classes),
-            **settings.loss_options,
+        labels = [labels[:: settings.stride] for labels in data.labels]
+        loss = LOSSES[settings.loss](labels, len(self.metadata.classes), **settings.loss_options)
+        history = _get_model(settings).training.train(
+            segmenter.network, loss.to(data.device), data, settings, trainer
         )
-        self.history = procedure.train(network, loss.to(self._device), data, settings, trainer)
-        self._state.fit_decoders(data, stride)
-        self._fitted_card = data.card
+        segmenter.fit_decoders(data)
+        return dataclasses.replace(segmenter, history=history)
 
-    def _build(self, card: Card) -> None:
-        assert card.feature_width is not None
-        sizes, network = (card.feature_width, len(card.classes)), self._own_network
-        with seeded(self._device, self._settings.seed, "weights"):
-            if network is None:
-                with limited_weights():
-                    network = self._network_class(*sizes, **self._settings.model_options)
-            self._state = assembled(network, self._procedure, *sizes, self._device)
 
-    @classmethod
-    def _restore(cls, stored: Stored, device: str, network: nn.Module | None) -> Self:
-        settings = checked(SegmenterSettings, stored.settings, str(stored.folder))
-        if (settings.get("model") == CUSTOM) != (network is not None):
-            raise InputError(
-                f"{stored.folder} holds the weights of your own module, and a saved model holds no "
-                "code. Load it in Python: actline.load(path, network=YourModule(...))."
-                if network is None
-                else f"{stored.folder} holds one of actline's networks. Leave out network=."
-            )
-        if network is not None:
-            settings["model"] = network
-        segmenter = cls(**settings, device=device)
-        segmenter._build(stored.card)
-        stored.fill(segmenter._state)
-        segmenter._fitted_card = stored.card
-        return segmenter
+def prepare_segmenter(
+    requested: SegmenterSettings,
+    train: Dataset,
+    device: torch.device,
+    own_network: nn.Module | None = None,
+) -> PreparedSegmenter:
+    """Do all that can refuse the data or the settings, and end with an untrained network."""
+    data, model, stride = TrainingSet.of(train, device), _get_model(requested), requested.stride
+    read = max(labels[::stride].max() for labels in data.labels)
+    output = max(model.inference.subsample_labels(labels, stride).max() for labels in data.labels)
+    if min(read, output) < 0:
+        raise InputError(f"A stride of {stride} steps over every labelled frame. Lower it.")
+    left_open = {
+        name: value
+        for name, value in model.training.choose_defaults(data, requested).items()
+        if name == "model_options" or getattr(requested, name) is None
+    }
+    settings = dataclasses.replace(requested, **left_open)
+    untrained = _build(settings, data.metadata, device, own_network)
+    untrained.choose_decoder()  # refuses one that the network can't serve
+    return PreparedSegmenter(requested, data, untrained)
+
+
+def load_segmenter(
+    config: ModelConfig, device: torch.device, own_network: nn.Module | None = None
+) -> FittedSegmenter:
+    is_own = own_network is not None
+    if (config.settings.get("model") == CUSTOM) != is_own:
+        raise InputError(
+            f"{config.folder} holds one of actline's networks. Leave out network=."
+            if is_own
+            else f"{config.folder} holds the weights of your own module, and a saved model holds "
+            "no code. Load it in Python: actline.load(path, network=YourModule(...))."
+        )
+    settings = resolve_segmenter_settings(config.settings, str(config.folder), is_own_module=is_own)
+    if config.metadata.feature_width is None:
+        raise damaged_model(config.folder)
+    segmenter = _build(settings, config.metadata, device, own_network)
+    load_state(segmenter.state, config)
+    return segmenter
+
+
+def _build(
+    settings: SegmenterSettings,
+    metadata: ModelMetadata,
+    device: torch.device,
+    network: nn.Module | None,
+) -> FittedSegmenter:
+    """Make an untrained segmenter, around the user's own `network` if there is one."""
+    assert metadata.feature_width is not None
+    model, n_features, n_classes = (
+        _get_model(settings),
+        metadata.feature_width,
+        len(metadata.classes),
+    )
+    with seed_block(device, settings.seed, "weights"):
+        if network is None:
+            network_class = model.causal_network if settings.causal else model.network
+            assert network_class is not None
+            with limit_weights():
+                network = network_class(n_features, n_classes, **settings.model_options)
+        width = _probe(network, n_features, n_classes, device, is_own=settings.model == CUSTOM)
+    state = SegmenterState(network, n_classes, width).to(device)
+    return FittedSegmenter(
+        settings=settings, metadata=metadata, state=state, device=device, inference=model.inference
+    )
+
+
+@torch.no_grad()
+def _probe(
+    network: nn.Module, n_features: int, n_classes: int, device: torch.device, *, is_own: bool
+) -> int:
+    """Check that a network fits the data, and give the width of its embedding."""
+    name, probe = type(network).__name__, torch.zeros(1, n_features, 64, device=device)
+    try:
+        logits, embedding = call_network(network.to(device).eval(), probe)
+    except (RuntimeError, TypeError, ValueError) as error:
+        if not is_own or isinstance(error, InputError):
+            raise
+        raise InputError(
+            f"{name} must take features (B, D, T) = {tuple(probe.shape)}, "
+            f"but failed on them: {error}"
+        ) from error
+    if logits.shape[2] != n_classes:
+        raise InputError(
+            f"{name} gives logits for {logits.shape[2]} classes, but the training data has "
+            f"{n_classes}. Build it with len(train.classes) outputs."
+        )
+    return embedding.shape[1]

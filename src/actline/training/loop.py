@@ -1,9 +1,12 @@
 """The one training loop. A method describes its phases, and a Trainer runs them."""
 
 import contextlib
+import json
 import math
+import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,14 +16,14 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from actline.ahead import ahead
-from actline.errors import ActlineError, log
-from actline.locks import sole_writer
-from actline.training.checkpoints import History, restore_checkpoint, save_checkpoint
-from actline.training.curves import plotting
-from actline.training.devices import training_precision
-from actline.training.progress import reporting
-from actline.training.seeds import seeded
+from actline.devices import seed_block, training_precision
+from actline.errors import ActlineError, InputError, log
+from actline.files import blame_file, make_folder, sole_writer
+from actline.prefetch import prefetch
+from actline.progress import Report, track
+from actline.training.tensors import load_weights, read_tensors, strip_prefix, write_tensors
+
+History = list[dict[str, Any]]  # a record for each finished epoch
 
 Batch = TypeVar("Batch")
 
@@ -55,7 +58,6 @@ class Phase(Generic[Batch]):
 class Trainer:
     seed: int
     device: torch.device
-    progress: bool = True
     title: str = ""
     checkpoints: Path | None = None
     shared: Path | None = None  # keeps the phases that runs may share
@@ -78,13 +80,16 @@ class Trainer:
 
         next_checkpoint = 0.0
         with (
-            reporting(title, phase.epochs, len(history), shown=self.progress) as report,
-            plotting(self.tensorboard and self.tensorboard / phase.name) as plot,
+            track(title, phase.epochs, "epoch", len(history)) as report,
+            open_plot(self.tensorboard and self.tensorboard / phase.name) as plot,
         ):
             for record in history:
                 plot(record["epoch"], record)
             for epoch in range(len(history), phase.epochs):
-                with seeded(self.device, self.seed, phase.name, epoch) as rng, torch.enable_grad():
+                with (
+                    seed_block(self.device, self.seed, phase.name, epoch) as rng,
+                    torch.enable_grad(),
+                ):
                     history.append(self._epoch(phase, epoch, rng, history, report))
                 started = time.monotonic()
                 if checkpoint and (started >= next_checkpoint or epoch + 1 == phase.epochs):
@@ -102,19 +107,19 @@ class Trainer:
         epoch: int,
         rng: np.random.Generator,
         history: History,
-        report: Callable[[float, float | None], None],
+        report: Report,
     ) -> dict[str, Any]:
         phase.state.train()
         batches = phase.batches(epoch, rng)
         summed = torch.zeros((), device=self.device)  # read once, so no step waits for the device
-        fetched = ahead(map(phase.fetch, batches)) if phase.fetch else (b for b in batches)
+        fetched = prefetch(map(phase.fetch, batches)) if phase.fetch else (b for b in batches)
         precision = training_precision(self.device)
         with contextlib.closing(fetched):
             for index, batch in enumerate(fetched):
                 done = epoch + index / len(batches)
                 report(done, history[-1]["loss"] if history else None)
                 rate = phase.learning_rate(done, history)
-                summed += _update(phase, batch, rate, precision)
+                summed += run_update(phase, batch, rate, precision)
 
         mean = summed.item() / len(batches)
         # No loss has seen the last update, which must not reach a checkpoint if it overflowed.
@@ -123,7 +128,7 @@ class Trainer:
             if not math.isfinite(value):
                 raise ActlineError(
                     f"The {what} became {value} in epoch {epoch + 1}. Lower learning_rate (now "
-                    f"{rate:g}) in a --config file, or scale the features down if they are very "
+                    f"{rate:g}) in a `config` file, or scale the features down if they are very "
                     "large."
                 )
         phase.state.eval()
@@ -132,7 +137,7 @@ class Trainer:
         return {"phase": phase.name, "epoch": epoch + 1, "loss": mean, "rate": rate, **record}
 
 
-def _update(phase: Phase[Any], batch: Any, rate: float, precision: torch.autocast) -> Tensor:
+def run_update(phase: Phase[Any], batch: Any, rate: float, precision: torch.autocast) -> Tensor:
     for group in phase.optimizer.param_groups:
         group["lr"] = rate
     with precision:
@@ -155,6 +160,77 @@ def warm_cosine(done: float, epochs: int, updates_per_epoch: int) -> float:
     return min(share / 0.05, (1 + math.cos(math.pi * done / epochs)) / 2)
 
 
-def shuffled_batches(items: Sequence[int], size: int, rng: np.random.Generator) -> list[list[int]]:
+def shuffle_into_batches(
+    items: Sequence[int], size: int, rng: np.random.Generator
+) -> list[list[int]]:
     order = rng.permutation(items).tolist()
     return [order[start : start + size] for start in range(0, len(order), size)]
+
+
+# --- The state of a phase of training at the end of an epoch.
+
+
+FORMAT_VERSION = 1
+
+
+def save_checkpoint(path: Path, state: nn.Module, optimizer: Optimizer, history: History) -> None:
+    tensors = {f"state.{name}": tensor for name, tensor in state.state_dict().items()}
+    for index, moments in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
+    metadata = {"format_version": str(FORMAT_VERSION), "history": json.dumps(history)}
+    write_tensors(path, tensors, metadata)
+
+
+def restore_checkpoint(path: Path, state: nn.Module, optimizer: Optimizer) -> History:
+    tensors, metadata = read_tensors(path)
+    if metadata.get("format_version") != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path} was written by a later actline. Upgrade, or delete it to train afresh."
+        )
+    load_weights(state, strip_prefix("state.", tensors), path)
+    moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in strip_prefix("optimizer.", tensors).items():
+        index, name = key.split(".")
+        moments[int(index)][name] = tensor
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": dict(moments)})
+    return json.loads(metadata["history"])
+
+
+# --- Figures for TensorBoard.
+
+
+Plot = Callable[[int, Mapping[str, Any]], None]  # takes a step and its figures
+
+
+@contextlib.contextmanager
+def open_plot(folder: Path | None) -> Iterator[Plot]:
+    """Starts the folder afresh, so that an epoch which is trained twice is drawn once."""
+    if folder is None:
+        yield lambda step, figures: None
+        return
+    # TensorBoard's own writer has a thread, in which a full disk would end in a traceback.
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    shutil.rmtree(folder, ignore_errors=True)
+    make_folder(folder)
+    path = folder / f"events.out.tfevents.{time.time():.0f}.actline"
+
+    def append(**content: Any) -> None:
+        with blame_file(path), path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **content).SerializeToString())
+
+    def plot(step: int, figures: Mapping[str, Any]) -> None:
+        values = [{"tag": name, "simple_value": value} for name, value in _numbers(figures)]
+        append(step=step, summary={"value": values})
+
+    append(file_version="brain.Event:2")
+    yield plot
+
+
+def _numbers(figures: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{name}/{inner}", number) for inner, number in _numbers(value))
+        elif isinstance(value, int | float) and name != "epoch":
+            yield name, value

@@ -45,13 +45,13 @@ class Describer:
         directions = np.maximum(np.concatenate([velocity, -velocity]), 0)  # down, right, up, left
         change = np.abs(grey - last)
         parts = (
-            _pooled(colour, _COLOUR_GRID),
-            np.sqrt(_pooled(_edges(grey), _EDGE_GRID)),
-            np.sqrt(_pooled(directions, _MOTION_GRID)),
-            np.sqrt(_pooled(change, _MOTION_GRID)),
-            np.sqrt(_pooled(directions, 1)),
+            _pool(colour, _COLOUR_GRID),
+            np.sqrt(_pool(_edges(grey), _EDGE_GRID)),
+            np.sqrt(_pool(directions, _MOTION_GRID)),
+            np.sqrt(_pool(change, _MOTION_GRID)),
+            np.sqrt(_pool(directions, 1)),
             _whereabouts((velocity**2).sum(axis=0)),
-            _whereabouts(_pooled(change**2, _FLOW_GRID)),
+            _whereabouts(_pool(change**2, _FLOW_GRID)),
         )
         return np.concatenate([part.ravel() for part in parts], dtype=np.float32)
 
@@ -61,7 +61,7 @@ class Describer:
         return np.ascontiguousarray(channels, dtype=np.float32) / np.float32(255)
 
 
-def _pooled(maps: Floats, grid: int) -> Floats:
+def _pool(maps: Floats, grid: int) -> Floats:
     """(..., side, side) -> (..., grid, grid): the mean of each cell."""
     size = maps.shape[-1] // grid
     averaging = np.repeat(np.eye(grid, dtype=np.float32) / size, size, axis=1)
@@ -79,9 +79,7 @@ def _flow(before: Floats, after: Floats) -> Floats:
     """(2, grid, grid): pixels moved down and to the right, by Lucas and Kanade's least squares."""
     dy, dx = np.gradient((before + after) / 2)
     dt = after - before
-    yy, xx, xy, yt, xt = _pooled(
-        np.stack([dy * dy, dx * dx, dx * dy, dy * dt, dx * dt]), _FLOW_GRID
-    )
+    yy, xx, xy, yt, xt = _pool(np.stack([dy * dy, dx * dx, dx * dy, dy * dt, dx * dt]), _FLOW_GRID)
     yy, xx = yy + _FLAT, xx + _FLAT
     return np.stack([xy * xt - xx * yt, xy * yt - yy * xt]) / (xx * yy - xy**2)
 

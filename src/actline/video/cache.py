@@ -66,7 +66,7 @@ class Entry:
         return np.asarray(np.memmap(self.path, _ROW_TYPE, "r", offset, (n_frames, width)))
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Another process may be at work on the same video, and then this one waits for it."""
         import filelock
 
@@ -82,7 +82,7 @@ class Entry:
             yield
 
     @contextlib.contextmanager
-    def appending(self, width: int) -> Iterator[IO[bytes]]:
+    def open_to_append(self, width: int) -> Iterator[IO[bytes]]:
         """The file, open after its last whole row. Hold the lock first."""
         n_done, _, offset = self._state()
         with self.path.open("r+b" if n_done else "wb") as file:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from actline.errors import notice
 from actline.timeline import frame_at
-from actline.video.containers import colour_fault
-from actline.video.probe import BrokenVideo, Orientation, Video, opened
+from actline.video.probe import BrokenVideo, Orientation, Video, colour_fault, open_video
 
 Pixels = NDArray[np.uint8]  # (rows, columns, RGB)
 
@@ -91,26 +90,26 @@ def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]
 def _pictures(video: Video, needed_from: float) -> Iterator[Picture]:
     """In order, and at least one. Two come before `needed_from`, or else they are all there."""
     if needed_from > 2 and video.is_indexed:
-        pictures = _decoded(video, needed_from - 1)
+        pictures = _decode(video, needed_from - 1)
         try:
             first = list(itertools.islice(pictures, 2))
         except BrokenVideo:
             first = []
         if len(first) == 2 and first[0].frame.key_frame and first[1].time <= needed_from:
             return itertools.chain(first, pictures)
-    return _decoded(video, None)
+    return _decode(video, None)
 
 
-def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
-    with opened(video.path) as (container, stream):
+def _decode(video: Video, seek_to: float | None) -> Iterator[Picture]:
+    with open_video(video.path) as (container, stream):
         stream.codec_context.thread_type = "AUTO"
         if seek_to is not None:
             container.seek(int((video.origin + seek_to) / stream.time_base), stream=stream)
         # AVI stamps pictures in the order that they are stored, not that in which they are shown.
         shuffled = container.format.name == "avi" and stream.codec_context.has_b_frames
-        frames = decoded_frames(container, stream)
+        frames = decode_frames(container, stream)
         last, damaged = None, False
-        for stamp, frame in _restamped(frames, _AVI_REORDERING if shuffled else 0):
+        for stamp, frame in _restamp(frames, _AVI_REORDERING if shuffled else 0):
             if frame is None:
                 damaged = True
                 continue
@@ -129,7 +128,7 @@ def _decoded(video: Video, seek_to: float | None) -> Iterator[Picture]:
         _check_loss(video, last + length, video.duration)
 
 
-def decoded_frames(container: Any, stream: Any) -> Iterator[Any]:
+def decode_frames(container: Any, stream: Any) -> Iterator[Any]:
     """Each decoded frame, and None for each packet that the decoder refuses."""
     import av
 
@@ -149,7 +148,7 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
             sleep(0.005)
 
 
-def _restamped(frames: Iterator[Any], window: int) -> Iterator[tuple[float | None, Any]]:
+def _restamp(frames: Iterator[Any], window: int) -> Iterator[tuple[float | None, Any]]:
     """Each frame with the earliest timestamp left among it and the `window` frames after it."""
     waiting: deque[Any] = deque()
     stamps: list[float] = []

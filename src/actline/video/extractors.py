@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from actline.errors import InputError, log, suggestion
+from actline.errors import InputError, log, suggest_spelling
 from actline.extras import require
 from actline.files import read_json
 from actline.limits import MAX_SAMPLE_FPS, MIN_SAMPLE_FPS
-from actline.settings import Count, Rule, checked, checked_value
+from actline.settings import Count, Rule, check_settings, check_value
 from actline.video.cache import content_digest
 
 BUILTIN = "builtin"
@@ -65,12 +65,12 @@ class Extraction:
     revision: str | None = None  # the hub's commit that holds those files
 
     def __post_init__(self) -> None:
-        checked_value(self.sample_fps, SampleFps, "--sample-fps")
+        check_value(self.sample_fps, SampleFps, "`sample_fps`")
 
     @classmethod
-    def stored(cls, document: Mapping[str, Any], where: str) -> Self:
+    def from_document(cls, document: Mapping[str, Any], where: str) -> Self:
         try:
-            return cls(**checked(cls, document, where))
+            return cls(**check_settings(cls, document, where))
         except TypeError:
             raise InputError(
                 f"{where} names no extractor or rate. Restore it from a copy."
@@ -91,7 +91,7 @@ class Extraction:
             return self.weights == other.weights
         return self.extractor == other.extractor
 
-    def pinned(self) -> Self:
+    def pin(self) -> Self:
         """Tied to the image model's present files, which are downloaded if need be."""
         if self.extractor == BUILTIN or self.weights:
             return self
@@ -101,7 +101,7 @@ class Extraction:
 
     def key(self, video: Path) -> str:
         """Names the features of a video's content, wherever the video and the model lie."""
-        made_by = self.pinned().weights or BUILTIN
+        made_by = self.pin().weights or BUILTIN
         parts = content_digest(video), made_by, self.sample_fps, self.version
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
@@ -157,8 +157,9 @@ def extractor_named(name: str, beside: Path) -> str:
         return str(folder.resolve())
     if not _HUB_NAME.fullmatch(name):
         raise InputError(
-            f"There is no extractor {name!r}{suggestion(name, [BUILTIN, DEFAULT_EXTRACTOR])}. Give "
-            f"{BUILTIN}, a Hugging Face name such as {DEFAULT_EXTRACTOR}, or a model's folder."
+            "There is no extractor "
+            f"{name!r}{suggest_spelling(name, [BUILTIN, DEFAULT_EXTRACTOR])}. Give {BUILTIN}, a "
+            f"Hugging Face name such as {DEFAULT_EXTRACTOR}, or a model's folder."
         )
     return name
 
@@ -216,8 +217,8 @@ def _download(name: str, revision: str | None) -> Path:
         raise InputError(
             f"The extractor {name} is no folder, and can't be downloaded from Hugging Face "
             f"({type(error).__name__}). Check the name and the connection, and for a private "
-            f"model log in with `hf auth login`. Or train with --extractor {BUILTIN}, which needs "
-            "no download."
+            f"model log in with `hf auth login`. Or train with `extractor='{BUILTIN}'`, which "
+            "needs no download."
         ) from None
 
 

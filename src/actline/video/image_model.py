@@ -35,7 +35,7 @@ class ImageModel:
         try:
             # Loading draws random weights first, which must not shift a training's seed.
             with torch.random.fork_rng(devices=[]), _quietly():
-                self.network = _loaded(files.folder).to(self._device).eval()
+                self.network = _load_network(files.folder).to(self._device).eval()
                 self._prepare(files.read_picture_settings())
         except Exception as error:  # transformers raises any kind for a model that it can't take
             cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
@@ -117,7 +117,7 @@ def _implementations(config: Mapping[str, Any]) -> Iterator[Any]:
             yield from _implementations(value)
 
 
-def _loaded(folder: Path) -> Any:
+def _load_network(folder: Path) -> Any:
     from transformers import AutoModel
 
     _check_inert(folder)

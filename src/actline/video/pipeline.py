@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.ahead import ahead
 from actline.errors import InputError
+from actline.prefetch import prefetch
 from actline.video import builtin
 from actline.video.cache import Entry, append
 from actline.video.decoding import Pixels, Resizer, Sample, samples
@@ -42,11 +42,11 @@ class Pipeline:
 
     def fill(self, entry: Entry, video: Video, stop: int, report: Callable[[int], None]) -> None:
         """Extract what is missing of the first `stop` frames. `report` hears of each batch."""
-        with entry.locked():
+        with entry.lock():
             if (start := entry.n_done()) >= stop:
                 return
             with (
-                entry.appending(self.width) as file,
+                entry.open_to_append(self.width) as file,
                 contextlib.closing(self.rows(video, start, stop)) as batches,
             ):
                 for rows in batches:
@@ -60,7 +60,7 @@ class Pipeline:
             self._preparer(video.orientation), samples(video, self._fps, start - known, stop)
         )
         complete = self._completer(str(video.path))
-        for batch in ahead(_batches(prepared, self.batch_size)):
+        for batch in prefetch(_batches(prepared, self.batch_size)):
             yield complete(batch)[known:]
             known = 0
 
@@ -87,7 +87,7 @@ class Pipeline:
             if not np.isfinite(seen).all():
                 raise InputError(
                     f"The extractor {self._name} gives NaN or infinite values for {name}. "
-                    "Choose another extractor or --device."
+                    "Choose another extractor or `device`."
                 )
             return np.concatenate([seen, rows], axis=1)
 
@@ -95,7 +95,7 @@ class Pipeline:
 
 
 @functools.lru_cache(maxsize=1)
-def pipeline_for(extraction: Extraction, device: str) -> Pipeline:
+def load_pipeline(extraction: Extraction, device: str) -> Pipeline:
     """The last one is kept, so that predicting video after video loads the image model once."""
     return Pipeline(extraction, device)
 

@@ -1,10 +1,11 @@
-"""A video's clock, length and orientation, found without decoding more than one picture."""
+"""Opens a video, and finds its clock, length and orientation from a single picture."""
 
 import contextlib
 import dataclasses
+import errno
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,21 +13,94 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError, listed, notice
+from actline.errors import InputError, format_list, notice
 from actline.extras import require
 from actline.files import unreadable
 from actline.formats.annotation import Annotation, MediaFacts
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.formats.writing import find_media
+from actline.limits import MAX_PIXELS, MAX_VIDEO_DAYS
 from actline.timeline import frame_count
-from actline.video.containers import (
-    SELF_CONTAINED,
-    cause_of,
-    colour_fault,
-    length_fault,
-    open_container,
-    size_fault,
+
+# --- Has FFmpeg open a file or a stream, within actline's limits.
+
+
+# FFmpeg goes by content, and would follow a playlist named a.mp4 to the files that it lists.
+_DEMUXERS = (
+    *("asf", "avi", "dv", "flv", "gif", "ivf", "matroska", "mov", "mpeg", "mpegts", "mxf", "nut"),
+    *("ogg", "rm", "wtv", "dhav", "apng", "yuv4mpegpipe", "mpjpeg", "mjpeg", "jpeg_pipe"),
+    *("png_pipe", "ppm_pipe", "bmp_pipe", "av1", "obu", "h263", "h264", "hevc", "vvc", "vc1"),
+    *("m4v", "mpegvideo", "v4l2"),
 )
+SELF_CONTAINED = {"format_whitelist": ",".join(_DEMUXERS)}
+_NOT_SELF_CONTAINED = "it is a playlist, or in another format that actline doesn't read"
+# For decoders, since a picture may be larger than the file's header says.
+PIXEL_LIMIT = {"max_pixels": str(MAX_PIXELS)}
+# Colour matrices, by their numbers in ITU-T H.273.
+_USUAL_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
+_RARE_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 14: "ICtCp"}
+
+
+def open_container(
+    address: str,
+    options: Mapping[str, str],
+    timeout: tuple[float, float] | None = None,
+    demuxer: str | None = None,
+) -> Any:
+    import av
+
+    # PyAV 18 must be told to accept metadata that isn't UTF-8. PyAV 19 always does.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}
+    try:
+        container = av.open(
+            address,
+            format=demuxer,
+            options=PIXEL_LIMIT,
+            container_options=dict(options),
+            timeout=timeout,
+            **lenient,
+        )
+    except av.error.ArgumentError:
+        if "format_whitelist" not in options:
+            raise
+        raise av.error.ArgumentError(errno.EINVAL, _NOT_SELF_CONTAINED) from None
+    for stream in container.streams.video:
+        if stream.codec_context is not None:
+            stream.codec_context.options.update(PIXEL_LIMIT)
+    return container
+
+
+def cause_of(error: Any) -> str:
+    """FFmpeg's or the system's words, to go inside a sentence."""
+    return str(error.strerror).rstrip(".").lower()
+
+
+def size_fault(stream: Any) -> str | None:
+    width, height = stream.codec_context.width, stream.codec_context.height
+    if width * height <= MAX_PIXELS:
+        return None
+    return f"its pictures are {width} by {height}, over the limit of {MAX_PIXELS:,} pixels"
+
+
+def colour_fault(frame: Any) -> str | None:
+    if frame.colorspace in _USUAL_MATRICES:
+        return None
+    try:
+        frame.reformat(2, 2, "rgb24", threads=1)  # grey and RGB convert, whatever the tag says
+    except OSError:
+        name = _RARE_MATRICES.get(frame.colorspace, f"number {frame.colorspace}")
+        return f"its colour matrix is {name}, which FFmpeg can't convert (BT.709 is the usual one)"
+    return None
+
+
+def length_fault(seconds: float) -> str | None:
+    if seconds <= MAX_VIDEO_DAYS * 24 * 3600:
+        return None
+    return f"it claims to last {seconds:,.0f} s, over the limit of {MAX_VIDEO_DAYS} days"
+
+
+# --- A video's clock, length and orientation, found without decoding more than one picture.
+
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
@@ -79,7 +153,7 @@ def is_video(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[tuple[Any, Any]]:
+def open_video(path: Path) -> Iterator[tuple[Any, Any]]:
     """The container and its video stream."""
     require("av", f"Reading {path}")
     import av
@@ -104,7 +178,7 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
 def probe(path: Path) -> Video:
     if not os.path.lexists(path):
         raise unreadable(path, FileNotFoundError())
-    with opened(path) as (container, stream):
+    with open_video(path) as (container, stream):
         fps = float(stream.average_rate or stream.guessed_rate or 25)
         picture = _first_picture(container, stream)
         if picture is None:
@@ -140,7 +214,7 @@ def report_hdr(names: Sequence[object]) -> None:
     """Tone mapping would change the features that stored models were trained on."""
     if names:
         notice(
-            f"{listed(names)} {'is' if len(names) == 1 else 'are'} HDR. actline does no tone "
+            f"{format_list(names)} {'is' if len(names) == 1 else 'are'} HDR. actline does no tone "
             "mapping, so HDR looks paler to a model than ordinary (SDR) video. Train and predict "
             "on the same kind, or record or export everything as SDR."
         )
@@ -149,7 +223,7 @@ def report_hdr(names: Sequence[object]) -> None:
 def with_media_facts(annotation: Annotation) -> Annotation:
     """Add the length, rate and sound of the annotation's video, if that can be read here."""
     if annotation.media and (file := find_media(annotation, annotation.media[0])):
-        with contextlib.suppress(InputError), opened(file) as (container, _):
+        with contextlib.suppress(InputError), open_video(file) as (container, _):
             video = probe(file)
             facts = MediaFacts(video.duration, video.fps, bool(container.streams.audio))
             return dataclasses.replace(annotation, media_facts=facts)
@@ -158,7 +232,7 @@ def with_media_facts(annotation: Annotation) -> Annotation:
 
 def picture_edges(video: Video) -> NDArray[np.float64]:
     """When each of the video's own frames begins, and then when the last one ends."""
-    with opened(video.path) as (container, stream):
+    with open_video(video.path) as (container, stream):
         stamps = [p.pts for p in container.demux(stream) if p.size and not p.is_discard]
         if None in stamps:
             return np.linspace(0, video.duration, len(stamps) + 1)
@@ -181,7 +255,7 @@ def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float] | 
     import av
 
     video_end = any_end = latest = -math.inf
-    with opened(path) as (container, stream), contextlib.suppress(av.FFmpegError):
+    with open_video(path) as (container, stream), contextlib.suppress(av.FFmpegError):
         if after is not None:
             container.seek(int(after / stream.time_base), stream=stream)
         for packet in container.demux():

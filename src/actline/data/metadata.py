@@ -1,0 +1,213 @@
+"""A saved model's config.json: its settings, and what it remembers of its training data."""
+
+import dataclasses
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any
+
+from actline._version import __version__
+from actline.data.dataset import Dataset
+from actline.data.lengths import TOLERATED_FRAMES
+from actline.data.recording import Recording
+from actline.errors import InputError
+from actline.files import read_versioned, write_json
+from actline.formats.annotation import DEFAULT_TRACK
+from actline.formats.boris import NO_SUBJECT
+from actline.limits import MAX_CLASSES, MAX_WIDTH
+from actline.settings import Positive, Rate, Whole, between, check_settings, check_value
+from actline.timeline import BACKGROUND
+from actline.video.extractors import Extraction
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+HELD = "segmenter"  # the folder of a model that this one holds
+
+UNKNOWN_END = -1  # the labels stop early, and the work may have gone on
+
+_READING_OPTIONS = ("track", "overlaps", "points")
+_RATE_TOLERANCE = 0.01  # 29.97 passes for 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelMetadata:
+    """What a model remembers of its training data. It is `data` in config.json."""
+
+    classes: tuple[str, ...]
+    class_frames: tuple[Whole, ...]  # the labelled frames that training saw
+    background: tuple[str, ...]
+    gap_label: str | None
+    groups: str | None = None
+    tail: tuple[str, ...] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)  # the options that annotations needed
+    fps: Rate | None
+    feature_width: Annotated[int, between(1, MAX_WIDTH)] | None  # None where it reads labels
+    time_first: bool  # how the training files lay, which settles a square one
+    trained_on: dict[str, int]  # each recording's frames, by id
+    fold: Whole | None
+    # A forecaster's fully labelled recordings, with the frame at which each one's last step ends.
+    work_ends: dict[str, int] = field(default_factory=dict)
+    extraction: dict[str, Any] | None = None  # how its features were made of videos
+    feature_names: tuple[str, ...] | None = None  # where the training files had a header
+    track: str | None = None  # the commonest name that the training annotations gave their track
+
+    @property
+    def frames_by_class(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.class_frames, strict=True))
+
+    @functools.cached_property
+    def background_classes(self) -> set[int]:
+        return {index for index, name in enumerate(self.classes) if name in self.background}
+
+    @functools.cached_property
+    def mean_length(self) -> float:
+        """In frames. It stands in for a recording's length wherever that is unknown."""
+        return fmean(self.trained_on[name] for name in self.work_ends or self.trained_on)
+
+    @functools.cached_property
+    def knows_work_ends(self) -> bool:
+        """Whether any recording was labelled far enough to show when its work ended."""
+        return any(end != UNKNOWN_END for end in self.work_ends.values())
+
+    @property
+    def made_with(self) -> Extraction | None:
+        if self.extraction is None:
+            return None
+        return Extraction.from_document(self.extraction, "The model's config.json")
+
+    @property
+    def label_fps(self) -> float | None:
+        """The rate of annotation files that count frames, as in training."""
+        return self.reading.get("fps", self.fps)
+
+    def has_seen(self, recording: Recording) -> bool:
+        """Another dataset may use the same ids, so the length must agree as well."""
+        n_frames = self.trained_on.get(recording.id)
+        return n_frames is not None and math.isclose(
+            n_frames, recording.n_frames, abs_tol=TOLERATED_FRAMES
+        )
+
+    def check_rate(self, fps: float | None, name: str) -> float | None:
+        """The rate of an input: its own if it states one, which must then be the model's."""
+        if fps and self.fps and not math.isclose(fps, self.fps, rel_tol=_RATE_TOLERANCE):
+            raise InputError(
+                f"{name} is at {fps:g} fps, but the model was trained at {self.fps:g} fps, and "
+                f"`fps` never resamples. Give it frames at {self.fps:g} fps."
+            )
+        return fps or self.fps
+
+    def require_extraction(self, video: str) -> Extraction:
+        if (made := self.made_with) is None:
+            raise InputError(
+                f"{video} is a video, but the model was trained on feature files, and can't know "
+                "how they were made. Give features made the same way, or train on videos."
+            )
+        return made
+
+
+def describe_training_data(
+    train: Dataset, class_frames: Mapping[str, int], feature_width: int | None
+) -> ModelMetadata:
+    files = [r.feature_source for r in train if r.feature_source is not None]
+    stored = [features.time_first for features in files]
+    reading = {name: getattr(train.options, name) for name in _READING_OPTIONS}
+    made = next((features.extraction for features in files if features.extraction), None)
+    if made is not None:
+        # The model's rate is not that at which its annotations count frames.
+        reading["fps"] = train.options.fps if train.options.sample_fps else None
+        reading |= {"extractor": made.extractor, "sample_fps": made.sample_fps}
+    if feature_width is None:
+        made, files = None, []
+    tracks = Counter(r.track for r in train if r.track not in (None, DEFAULT_TRACK, NO_SUBJECT))
+    return ModelMetadata(
+        classes=tuple(class_frames),
+        class_frames=tuple(class_frames.values()),
+        background=train.background,
+        gap_label=train.options.gap_label,
+        groups=train.options.groups,
+        tail=train.options.tail,
+        reading=reading,
+        fps=train.fps,
+        feature_width=feature_width,
+        time_first=2 * sum(stored) > len(stored),
+        trained_on={recording.id: recording.n_frames for recording in train},
+        fold=train.fold_number,
+        extraction=dataclasses.asdict(made.pin()) if made else None,
+        feature_names=next((features.columns for features in files if features.columns), None),
+        track=max(tracks, key=tracks.__getitem__, default=None),
+    )
+
+
+def describe_unknown_data(
+    classes: Sequence[str], feature_width: int, fps: float | None
+) -> ModelMetadata:
+    """For a network that was trained elsewhere, on the field's layout."""
+    classes = check_value(classes, tuple[str, ...], "The classes")
+    if repeated := [name for name, times in Counter(classes).items() if times > 1]:
+        raise InputError(f"The classes name {repeated[0]!r} twice. Name each once.")
+    return ModelMetadata(
+        classes=tuple(classes),
+        class_frames=(0,) * len(classes),
+        background=(BACKGROUND,),
+        gap_label=BACKGROUND,
+        fps=check_value(fps, Rate | None, "fps"),
+        feature_width=feature_width,
+        time_first=False,
+        trained_on={},
+        fold=None,
+    )
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """A model folder's config.json. Reading it needs no torch."""
+
+    folder: Path
+    kind: str
+    settings: dict[str, Any]
+    metadata: ModelMetadata
+    constants: dict[str, float]  # see `training.model.WithConstants`
+    actline_version: str | None = __version__
+
+    def write(self) -> None:
+        document = {
+            "format_version": FORMAT_VERSION,
+            "actline_version": self.actline_version,
+            "kind": self.kind,
+            "settings": self.settings,
+            "constants": self.constants,
+            "data": dataclasses.asdict(self.metadata),
+        }
+        write_json(self.folder / CONFIG, document)
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / CONFIG).is_file()
+
+
+def read_config(folder: Path) -> ModelConfig:
+    path = folder / CONFIG
+    stored = read_versioned(path, FORMAT_VERSION)
+    try:
+        metadata = ModelMetadata(**check_settings(ModelMetadata, stored["data"], str(path)))
+        constants = {
+            name: check_value(value, Positive, f"{path}: {name}")
+            for name, value in stored.get("constants", {}).items()
+        }
+        kind, settings = stored["kind"], dict(stored["settings"])
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise damaged_model(folder) from None
+    classes = metadata.classes
+    if not 0 < len(classes) == len(set(classes)) == len(metadata.class_frames) <= MAX_CLASSES:
+        raise damaged_model(folder)
+    return ModelConfig(folder, kind, settings, metadata, constants, stored.get("actline_version"))
+
+
+def damaged_model(folder: Path) -> InputError:
+    return InputError(f"{folder / CONFIG} is not a whole actline model. Restore it from a copy.")

@@ -1,1 +1,0 @@
-"""Colours, shapes and text, for reports, notebooks and the terminal. Standard library only."""

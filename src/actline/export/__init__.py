@@ -1,1 +1,0 @@
-"""Models as ONNX files, for runtimes without PyTorch."""

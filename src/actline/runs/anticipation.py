@@ -1,0 +1,141 @@
+"""What a run does with each fold to train and score a forecaster."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from actline.data.dataset import Dataset
+from actline.data.metadata import WEIGHTS
+from actline.devices import pick_device
+from actline.errors import InputError, notice
+from actline.forecast.fitting import (
+    PreparedForecaster,
+    get_method,
+    prepare_forecaster,
+    resolve_forecaster_settings,
+)
+from actline.forecast.settings import ForecasterSettings
+from actline.metrics.anticipation import OBSERVE
+from actline.run_folder import RunFolder
+from actline.runs.clock import place_cuts, score_on_a_clock
+from actline.runs.job import PreparedFold
+from actline.runs.load import load_fitted, model_folders
+from actline.runs.protocols import (
+    RecognisedLabels,
+    check_fractions,
+    check_unseen,
+    parse_observe,
+    score_fractions,
+)
+from actline.segment.inference import FittedSegmenter
+from actline.settings import check_value
+
+
+class AnticipationJob:
+    kind = "forecast"
+
+    def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
+        own = {name.replace("-", "_"): value for name, value in settings.items()}
+        self.device, self._observe = device, parse_observe(own.pop("observe", OBSERVE))
+        folder = check_value(own.pop("observed_from", None), str | None, "observed_from")
+        self._recognised = None if folder is None else RecognisedLabels(Path(folder), self._observe)
+        run = check_value(own.pop("segmenter", None), str | None, "segmenter")
+        self._segmenters = None if run is None else Path(run)
+        own.pop("segmenter_fingerprint", None)  # a sweep passes on another job's settings
+        if folder is not None:
+            own.setdefault("inputs", "labels")
+
+        self._requested = given = resolve_forecaster_settings(own, where)
+        method = get_method(given)
+        self.settings = dataclasses.asdict(given) | {
+            "observe": self._observe,
+            "observed_from": folder,
+            "observed_fingerprint": self._recognised and self._recognised.fingerprint,
+            "segmenter": run,
+            "segmenter_fingerprint": self._segmenters and _fingerprint(self._segmenters),
+        }
+        self.reads_features = given.inputs != "labels" and (method.learns or bool(run))
+        check_protocol(self._recognised, given, length_unknown=given.length_unknown)
+        if given.length_unknown and self._observe != OBSERVE:
+            notice("`length_unknown` cuts on a clock, so `observe` has no effect.")
+        self.scoring_settings: tuple[str, ...] = ("observed_from", "observed_fingerprint")
+        if method.serves_both_protocols(given):
+            self.scoring_settings += ("length_unknown",)
+
+    def prepare(self, train: Dataset, test: Dataset | None) -> PreparedFold:
+        segmenter, device = self._load_segmenter(train.fold_number), pick_device(self.device)
+
+        def prepare_at(observe: float) -> PreparedForecaster:
+            requested = dataclasses.replace(self._requested, observe=observe)
+            return prepare_forecaster(requested, train, device, segmenter)
+
+        last = prepare_at(self._observe[-1])
+        used, method = last.settings, get_method(last.settings)
+        fits: dict[float | None, PreparedForecaster] = {None: last}
+        if not method.serves_any_fraction(used):
+            fits = {o: last if o == used.observe else prepare_at(o) for o in self._observe}
+        if test is not None:
+            check_unseen(segmenter, test)
+            if used.inputs == "features":
+                train.with_recordings([*train.select_labelled(), *test]).check_features()
+            if used.length_unknown:
+                place_cuts(last.metadata, test)
+            else:
+                check_fractions(test, self._observe, self._recognised)
+        how = f" ({used.supervision} supervision, from {used.inputs})" if method.learns else ""
+        return PreparedFold(
+            train=train,
+            fits=fits,
+            notes={
+                "fully_labelled": sorted(last.metadata.work_ends),
+                "settings_used": dataclasses.asdict(used) | {"observe": self._observe},
+            },
+            description=f"{used.model}{how}",
+            uses_unlabelled=used.uses_unlabelled,
+        )
+
+    def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
+        models: list[Any] = [load_fitted(p, self.device) for p in RunFolder(folder).models(None)]
+        output = folder if keep_output else None
+        if self.settings["length_unknown"]:
+            return score_on_a_clock(models[-1], test, output=output)
+        return score_fractions(models, test, self._observe, self._recognised, output=output)
+
+    def _load_segmenter(self, fold: int | None) -> FittedSegmenter | None:
+        """Load that of the same fold, if `segmenter` is a run that has one."""
+        if self._segmenters is None:
+            return None
+        run = RunFolder(self._segmenters)
+        own_fold = fold if run.exists and fold in run.trained_folds() else None
+        model = load_fitted(model_folders(run.path, own_fold)[-1], self.device)
+        segmenter = model if isinstance(model, FittedSegmenter) else model.segmenter
+        if segmenter is None:
+            raise InputError(f"{run.path} holds no segmenter. Give a run of `train segment`.")
+        return segmenter
+
+
+def check_protocol(
+    recognised: RecognisedLabels | None, settings: ForecasterSettings, *, length_unknown: bool
+) -> None:
+    if recognised is not None and settings.inputs == "features":
+        raise InputError(
+            "`observed_from` gives labels to a forecaster, and this one reads features. "
+            "Leave it out, or train with `inputs='labels'`."
+        )
+    if recognised is not None and length_unknown:
+        raise InputError(
+            "`observed_from` has labels for cuts at fractions, and `length_unknown` cuts on a "
+            "clock. Give one of the two."
+        )
+
+
+def _fingerprint(path: Path) -> str:
+    model_folders(path, None)  # refuses what is no model
+    if RunFolder(path).exists:  # it may gain folds, and stay the same run
+        record = RunFolder(path).record()
+        contents = [repr((record["settings"], record["data"]["fingerprint"])).encode()]
+    else:
+        contents = [file.read_bytes() for file in sorted(path.rglob(WEIGHTS))]
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]

@@ -1,1 +1,0 @@
-"""Training forecasters on a fold, and scoring them under either protocol."""

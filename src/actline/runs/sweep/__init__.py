@@ -1,1 +1,0 @@
-"""Sweeps: a grid of settings × folds × seeds, ending in a table."""

@@ -1,1 +1,0 @@
-"""Networks that map features to class logits, frame by frame."""

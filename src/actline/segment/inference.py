@@ -1,0 +1,287 @@
+"""A trained segmenter: from one recording's features to its labels, in bounded memory."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from actline.data.features import VideoFeatures
+from actline.data.model_input import read_frames
+from actline.data.recording import Recording
+from actline.errors import InputError
+from actline.extraction import extract_one
+from actline.segment.cost_sensitive import SegmentNCM
+from actline.segment.decoders import CAUSAL_DECODERS, DECODERS, DecoderInput, Decoding, StepPriors
+from actline.segment.network import Causal, Network, StreamState, call_network
+from actline.segment.training import SegmenterSettings, Training, TrainingSet, to_network_input
+from actline.settings import choose
+from actline.timeline import Indices, Segment, Timeline, runs
+from actline.training.model import FittedModel, WithConstants
+
+_STREAMED_AT_ONCE = 8192  # frames
+
+
+class Inference:
+    """How a network is run on a recording. A model overrides what differs."""
+
+    def run(
+        self, network: nn.Module, frames: NDArray[Any], stride: int, device: torch.device
+    ) -> tuple[Tensor, Tensor]:
+        """Features (T, D) -> logits (C, N) and embedding (H, N), with an output for each stride."""
+        logits, embedding = call_network(network, to_network_input(frames[::stride], device))
+        return logits[-1, 0], embedding[0]
+
+    def subsample_labels(self, labels: Indices, stride: int) -> Indices:
+        """Give the true label at each output of `run`."""
+        return labels[::stride]
+
+    def map_frames(self, n_outputs: int, stride: int, n_frames: int) -> Indices:
+        """Give, for each frame, the output of `run` that labels it."""
+        return np.arange(n_frames) // stride
+
+    def smooth(self, network: nn.Module, logits: Tensor) -> Tensor:
+        """Filter logits (C, N) over time, before they are decoded."""
+        return logits
+
+    def postprocess(self, network: nn.Module, labels: Indices) -> Indices:
+        """Tidy the decoded labels, at the full rate."""
+        return labels
+
+
+@dataclass(frozen=True)
+class SegmentationModel:
+    """A kind of network, with how it is trained and run. Each model's file ends in one."""
+
+    network: type[nn.Module]  # its keyword-only parameters are the `model_options`
+    training: Training
+    inference: Inference = field(default_factory=Inference)
+    causal_network: type[nn.Module] | None = None  # with the same options
+    # Refuses `model_options` that are each in range, and yet make no network.
+    check_options: Callable[[Mapping[str, Any]], None] = lambda options: None
+
+
+# --- Windows, in which a recording of any length is read.
+
+# A margin is all that MS-TCN in frames, or the ensemble in tokens, can see to either side.
+WINDOW_SIZES: dict[str, float] = {
+    "window_margin_frames": 4096,
+    "window_margin_tokens": 160,
+    "window_margins": 12,
+}
+
+
+class Window(NamedTuple):
+    read: slice  # of the recording's frames
+    kept: slice  # of those read: the rest are context, and are labelled by a neighbour
+
+
+def split_windows(
+    n_frames: int, network: nn.Module, stride: int, sizes: Mapping[str, float] = WINDOW_SIZES
+) -> list[Window]:
+    """Give overlapping windows. Each starts on a token, so frames are pooled as in one piece."""
+    pooled = network.frames_per_token if isinstance(network, Network) else 1
+    n_tokens = max(sizes["window_margin_tokens"], sizes["window_margin_frames"] / pooled)
+    margin = stride * pooled * math.ceil(n_tokens)
+    size, found = max(int(sizes["window_margins"]), 3) * margin, []
+    for start in range(0, max(n_frames - 2 * margin, 1), size - 2 * margin):
+        end = min(start + size, n_frames)
+        kept = slice(margin if start else 0, size - margin if end < n_frames else end - start)
+        found.append(Window(slice(start, end), kept))
+    return found
+
+
+# --- The trained segmenter.
+
+
+class FrameLabels(NamedTuple):
+    labels: Indices
+    confidence: NDArray[Any]  # the probability that the network gives each frame's label
+
+    def to_timeline(self, recording: Recording, classes: Sequence[str]) -> Timeline:
+        fps, confidence = recording.rate, self.confidence
+        steps = [
+            Segment(a / fps, b / fps, classes[label], confidence=float(confidence[a:b].mean()))
+            for label, a, b in zip(*(part.tolist() for part in runs(self.labels)), strict=True)
+        ]
+        if isinstance(recording.feature_source, VideoFeatures):  # it seldom ends with a whole frame
+            steps[-1] = dataclasses.replace(steps[-1], end=recording.feature_source.video.duration)
+        return Timeline(steps)
+
+
+class SegmenterState(WithConstants):
+    """A segmenter's tensors: its network, and what the decoders learn of the training set."""
+
+    def __init__(self, network: nn.Module, n_classes: int, width: int) -> None:
+        """`width` is that of the network's embedding, and 0 where it has none."""
+        super().__init__()
+        self.network, self.constants = network, dict(WINDOW_SIZES)
+        self.class_means, self.priors = SegmentNCM(n_classes, width), StepPriors(n_classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedSegmenter(FittedModel):
+    kind = "segmenter"
+    settings: SegmenterSettings
+    state: SegmenterState
+    inference: Inference
+
+    @torch.no_grad()
+    def fit_decoders(self, data: TrainingSet) -> None:
+        """Fit all of them, so that any can be chosen after training."""
+        subsample = functools.partial(self.inference.subsample_labels, stride=self.settings.stride)
+
+        def embed() -> Iterator[tuple[Tensor, Tensor]]:
+            for index, labels in enumerate(data.labels):
+                for (read, kept), _, embedding in self._run_windows(data.frames(index)):
+                    counted = np.full_like(labels[read], -1)
+                    counted[kept] = labels[read][kept]
+                    yield embedding, torch.tensor(subsample(counted))
+
+        self.state.priors.fit([subsample(labels) for labels in data.labels])
+        self.state.class_means.fit(embed())
+
+    def choose_decoder(self, decoder: str | None = None) -> Decoding:
+        """Give the model's own decoder with its options, or another with its defaults."""
+        own = self.settings.decoder
+        assert own is not None
+        self._check_decoder(decoder := decoder or own)
+        return decoder, self.settings.decoder_options if decoder == own else {}
+
+    def predict_timeline(self, recording: Recording, decoder: str | None = None) -> Timeline:
+        [decoded] = self.decode(recording, [self.choose_decoder(decoder)])
+        return decoded.to_timeline(recording, self.metadata.classes)
+
+    @torch.no_grad()
+    def decode(self, recording: Recording, decodings: Sequence[Decoding]) -> list[FrameLabels]:
+        """Give what each decoder makes of a recording that `open_input` has checked."""
+        for decoder, _ in decodings:
+            self._check_decoder(decoder)
+        pieces: list[list[FrameLabels]] = [[] for _ in decodings]
+        for probs, by_decoder in self._label_pieces(recording, decodings):
+            for own, labels in zip(pieces, by_decoder, strict=True):
+                own.append(FrameLabels(labels, probs[np.arange(len(labels)), labels]))
+        return [FrameLabels(*map(np.concatenate, zip(*own, strict=True))) for own in pieces]
+
+    @torch.no_grad()
+    def predict_probabilities(self, recording: Recording) -> NDArray[np.float32]:
+        """Give the network's probability of each class in each frame, (T, C)."""
+        pieces = self._label_pieces(recording, [("argmax", {})])
+        return np.concatenate([probs for probs, _ in pieces], dtype=np.float32)
+
+    def make_decoder_input(
+        self, logits: Tensor, embedding: Tensor, past: StreamState
+    ) -> DecoderInput:
+        network, state = self.network, self.state
+        smooth = functools.partial(self.inference.smooth, network)
+        pooled = network.frames_per_token if isinstance(network, Causal) else 1
+        return DecoderInput(
+            logits, embedding, network, state.class_means, state.priors, smooth, pooled, past
+        )
+
+    def _label_pieces(
+        self, recording: Recording, decodings: Sequence[Decoding]
+    ) -> Iterator[tuple[NDArray[Any], list[Indices]]]:
+        """For each piece of the recording in turn: its probabilities, and each decoder's labels."""
+        extract_one(recording.feature_source, str(self.device))
+        frames, stride, network = read_frames(recording), self.settings.stride, self.network
+
+        def check(probs: NDArray[Any]) -> NDArray[Any]:
+            if np.isnan(probs).any():
+                raise InputError(
+                    f"The network overflowed on {recording.id}, which has a value far larger than "
+                    "those in training. Correct it, or give NaN where a text file lacks a value."
+                )
+            return probs
+
+        if isinstance(network, Causal):
+            streams = [Stream(self, decoding) for decoding in decodings]
+            for start in range(0, len(frames), _STREAMED_AT_ONCE):
+                fed = [stream.feed(frames[start : start + _STREAMED_AT_ONCE]) for stream in streams]
+                yield check(fed[0][1]), [labels for labels, _ in fed]
+            return
+        for (read, kept), logits, embedding in self._run_windows(frames):
+            outputs = self.inference.map_frames(logits.shape[1], stride, read.stop - read.start)
+            probs, by_decoder = check(logits.softmax(dim=0).cpu().numpy()), []
+            for decoder, options in decodings:
+                inputs = self.make_decoder_input(logits, embedding, StreamState())
+                labels = DECODERS[decoder](inputs, **options).cpu().numpy()[outputs]
+                by_decoder.append(self.inference.postprocess(network, labels)[kept])
+            yield probs.T[outputs[kept]], by_decoder
+
+    def _run_windows(self, frames: NDArray[Any]) -> Iterator[tuple[Window, Tensor, Tensor]]:
+        network, stride = self.network.eval(), self.settings.stride
+        for window in split_windows(len(frames), network, stride, self.state.constants):
+            yield window, *self.inference.run(network, frames[window.read], stride, self.device)
+
+    def _check_decoder(self, decoder: str) -> None:
+        choose("decoder", decoder, DECODERS)
+        name = type(self.network).__name__
+        if isinstance(self.network, Causal) and decoder not in CAUSAL_DECODERS:
+            raise InputError(
+                f"The decoder {decoder} reads later frames, and this model is causal. "
+                f"Choose from: {', '.join(CAUSAL_DECODERS)}."
+            )
+        if decoder in ("tau-norm", "ncm", "sncm") and self.state.class_means.means.shape[1] == 0:
+            raise InputError(
+                f"The decoder {decoder} reads frame embeddings, and {name} "
+                "returns none. Return (logits, embedding), or use decoder='argmax'."
+            )
+        last_layer = getattr(self.network, "classifier", None)
+        if decoder == "tau-norm" and not hasattr(last_layer, "weight"):
+            raise InputError(
+                f"The decoder tau-norm rescales the last layer, which {name} "
+                "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
+                "another decoder."
+            )
+
+
+class Stream:
+    """Labels frames as they come, with a causal segmenter.
+
+    Pieces of any size give what the whole recording gives.
+    """
+
+    def __init__(self, segmenter: FittedSegmenter, decoding: Decoding) -> None:
+        network = segmenter.network.eval()
+        assert isinstance(network, Causal)
+        self._segmenter, self._network, self._decoding = segmenter, network, decoding
+        self._past = StreamState()
+        self._waiting: Tensor | None = None  # (1, D, n): the frames of a token that isn't whole
+        self._labels = np.zeros(1, dtype=np.int64)  # of the last tokens
+        self._probs = np.zeros((1, len(segmenter.metadata.classes)))
+        self.n_frames = 0
+
+    @torch.inference_mode()
+    def feed(self, frames: NDArray[Any]) -> tuple[Indices, NDArray[Any]]:
+        """Features (n, D) -> each frame's class (n,), and the network's probabilities (n, C)."""
+        first, size = self.n_frames, self._network.frames_per_token
+        stride = self._segmenter.settings.stride
+        self.n_frames += len(frames)
+        read = to_network_input(frames[-first % stride :: stride], self._segmenter.device)
+        if self._waiting is None:
+            read = self._network.pad_start(read)
+        else:
+            read = torch.cat([self._waiting, read], dim=2)
+        whole = read.shape[2] // size * size
+        self._waiting = read[..., whole:]
+        self._labels, self._probs = self._labels[-1:], self._probs[-1:]
+        if whole:
+            self._advance(read[..., :whole])
+        span = size * stride
+        token = np.arange(first, self.n_frames) // span - (first - 1) // span
+        return self._labels[token], self._probs[token]
+
+    def _advance(self, features: Tensor) -> None:
+        name, options = self._decoding
+        output = self._network.advance(features, self._past)
+        logits = output.logits[-1, 0]
+        inputs = self._segmenter.make_decoder_input(logits, output.embedding[0], self._past)
+        self._labels = np.append(self._labels, DECODERS[name](inputs, **options).cpu().numpy())
+        self._probs = np.concatenate([self._probs, logits.softmax(dim=0).T.cpu().numpy()])
