@@ -73,6 +73,16 @@ def test_integer_labels_are_positions_among_named_classes():
         Recording("a", labels=[0.5])
 
 
+def test_integers_also_name_the_background_the_tail_and_the_classes_to_count_by(caplog):
+    recording = Recording("a", labels=[0, 0, 2], fps=1)
+    assert Dataset([recording], background=[0], tail=[2]).background == ("0",)
+    assert Dataset([recording], classes=["idle", "b", "c"], background=[0]).background == ("idle",)
+    assert recording.frame_labels([0, 1, 2]).tolist() == [0, 0, 2]
+    assert caplog.messages == []
+    Dataset([Recording("a", labels=recording.timeline, fps=1)], classes=["idle", "b", "c"])
+    assert "0, 2 are taken as classes of their own" in caplog.text
+
+
 def test_a_dataset_contains_its_recordings_and_their_ids():
     data = dataset_of(kitchen(3))
     assert ["rec0" in data, data[0] in data] == [True, True]

@@ -16,7 +16,8 @@ def program() -> int:
     from actline.cli.main import main
 
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # which would report its uncollected objects as leaks
+        gc.freeze()
     return status
 
 

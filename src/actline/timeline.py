@@ -172,7 +172,7 @@ class Timeline:
 
     def to_indices(self, fps: float, classes: Sequence[str]) -> Indices:
         """As `to_frames`, but each label's position in `classes`; -1 in a gap."""
-        position = {name: index for index, name in enumerate(classes)}
+        position = {label_text(name): index for index, name in enumerate(classes)}
         indices = np.full(frame_count(self.duration, fps), UNLABELLED, dtype=np.int64)
         for segment in self:
             if segment.label not in position:

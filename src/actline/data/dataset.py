@@ -38,9 +38,9 @@ class Dataset(Collection[Recording]):
         recordings: Iterable[Recording],
         *,
         classes: Sequence[str | int] | None = None,
-        background: Sequence[str] = (BACKGROUND,),
+        background: Sequence[str | int] = (BACKGROUND,),
         groups: str | None = None,
-        tail: Sequence[str] | None = None,
+        tail: Sequence[str | int] | None = None,
     ) -> None:
         self._recordings = tuple(recordings) if isinstance(recordings, Iterable) else (recordings,)
         if not all(isinstance(recording, Recording) for recording in self._recordings):
@@ -48,6 +48,13 @@ class Dataset(Collection[Recording]):
         self._declared_classes = None if classes is None else tuple(map(label_text, classes))
         if numbers := sorted({n for recording in self for n in recording.class_numbers}):
             self._name_numbered_classes(numbers)
+        if self._has_named_classes and (
+            stray := [n for n in self.classes[len(self._declared_classes or ()) :] if n.isdecimal()]
+        ):
+            notice(
+                f"The labels {format_list(stray)} are taken as classes of their own. Only a "
+                "list of integers, one for each frame, is read as positions among the classes."
+            )
         self.given_folds: Mapping[int, Fold] | None = None
         self.path: Path | None = None
         self.truths: Mapping[str, Annotation] = {}  # see `Contents.truths`
@@ -60,7 +67,10 @@ class Dataset(Collection[Recording]):
             if times > 1:
                 raise InputError(f"{times} recordings have the id {name!r}. Give each its own.")
         check_totals("The dataset", len(self.classes), sum(r.n_frames for r in self))
-        given: dict[str, Any] = {"background": background, "groups": groups, "tail": tail}
+        given: dict[str, Any] = {"groups": groups}
+        for name, labels in (("background", background), ("tail", tail)):
+            is_list = isinstance(labels, list | tuple)
+            given[name] = [*map(self._name_label, labels or ())] if is_list else labels
         given["fps"] = next(iter(rates), None)
         self.options = DataOptions(**check_settings(DataOptions, given, "Dataset options"))
 
@@ -191,12 +201,22 @@ class Dataset(Collection[Recording]):
 
     # The rest is for actline's own use.
 
+    @property
+    def _has_named_classes(self) -> bool:
+        return not all(name.isdecimal() for name in self._declared_classes or ())
+
+    def _name_label(self, label: str | int) -> str:
+        """Give a label as text. An integer is a position, if the classes have names."""
+        text, names = label_text(label), self._declared_classes or ()
+        is_position = not isinstance(label, str) and self._has_named_classes
+        return names[int(label)] if is_position and 0 <= int(label) < len(names) else text
+
     def _name_numbered_classes(self, numbers: Sequence[int]) -> None:
         """Take integer labels as positions among the classes, unless they are the classes."""
         names = self._declared_classes
         if names is None:
             self._declared_classes = tuple(map(str, numbers))  # as text, 10 would come before 2
-        elif not all(name.isdecimal() for name in names):
+        elif self._has_named_classes:
             if numbers[-1] >= len(names):
                 raise InputError(
                     f"A recording has the label {numbers[-1]}, but the {len(names)} classes are "

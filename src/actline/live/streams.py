@@ -31,10 +31,7 @@ T = TypeVar("T")
 
 OPEN_S, STALL_S, RETRY_S = 10.0, 5.0, 1.0
 _READ_AHEAD = 8
-_OPTIONS = {
-    "analyzeduration": "1000000",  # µs; FFmpeg's five seconds would start us that late
-    "rtsp_flags": "prefer_tcp",  # UDP doesn't get through NAT, so it is only the second choice
-}
+_OPTIONS = {"analyzeduration": "1000000"}  # µs; FFmpeg's five seconds would start us that late
 _NO_TIMESTAMPS = 0x80  # FFmpeg's flag of a format, such as MJPEG, whose times it makes up at 25 fps
 _WITHOUT_LENGTH = ("mpegts", "mpeg", "matroska,webm")  # formats whose files may state none
 _WEBCAM = "webcam://"
@@ -158,6 +155,10 @@ class Broadcast:
 def _input_for(address: str) -> _Input:
     if address.startswith(_WEBCAM):
         return _find_webcam(address)
+    if address.lower().startswith(
+        "rtsp"
+    ):  # UDP doesn't get through NAT, so it is the second choice
+        return _Input(address, {"rtsp_flags": "prefer_tcp"})
     # A camera's address may lead to a playlist, as with HLS. What lies on this machine may not.
     is_local = "://" not in address or address.lower().startswith("file:")
     return _Input(address, SELF_CONTAINED if is_local else {})

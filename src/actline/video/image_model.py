@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from actline.devices import seed_block
 from actline.errors import InputError, notice
 from actline.extras import require
 from actline.files import read_json
@@ -34,7 +35,7 @@ class ImageModel:
         self._first_patch = 1 + files.n_registers
         try:
             # Loading draws random weights first, which must not shift a training's seed.
-            with torch.random.fork_rng(devices=[]), _quietly():
+            with seed_block(torch.device("cpu"), 0, "extractor"), _quietly():
                 self.network = _load_network(files.folder).to(self._device).eval()
                 self._prepare(files.read_picture_settings())
         except Exception as error:  # transformers raises any kind for a model that it can't take
