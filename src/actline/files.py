@@ -1,6 +1,5 @@
 """Reads text as people save it, and writes files whole or not at all."""
 
-import codecs
 import contextlib
 import errno
 import glob
@@ -13,9 +12,6 @@ from typing import IO, Any
 
 from actline.errors import InputError, log
 from actline.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES, MEBIBYTE, check_size
-
-# --- Reading text as people save it, and writing files whole or not at all.
-
 
 StrPath = str | os.PathLike[str]
 
@@ -54,8 +50,19 @@ def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
     return decode_text(path, read_bytes(path, most))
 
 
+def detect_encoding(raw: bytes) -> str:
+    """Name the encoding of some text, among those that today's systems save in."""
+    import chardet
+
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1, prefer_superset=True)
+    return found["encoding"] or "utf-8"
+
+
 def decode_text(path: Path, raw: bytes) -> str:
-    text = _decoded(raw)
+    text = None
+    with contextlib.suppress(UnicodeDecodeError):
+        text = raw.decode(detect_encoding(raw))
     if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file in a known encoding. Save it as UTF-8 text.")
     if "\r" in text:
@@ -69,19 +76,11 @@ def read_numbered_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def _decoded(raw: bytes) -> str | None:
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if utf16 else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeDecodeError):
-            return raw.decode(encoding)
-    return None
-
-
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON file that actline wrote."""
-    text = read_text(path)
+    raw = read_bytes(path, MAX_TEXT_BYTES)
     with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(text), dict):
+        if isinstance(document := json.loads(raw), dict):
             return document
     raise InputError(f"{path} is damaged or cut short. Restore it from a copy.")
 

@@ -36,13 +36,12 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
         ("start,end,label\n0,99,a\n100,250,b\n", "start_frame and end_frame"),
         ("start,end,label\n00:00:00,00:45:00,a\n00:45:00,01:30:00,b\n", "type 0:01:30"),
         ("start,label\n0,a\n5,b\n", "--points starts"),
-        ("start,end,label\n0,1,резать\n", "save it as UTF-8"),
     ],
 )
 def test_a_doubtful_reading_is_pointed_out(read, caplog, text, words):
     read("id,session,start,end,label\n1,1,0,1,résumé\n2,1,1,3,b\n", "cp1252")
     assert not caplog.text
-    read(text, "cp1251")
+    read(text)
     assert words in caplog.text
 
 

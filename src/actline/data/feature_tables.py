@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.errors import InputError, format_count, format_list, notice
-from actline.files import read_text
+from actline.files import detect_encoding, read_text
 from actline.formats.plain_csv import missing_columns
 from actline.formats.table import COMMENT, find_separator, header_name, parse_cell, split_line
 from actline.formats.times import decimal_mark, parse_number
@@ -440,9 +440,9 @@ class _Numbering:
 
 def _lines(file: io.BufferedIOBase, name: str) -> Iterator[str]:
     """Each as soon as it has come, however it ends."""
-    chunk, pending = file.read(2), ""
-    encoding = "utf-16" if chunk in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), True)
+    chunk, pending = file.read1(), ""
+    decode = codecs.getincrementaldecoder(detect_encoding(chunk))("replace")
+    decoder = io.IncrementalNewlineDecoder(decode, translate=True)
     while chunk:
         *whole, pending = (pending + decoder.decode(chunk)).split("\n")
         yield from whole

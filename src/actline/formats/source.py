@@ -38,7 +38,6 @@ _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _XML = re.compile(r"\s*<(\?xml|!|ANNOTATION_DOCUMENT|annotations\b)")
 # A row that begins with a spreadsheet's error, such as #REF! or #N/A, is no comment.
 _BLANK_OR_COMMENT = re.compile(r'[\s,;"]*|\s*#(?![A-Z/0]+[!?]|N/A).*')
-_OTHER_ALPHABET = re.compile(rb"[\xc0-\xff]{4,}")  # no Western word has so many accents in a row
 
 
 @dataclass(frozen=True)
@@ -97,13 +96,7 @@ class Source:
 
     def _parsed_xml(self) -> Element:
         try:
-            try:
-                return ElementTree.fromstring(self.raw)
-            except DefusedXmlException:
-                raise
-            except (ParseError, ValueError, LookupError):
-                # An editor may save in another encoding than the one that the file declares.
-                return ElementTree.fromstring(self.text.lstrip())
+            return ElementTree.fromstring(self.text.lstrip())
         except DefusedXmlException:
             raise InputError(
                 f"{self.path} declares XML entities, which actline doesn't expand. "
@@ -126,14 +119,6 @@ def open_sources(path: Path, fps: float | None) -> list[Source]:
         sources = [Source(path, text, fps, sheet=name) for name, text in sheets_as_csv(path, raw)]
     else:
         sources = [Source(path, decode_text(path, raw), fps, raw)]
-        word = not raw.isascii() and _OTHER_ALPHABET.search(raw)
-        if word and not _XML.match(sources[0].text):
-            shown = word[0].decode("cp1252")
-            if shown in sources[0].text:
-                notice(
-                    f"{path} is not UTF-8, and is read as Western European text, which gives "
-                    f"{shown[:20]!r}. If that is wrong, save it as UTF-8."
-                )
     if filled := [source for source in sources if source.text.strip()]:
         return filled
     raise InputError(f"{path} is empty. Fill it in, or remove it.")
