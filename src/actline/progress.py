@@ -45,6 +45,9 @@ Listener = bool | Callable[[Progress], object]  # True is stderr, and False is n
 Report = Callable[[float, float | None], object]  # takes the units done, and any loss
 
 _LISTENER: contextvars.ContextVar[Listener] = contextvars.ContextVar("listener", default=False)
+_CHECK: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar(
+    "check", default=lambda: None
+)
 _SECONDS_BETWEEN_EPOCH_LINES, _SECONDS_BETWEEN_ESTIMATES, _SECONDS_TO_MEASURE = 15, 30, 3
 
 
@@ -60,6 +63,16 @@ def report_to(listener: Listener) -> Iterator[None]:
         _LISTENER.reset(token)
 
 
+@contextlib.contextmanager
+def check_at_each_report(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check` whenever the block makes progress, whoever listens. It may raise to stop it."""
+    token = _CHECK.set(check)
+    try:
+        yield
+    finally:
+        _CHECK.reset(token)
+
+
 def announce(line: str) -> None:
     """Print a line on stderr, if that is where progress goes."""
     if _LISTENER.get() is True:
@@ -69,6 +82,13 @@ def announce(line: str) -> None:
 @contextlib.contextmanager
 def track(task: str, total: int, unit: str, done: int = 0) -> Iterator[Report]:
     """Give a function that reports on a task. On stderr, only epochs and frames are shown."""
+    check = _CHECK.get()
+    with _open_report(task, total, unit, done) as report:
+        yield lambda done, loss: (check(), report(done, loss))
+
+
+@contextlib.contextmanager
+def _open_report(task: str, total: int, unit: str, done: int) -> Iterator[Report]:
     listener = _LISTENER.get()
     if callable(listener):
         yield lambda done, loss: listener(Progress(task, done, total, unit, loss))

@@ -1,7 +1,6 @@
 """A task on a worker, which runs as it would have in the user's own process."""
 
 import contextlib
-import ctypes
 import functools
 import io
 import logging
@@ -18,10 +17,9 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 from actline._version import __version__
 from actline.cluster import describe_error
 from actline.errors import ActlineError, InputError, log
+from actline.progress import check_at_each_report
 
 Send = Callable[[int, str], None]  # takes a logging level and a line
-
-_SECONDS_BETWEEN_LOOKS = 0.2
 
 # Random streams, the working folder and the environment belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -56,11 +54,14 @@ def perform(assignment_name: str, name: str, task: bytes) -> Any:
             assignment_name, (level, line if level > logging.INFO else f"{name} {line}")
         )
 
-    def is_abandoned() -> bool:
-        return state.state == "cancelled" or assignment_name not in worker.plugins
+    def stop_if_abandoned() -> None:
+        """Dask lets a cancelled task run on, and a training would hold its worker for hours."""
+        if state.state == "cancelled" or assignment_name not in worker.plugins:
+            raise _Abandoned
 
     try:
-        with _ONE_AT_A_TIME, _interrupted_once(is_abandoned), _lines_sent(send):
+        with _ONE_AT_A_TIME, check_at_each_report(stop_if_abandoned), _lines_sent(send):
+            stop_if_abandoned()
             assignment = worker.plugins[assignment_name]
             assert isinstance(assignment, Assignment)
             with _as_at_home(assignment):
@@ -95,26 +96,6 @@ def _as_at_home(assignment: Assignment) -> Iterator[None]:
         for name in assignment.environment:
             del os.environ[name]
         os.environ.update(before)
-
-
-@contextlib.contextmanager
-def _interrupted_once(is_abandoned: Callable[[], bool]) -> Iterator[None]:
-    """Dask lets a cancelled task run on, and a training would hold its worker for hours."""
-    task, ended = ctypes.c_ulong(threading.get_ident()), threading.Event()
-
-    def watch() -> None:
-        while not ended.wait(_SECONDS_BETWEEN_LOOKS):
-            if is_abandoned():
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(task, ctypes.py_object(_Abandoned))
-                return
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        watcher.join()
 
 
 @contextlib.contextmanager
