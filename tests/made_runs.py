@@ -1,7 +1,10 @@
 """Run folders with chosen predictions, written without any training."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from actline.data.metadata import ModelConfig, describe_unknown_data
 from actline.files import write_json
 from actline.metrics import score_segmentation
 from actline.metrics.tally import Outcome
@@ -32,8 +35,9 @@ def write_run(path, classes, folds, *, fps=2.0, data="kitchen", fingerprint="sam
         )
         stored = {"scores": scores, "baseline": baseline, "baseline_name": "commonest class"}
         write_json(folder / "scores.json", stored)
-        metadata = {"fps": fps, "classes": classes, "class_frames": list(train_frames.values())}
-        write_json(folder / "model" / "config.json", {"data": metadata})
+        metadata = describe_unknown_data(classes, 1, fps)
+        metadata = replace(metadata, class_frames=tuple(train_frames.values()))
+        ModelConfig(folder / "model", "segmenter", {}, metadata, {}).write()
         outcomes = [
             Outcome(name, fps, len(true), spans_of(true, classes), spans_of(said, classes))
             for name, (true, said) in pairs.items()

@@ -9,7 +9,7 @@ import pytest
 
 from actline import Segment, Timeline
 from actline.cli.show import show_timeline
-from actline.data.metadata import ModelMetadata
+from actline.data.metadata import describe_unknown_data
 from actline.drawing import COLOURS, PAUSE, Palette, printable
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
@@ -69,7 +69,7 @@ def test_a_terminal_gets_a_strip_and_a_pipe_only_the_table(capsys, monkeypatch):
     timeline = Timeline([Segment(0, 30, "[red]cut\x1b"), Segment(45, 60, "mix")])
     palette, metadata = (
         Palette(timeline.labels, ()),
-        ModelMetadata.of_unknown_data(timeline.labels, 1, None),
+        describe_unknown_data(timeline.labels, 1, None),
     )
     for name in ("FORCE_COLOR", "NO_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

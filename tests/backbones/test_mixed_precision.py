@@ -130,7 +130,7 @@ def test_asformer_normalises_large_activations_of_a_long_recording_in_float16():
     network = ASFormer(D, C, n_decoders=0, n_layers=2, width=8).eval()
     features = 1000 * torch.randn(1, D, 5000)  # their squares overflow
     for layer in network.encoder.layers:
-        layer.att_layer["conv_out"].weight.data *= 1000  # so that the attention counts
+        layer.att_layer.conv_out.weight.data *= 1000  # so that the attention counts
     with torch.no_grad():
         expected = network(features).logits
         with torch.autocast("cpu", torch.float16):

@@ -59,14 +59,14 @@ def test_gaps_are_background_unless_called_unlabelled(shared, caplog):
     filled = Dataset.open(root, fps=50)
     assert filled.classes == (*partial.classes, "background")
     assert sum(filled.frame_counts().values()) == n_frames
-    assert "--gaps unlabelled" in caplog.text
+    assert "`gaps='unlabelled'`" in caplog.text
 
 
 def test_without_a_rate_frames_work_and_seconds_are_refused(tmp_path):
     recording = Dataset.open(write_dataset(tmp_path))[0]
     assert len(recording.frame_labels(CLASSES)) == recording.n_frames
     for attribute in ("timeline", "duration"):
-        with pytest.raises(InputError, match="--fps"):
+        with pytest.raises(InputError, match="`fps`"):
             getattr(recording, attribute)
 
 

@@ -43,8 +43,8 @@ def fitted(model, *timelines, **settings):
 def test_with_one_class_every_forecast_is_right(model):
     forecaster, test = fitted(model, *[["a"] * 24] * 3), labelled(["a"] * 30)
     assert [step.label for step in forecaster.predict(test[0], horizon=9).segments] == ["a"]
-    assert score_fractions([forecaster], test, [0.3], None)["scores"]["moc_mean"] == 100
-    assert score_on_a_clock(forecaster, test)["scores"]["moc_mean"] == 100
+    assert score_fractions([forecaster.fitted], test, [0.3], None)["scores"]["moc_mean"] == 100
+    assert score_on_a_clock(forecaster.fitted, test)["scores"]["moc_mean"] == 100
 
 
 @pytest.mark.parametrize("model", OPTIONS)
@@ -57,9 +57,9 @@ def test_one_recording_is_enough_to_train_on_and_one_frame_to_forecast_from(mode
 @pytest.mark.parametrize("model", OPTIONS)
 def test_a_class_seen_only_in_test_is_scored_as_missed(model):
     forecaster, test = fitted(model, TWO_STEPS), labelled(frames("new", 12, "newer", 28))
-    scores = score_fractions([forecaster], test, [0.3], None)["scores"]
+    scores = score_fractions([forecaster.fitted], test, [0.3], None)["scores"]
     assert scores["moc_mean"] == 0
-    found = score_on_a_clock(forecaster, test)
+    found = score_on_a_clock(forecaster.fitted, test)
     assert (found["scores"]["moc_mean"] == 0) == (model != "persist")
 
 
@@ -80,9 +80,9 @@ def test_too_little_to_learn_from_is_refused(model, train, settings, message):
 def test_one_frame_is_too_little_to_score():
     forecaster, test = fitted("planner", TWO_STEPS), labelled(["a"])
     with pytest.raises(InputError, match="too short"):
-        score_fractions([forecaster], test, [0.3], None)
+        score_fractions([forecaster.fitted], test, [0.3], None)
     with pytest.raises(InputError, match="after the clock's first cut"):
-        score_on_a_clock(forecaster, test)
+        score_on_a_clock(forecaster.fitted, test)
 
 
 @pytest.mark.parametrize("model", ["planner", "persist"])
@@ -94,7 +94,7 @@ def test_a_moment_outside_the_recording_is_refused(model, at, message):
 
 @pytest.mark.parametrize("horizon", [0, -1, math.nan, math.inf, 1e12, 1e308])
 def test_an_impossible_horizon_is_refused_before_the_input_is_read(horizon, tmp_path):
-    with pytest.raises(InputError, match=r"^--horizon"):
+    with pytest.raises(InputError, match=r"^`horizon"):
         fitted("persist", TWO_STEPS).predict(tmp_path / "missing.csv", horizon=horizon)
 
 

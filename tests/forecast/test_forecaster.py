@@ -60,8 +60,8 @@ def test_a_saved_forecaster_answers_the_same(forecaster, data, tmp_path):
     ("moment", "message"),
     [
         ({"at": 0, "horizon": 5}, "Nothing of rec0 has been seen"),
-        ({"at": 999, "horizon": 5}, "before --at 999"),
-        ({"at": 5, "horizon": 0}, "--horizon must be a number above 0"),
+        ({"at": 999, "horizon": 5}, "before `at=999`"),
+        ({"at": 5, "horizon": 0}, "`horizon` must be a number above 0"),
         ({"at": 5, "horizon": 1e12}, "frames"),
     ],
 )
@@ -172,12 +172,12 @@ def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, cl
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"supervision": "full", "full_fraction": 0.5}, "--supervision subset"),
+        ({"supervision": "full", "full_fraction": 0.5}, "`supervision='subset'`"),
         ({"supervision": "adaptive", "full_fraction": 1}, "there are none"),
-        ({"model": "persist", "inputs": "features"}, "--inputs labels"),
+        ({"model": "persist", "inputs": "features"}, "`inputs='labels'`"),
         ({"model": "persist", "supervision": "adaptive"}, "persist learns nothing"),
         ({"model": "one-shot", "attention": True}, "no duration attention"),
-        ({"model": "lstm", "observe": 0.001}, "--observe"),
+        ({"model": "lstm", "observe": 0.001}, "`observe`"),
     ],
 )
 def test_combinations_that_make_no_sense_are_refused(data, settings, message):
@@ -186,7 +186,7 @@ def test_combinations_that_make_no_sense_are_refused(data, settings, message):
 
 
 def test_aggregates_needs_a_rate():
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps`"):
         Forecaster("aggregates").fit(dataset_of(kitchen(), fps=None))
 
 

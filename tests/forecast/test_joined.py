@@ -169,7 +169,7 @@ def test_pseudo_labels_obey_the_tags(tags, expected):
 
 
 def test_a_segmenter_at_another_rate_is_refused_even_beside_labels(segmenter):
-    with pytest.raises(library.InputError, match=r"--segmenter.* 8 fps.* 2 fps"):
+    with pytest.raises(library.InputError, match=r"`segmenter`.* 8 fps.* 2 fps"):
         Forecaster("persist", inputs="labels", segmenter=segmenter).fit(dataset_of(kitchen(), 8))
 
 

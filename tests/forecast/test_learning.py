@@ -41,7 +41,7 @@ def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(
     ]
     forecaster = Forecaster(model, "full", "labels", model_options=options)
     forecaster.fit(recordings_of(plans, 60), progress=False)
-    scores = score_fractions([forecaster], recordings_of(plans, 12, seed=1), [0.3], None)
+    scores = score_fractions([forecaster.fitted], recordings_of(plans, 12, seed=1), [0.3], None)
     assert scores["scores"]["moc_mean"] >= 90
     assert scores["baseline"]["moc_mean"] < 70
     by_action = scores["analyses"]["baseline"]["actions"]["0.3"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from actline.data.metadata import ModelMetadata
+from actline.data.metadata import describe_unknown_data
 from actline.forecast.backbones import (
     LSTMBackbone,
     OneHot,
@@ -143,7 +143,7 @@ def test_labels_pool_as_their_one_hot_frames_do(labels, n_snippets):
     ],
 )
 def test_a_backbones_next_step_is_never_a_pause(foreseen, candidates):
-    metadata = ModelMetadata.of_unknown_data(("background", "cut", "mix", "serve"), 1, None)
+    metadata = describe_unknown_data(("background", "cut", "mix", "serve"), 1, None)
     steps = Steps(3 * torch.eye(4)[foreseen], torch.full((4,), 0.1), torch.zeros(3, 0))
     found = steps_to_frames(steps, LSTMBackbone(1, 4, width=2), metadata, 100, 40).next
     assert [candidate.label for candidate in found] == candidates

@@ -76,7 +76,7 @@ def test_the_intervals_hold_what_is_left(planner):
 
 
 def test_on_a_clock_it_beats_persist_and_is_calibrated(planner):
-    found = score_on_a_clock(planner, breakfasts(40, 1))
+    found = score_on_a_clock(planner.fitted, breakfasts(40, 1))
     scores, baseline = found["scores"], found["baseline"]
     assert scores["moc_mean"] > baseline["moc_mean"] + 25
     assert 70 < scores["remaining"]["coverage"] < 97
@@ -186,7 +186,7 @@ def test_odd_training_sets_give_a_sound_forecast(timelines):
     [
         ({"model": "planner", "supervision": "adaptive"}, "no conditional module"),
         ({"model": "planner", "attention": True}, "no duration attention"),
-        ({"model": "planner", "supervision": "segmenter"}, "--inputs features"),
+        ({"model": "planner", "supervision": "segmenter"}, "`inputs='features'`"),
         ({"segmenter": "a/folder"}, "actline.load"),
     ],
 )
@@ -224,13 +224,13 @@ def test_how_the_work_ends_is_learnt_only_from_recordings_that_show_it(caplog):
     assert np.isfinite(mixed.predict(so_far("fetch", 5), horizon=5).remaining.p50)
     unfinished = quick(Dataset(stopping_early(8, 1)))
     assert unfinished.predict(so_far("fetch", 5), horizon=5).remaining is None
-    assert "remaining" not in score_on_a_clock(unfinished, breakfasts(2, 3))["baseline"]
+    assert "remaining" not in score_on_a_clock(unfinished.fitted, breakfasts(2, 3))["baseline"]
 
 
 def test_a_test_recording_is_not_scored_on_what_its_labels_leave_open(planner):
     whole = breakfasts(4, 1)
-    alone = score_on_a_clock(planner, whole)
-    beside = score_on_a_clock(planner, Dataset([*whole, *stopping_early(4, 2)]))
+    alone = score_on_a_clock(planner.fitted, whole)
+    beside = score_on_a_clock(planner.fitted, Dataset([*whole, *stopping_early(4, 2)]))
     assert beside["scores"]["remaining"] == alone["scores"]["remaining"]
     assert beside["baseline"]["remaining"] == alone["baseline"]["remaining"]
     assert beside["scores"]["next"]["accuracy"] >= alone["scores"]["next"]["accuracy"]

@@ -31,11 +31,11 @@ def test_a_header_would_shift_the_frames_so_it_is_refused(tmp_path):
 
 def test_seconds_need_a_rate(tmp_path):
     timeline = Timeline([Segment(1, 2, "a")])
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps`"):
         write_timeline(timeline, tmp_path / "a.txt")
     write_timeline(timeline, tmp_path / "a.txt", fps=2)
     assert (tmp_path / "a.txt").read_text() == "background\nbackground\na\na\n"
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps`"):
         read_timeline(tmp_path / "a.txt")
 
 

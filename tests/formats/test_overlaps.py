@@ -20,7 +20,7 @@ def test_a_sliver_and_a_duplicate_are_mended_with_a_notice(tmp_path, caplog):
 @pytest.mark.parametrize("second", [(1.8, 4), (1.95, 2), (1.93, 2.02), (0, 4)])
 def test_more_than_a_sliver_is_refused_with_the_rules(tmp_path, second):
     with pytest.raises(
-        InputError, match=r"line 3: 'b'.*line 2.*--overlaps later.*earlier.*combine"
+        InputError, match=r"line 3: 'b'.*line 2.*`overlaps='later'`.*earlier.*combine"
     ):
         read(tmp_path, [(0, 2, "a"), (*second, "b")])
 

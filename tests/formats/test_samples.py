@@ -109,11 +109,11 @@ def test_dragged_edges_are_mended(shared, caplog):
         ("deeplabcut/multi-animal.csv", "features, not annotations"),
         ("deeplabcut/single-animal-missing.csv", "features, not annotations"),
         ("50salads/timestamps-01-1.txt", "no format"),
-        ("breakfast/P03_cam01_P03_cereals.txt", "--fps.*it is 15"),
-        ("label-studio/timeline.json", "--fps.*frameRate"),
-        ("elan/reference-tiers-3.0.eaf", "--track.*'marker'"),
-        ("epic-kitchens/epic-100.csv", "--recording: 'P01_11', 'P01_12'"),
-        ("boris/overlapping-states.boris", "'aa' starts at 28.205 s.*'mm'.*--overlaps later"),
+        ("breakfast/P03_cam01_P03_cereals.txt", "`fps`.*it is 15"),
+        ("label-studio/timeline.json", "`fps`.*frameRate"),
+        ("elan/reference-tiers-3.0.eaf", "`track`.*'marker'"),
+        ("epic-kitchens/epic-100.csv", "`recording`: 'P01_11', 'P01_12'"),
+        ("boris/overlapping-states.boris", "'aa' starts at 28.205 s.*'mm'.*`overlaps='later'`"),
     ],
 )
 def test_what_cannot_be_read_unasked_says_why(shared, name, message):

@@ -35,7 +35,7 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
         ("start,duration_ms,label\n1000,2000,a\n", "name their column start_ms"),
         ("start,end,label\n0,99,a\n100,250,b\n", "start_frame and end_frame"),
         ("start,end,label\n00:00:00,00:45:00,a\n00:45:00,01:30:00,b\n", "type 0:01:30"),
-        ("start,label\n0,a\n5,b\n", "--points starts"),
+        ("start,label\n0,a\n5,b\n", "`points='starts'`"),
     ],
 )
 def test_a_doubtful_reading_is_pointed_out(read, caplog, text, words):

@@ -312,7 +312,7 @@ def test_cvat_steps_in_an_attribute_of_a_skeleton(events, tmp_path, caplog):
     chosen = events(text, "--fps", 1, "--track", "action")
     assert chosen == {"action": [(0, 2, "cut"), (2, 3, "mix")]}
     assert read_timeline(tmp_path / "a", fps=1).labels == ("cook",)
-    assert "--track: 'action'" in caplog.text
+    assert "`track`: 'action'" in caplog.text
 
 
 def test_label_studios_csv_and_its_storages_files(events):

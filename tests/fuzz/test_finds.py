@@ -18,7 +18,7 @@ BORIS = {"behaviors_conf": {}, "observations": {"a": {"file": {"1": ["a", True]}
     ("text", "message"),
     [
         (json.dumps(BORIS), "a value is empty, or of the wrong kind"),
-        (f"{TIMES}\t.eaf\n{TIMES}\ta.eaf", "--recording: 'unnamed', 'a'"),
+        (f"{TIMES}\t.eaf\n{TIMES}\ta.eaf", "`recording`: 'unnamed', 'a'"),
         (f"{TIMES}\n{TIMES}\nT\t{'1' * 100_000}x\t2.5\t1.5\tcut", "line 3: the start"),
         (json.dumps(ONE_STEP).replace("cut", r"\ud800"), "half a character"),
         (json.dumps(ONE_STEP | {"duration": float("nan")}), "lasts nan s"),

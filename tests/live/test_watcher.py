@@ -71,7 +71,7 @@ def test_the_planner_keeps_a_few_steps_and_answers_as_from_all(forecaster):
     for label, n_frames in rng.integers((-1, 1), (4, 4), (60, 2)).tolist():
         whole.add(label, n_frames)
         kept.add(label, n_frames)
-        kept.condense(4, metadata.mean_length, torch.device("cpu"))
+        kept.condense(network, metadata.mean_length)
         assert len(kept.labels) <= 9
         short, long = (planner.predict_next(network, metadata, s) for s in (kept, whole))
         assert short.step_remaining == pytest.approx(long.step_remaining, rel=1e-4, abs=1e-5)
@@ -245,7 +245,7 @@ def test_models_that_cannot_follow_are_refused(actline, forecaster, tiny, tmp_pa
     with pytest.raises(InputError, match="Only the planner"):
         Watcher(lstm.fit(train, progress=False))
     no_rate = Segmenter("mstcn", causal=True, epochs=1, model_options={"n_layers": 1})
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps`"):
         Watcher(no_rate.fit(dataset_of(kitchen(2), fps=None), progress=False))
     assert Watcher(no_rate, fps=4).feed(FEATURES[0]).time == 0.25
 

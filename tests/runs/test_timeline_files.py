@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, Segment, Timeline
-from actline.data.metadata import ModelMetadata
+from actline.data.metadata import describe_training_data
 from actline.runs.predict import write_prediction
 from clips import wandering, write_clip
 from helpers import write_lines
@@ -19,7 +19,7 @@ def write(tmp_path):
     write_clip(tmp_path / "videos" / "a.mkv", wandering(80), rate=4, times=times)
     write_lines(tmp_path / "annotations" / "a.csv", ["start,end,label", "0,2,cut", "2,12,mix"])
     data = Dataset.open(tmp_path, extractor="builtin")
-    metadata = ModelMetadata.of(data, data.frame_counts(), 1)
+    metadata = describe_training_data(data, data.frame_counts(), 1)
     video = tmp_path / "videos" / "a.mkv"
     return lambda path: write_prediction(PREDICTED, data[0], video, metadata, path, None, None)
 

@@ -76,7 +76,7 @@ def test_evaluate_reads_other_videos_as_the_model_was_trained_to(actline, run, d
         path.rename(path.with_stem(f"other-{path.stem}"))
     result = actline("evaluate", run, data, "--json")
     assert "builtin at 5 fps" in result.err and result.json["accuracy"] > 85
-    with pytest.raises(InputError, match=r"--sample-fps 5"):
+    with pytest.raises(InputError, match="`sample_fps=5`"):
         load(run).predict(Dataset.open(data, extractor="builtin")[0])
 
 
@@ -103,7 +103,7 @@ def test_a_forecaster_reads_a_video_only_up_to_the_cut(actline, run, tmp_path, c
     # Its 5 fps are not the rate of anybody's labels.
     labels = write_lines(tmp_path / "labels.txt", frames("cut", 30))
     actline("forecast", model, labels, "--horizon", 2).assert_refused("--fps")
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps`"):
         load(model).predict(labels, horizon=2)
 
 
