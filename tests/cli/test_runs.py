@@ -62,7 +62,8 @@ def test_results_score_and_evaluate_agree(actline, data, runs, task, output, fig
     assert results["mean"][figure] == pytest.approx((folds["1"][figure] + folds["2"][figure]) / 2)
     flags = ["--data", data, "--fold", 2, "--json"]
     scored = actline("score", data / "groundTruth", runs / task / "fold-2" / output, *flags)
-    assert scored.json == folds["2"]
+    # The edit test needs the model, which `score` doesn't have.
+    assert scored.json == {key: value for key, value in folds["2"].items() if key != "departures"}
     assert actline("evaluate", runs / task, data, "--fold", "all", "--json").json["folds"] == folds
     alone = actline("evaluate", runs / task / "fold-2", data, "--json").json
     assert alone[figure] == folds["2"][figure]

@@ -58,6 +58,11 @@ def show_results(results: Mapping[str, Any]) -> None:
         rows["mean"] = results["mean"]
     if rows:
         show_scores(rows | {f"baseline: {baseline['name']}": baseline["mean"]})
+    edited = (results["mean"] or {}).get("departures", {})
+    kinds = [kind for kind in ("skipped", "swapped", "slowed") if edited.get(kind) is not None]
+    if kinds:
+        shares = ", ".join(f"{edited[kind]:.0f}% of {kind} steps" for kind in kinds)
+        print(f"In edited recordings it reports {shares}.")
 
 
 def show_timeline(

@@ -164,6 +164,9 @@ def evaluate(
     data_flags: DataFlags,
     end: o.End = None,
     aggregation: o.Aggregation = None,
+    no_departures: Annotated[
+        bool, Option("--no-departures", help="Leave out a segmenter's edit test, which takes time.")
+    ] = False,
     device: o.Device = None,
     as_json: o.Json = False,
 ) -> None:
@@ -175,6 +178,7 @@ def evaluate(
         decoder=decoder,
         end=end,
         aggregation=aggregation,
+        departures=not no_departures,
         observe=o.parse_fractions(observe),
         observed_from=observed_from,
         length_unknown=length_unknown,

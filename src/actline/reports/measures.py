@@ -15,7 +15,7 @@ class Measure(NamedTuple):
 
 
 _ALL, _CLASSES, _MOC, _PLANS = "Overall", "Per class", "MoC", "Next step and time remaining"
-_DELAY = "Delay"
+_DELAY, _DEPARTURES = "Delay", "Departures"
 
 
 def measures_for(cells: Sequence[Cell]) -> list[Measure]:
@@ -42,6 +42,10 @@ def _of_segmentation() -> list[Measure]:
         Measure("head.accuracy", "head accuracy", _CLASSES, "Common steps"),
         Measure("tail.accuracy", "tail accuracy", _CLASSES, "Rare steps"),
         *(Measure(f"{group}.f1.25", f"{group} F1@25", _CLASSES) for group in ("head", "tail")),
+        *(
+            Measure(f"departures.{kind}", f"{kind} steps reported", _DEPARTURES)
+            for kind in ("skipped", "swapped", "slowed")
+        ),
         Measure("delay.noticed", "steps noticed", _DELAY),
         Measure("delay.median", "median delay (s)", _DELAY),
         Measure("delay.p90", "90th percentile delay (s)", _DELAY),

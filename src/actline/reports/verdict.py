@@ -45,7 +45,7 @@ def _of_one(study: Study) -> Verdict:
     leads = row.values(key).mean(axis=0) - baseline.values(key)[0]
     points = [*_on_testing(study, row, int((leads > 0).sum())), *_on_classes(study, row)]
     points += _on_forecasts(study, row, baseline) if study.cells else _on_segments(study)
-    points += _on_delay(row)
+    points += [*_on_departures(row), *_on_delay(row)]
     tiles = _tiles(study, row, baseline)
     if ours <= theirs:
         return Verdict("poor", "No better than the baseline", headline, points, tiles)
@@ -116,6 +116,14 @@ def _on_segments(study: Study) -> Iterator[str]:
     if true and not 0.75 <= said / true <= 1.33:
         fault = "breaks steps into pieces" if said > true else "misses steps or runs them together"
         yield f"It {fault}: it marks {said:,} where there are {true:,}."
+
+
+def _on_departures(row: Row) -> Iterator[str]:
+    shares = {kind: row.mean(f"departures.{kind}") for kind in ("skipped", "swapped", "slowed")}
+    if known := {kind: share for kind, share in shares.items() if share is not None}:
+        listed = format_list(f"{share:.0f}% of {kind} steps" for kind, share in known.items())
+        warning = " It leans on the usual routine, so check departures by eye."
+        yield f"In edited recordings it reports {listed}.{warning * (min(known.values()) < 50)}"
 
 
 def _on_delay(row: Row) -> Iterator[str]:

@@ -36,6 +36,7 @@ def evaluate(
     decoder: str | None = None,
     end: str | None = None,
     aggregation: str | None = None,
+    departures: bool = True,
     observe: float | Sequence[float] | None = None,
     observed_from: StrPath | None = None,
     length_unknown: bool | None = None,
@@ -55,6 +56,8 @@ def evaluate(
         decoder: For a segmenter, another decoder to use in place of its own.
         end: For a segmenter, as in `metrics.Protocol`.
         aggregation: For a segmenter, as in `metrics.Protocol`.
+        departures: For a segmenter, whether to run the edit test. It skips, swaps and slows steps
+            of the recordings, and labels them again up to 600 times.
         observe: For a forecaster, the fractions of each recording that it sees.
         observed_from: For a forecaster, a folder of a recogniser's labels to forecast from.
         length_unknown: For a forecaster, cut on a clock and forecast in seconds.
@@ -64,7 +67,9 @@ def evaluate(
 
     Returns:
         The scores, as `metrics.score_segmentation` names them, or for a forecaster `moc` and
-        `moc_mean`. Beside them are `folds`, `mean` and `baseline`, as `train` gives them.
+        `moc_mean`. A segmenter's `departures` has the percentage of `skipped`, `swapped` and
+        `slowed` steps that it reports. Beside them are `folds`, `mean` and `baseline`, as `train`
+        gives them.
 
     Example:
         `actline.evaluate(segmenter, test)["f1"]["50"]`
@@ -91,7 +96,9 @@ def evaluate(
                     length_unknown=length_unknown or None,
                 )
                 chosen = Protocol(background=dataset.background, **protocol)
-                folds[part] = score_segmenter(first, test, chosen, decoder=decoder)
+                folds[part] = score_segmenter(
+                    first, test, chosen, decoder=decoder, departures=departures
+                )
             else:
                 _refuse("forecaster", decoder=decoder, **protocol)
                 forecasters = [one for one in models if isinstance(one, FittedForecaster)]

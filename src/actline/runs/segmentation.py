@@ -9,7 +9,7 @@ import numpy as np
 
 from actline.data.dataset import Dataset
 from actline.data.lengths import fit_to_length
-from actline.data.model_input import open_input
+from actline.data.model_input import open_input, read_frames
 from actline.data.recording import Recording
 from actline.devices import pick_device
 from actline.files import write_text
@@ -20,7 +20,8 @@ from actline.run_folder import MODEL, PREDICTIONS, scored_fps, spans_of, write_o
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
 from actline.segment.decoders import Decoding
-from actline.segment.inference import FittedSegmenter
+from actline.segment.departures import score_departures
+from actline.segment.inference import FittedSegmenter, measure_margin
 from actline.segment.segmenter import prepare_segmenter, resolve_segmenter_settings
 from actline.timeline import Indices
 
@@ -57,30 +58,63 @@ def score_together(
     assert isinstance(segmenter, FittedSegmenter)
     protocol = Protocol(background=test.background)
     decodings = [(job.settings["decoder"], job.settings["decoder_options"]) for job in jobs]
-    return [
-        _score(segmenter, test, predicted, protocol, output)
-        for predicted in _predict(segmenter, test, decodings)
-    ]
+    return _score_decodings(segmenter, test, decodings, protocol, output, departures=True)
 
 
 def score_segmenter(
-    segmenter: FittedSegmenter, test: Dataset, protocol: Protocol, *, decoder: str | None = None
+    segmenter: FittedSegmenter,
+    test: Dataset,
+    protocol: Protocol,
+    *,
+    decoder: str | None = None,
+    departures: bool = True,
 ) -> dict[str, Any]:
     """Its scores beside the trivial baseline's, with those of each class and transition."""
-    [predicted] = _predict(segmenter, test, [segmenter.choose_decoder(decoder)])
-    return _score(segmenter, test, predicted, protocol, None)
+    decodings = [segmenter.choose_decoder(decoder)]
+    return _score_decodings(segmenter, test, decodings, protocol, None, departures=departures)[0]
 
 
-def _predict(
-    segmenter: FittedSegmenter, test: Dataset, decodings: Sequence[Decoding]
-) -> list[Sequence[Indices]]:
-    """By each decoder, the labels of each recording."""
+def _score_decodings(
+    segmenter: FittedSegmenter,
+    test: Dataset,
+    decodings: Sequence[Decoding],
+    protocol: Protocol,
+    output: Path | None,
+    *,
+    departures: bool,
+) -> list[dict[str, Any]]:
     inputs = [open_input(segmenter.metadata, recording, None) for recording in test]
-    by_recording = [
-        [labels for labels, _ in segmenter.decode(r, decodings)]
-        for r in track_recordings("Scoring", inputs)
+    by_recording = [segmenter.decode(r, decodings) for r in track_recordings("Scoring", inputs)]
+    predictions = [[one.labels for one in own] for own in zip(*by_recording, strict=True)]
+    results = [_score(segmenter, test, own, protocol, output) for own in predictions]
+    if departures:
+        edited = _run_edit_test(segmenter, test, inputs, decodings, predictions)
+        for result, scores in zip(results, edited, strict=True):
+            result["scores"]["departures"] = scores
+    return results
+
+
+def _run_edit_test(
+    segmenter: FittedSegmenter,
+    test: Dataset,
+    inputs: Sequence[Recording],
+    decodings: Sequence[Decoding],
+    predictions: Sequence[Sequence[Indices]],
+) -> list[dict[str, float | None]]:
+    def relabel(index: int, frames: Indices) -> list[Indices]:
+        edited = Recording(inputs[index].id, read_frames(inputs[index])[frames])
+        return [labels for labels, _ in segmenter.decode(edited, decodings)]
+
+    classes = tuple(dict.fromkeys((*segmenter.metadata.classes, *test.classes)))
+    truth = [
+        fit_to_length(recording.frame_labels(classes), len(labels))
+        for recording, labels in zip(test, predictions[0], strict=True)
     ]
-    return [[labels[index] for labels in by_recording] for index in range(len(decodings))]
+    idle = {index for index, name in enumerate(classes) if name in test.background}
+    context = measure_margin(
+        segmenter.network, segmenter.settings.stride, segmenter.state.constants
+    )
+    return score_departures(truth, predictions, relabel, idle, context)
 
 
 def _on_label_frames(

@@ -82,13 +82,18 @@ class Window(NamedTuple):
     kept: slice  # of those read: the rest are context, and are labelled by a neighbour
 
 
+def measure_margin(network: nn.Module, stride: int, sizes: Mapping[str, float]) -> int:
+    """Give the frames of context that a label is given to either side."""
+    pooled = network.frames_per_token if isinstance(network, Network) else 1
+    n_tokens = max(sizes["window_margin_tokens"], sizes["window_margin_frames"] / pooled)
+    return stride * pooled * math.ceil(n_tokens)
+
+
 def split_windows(
     n_frames: int, network: nn.Module, stride: int, sizes: Mapping[str, float] = WINDOW_SIZES
 ) -> list[Window]:
     """Give overlapping windows. Each starts on a token, so frames are pooled as in one piece."""
-    pooled = network.frames_per_token if isinstance(network, Network) else 1
-    n_tokens = max(sizes["window_margin_tokens"], sizes["window_margin_frames"] / pooled)
-    margin = stride * pooled * math.ceil(n_tokens)
+    margin = measure_margin(network, stride, sizes)
     size, found = max(int(sizes["window_margins"]), 3) * margin, []
     for start in range(0, max(n_frames - 2 * margin, 1), size - 2 * margin):
         end = min(start + size, n_frames)

@@ -16,6 +16,9 @@ _CAPTIONS = {
     "half, and counts false alarms against it.",
     "Per class": "Every class counts alike here, however rare. The tail is the classes with under "
     "the mean training time, unless the dataset names them.",
+    "Departures": "Does it report what happened, or what usually happens? Steps that it labels "
+    "rightly were cut out of the test recordings, swapped with the next, or made five times as "
+    "long. This is the share of those edits that its labels followed.",
     "Delay": "From a step's start until a causal model first names it, among the steps that it "
     "notices at all. Less is better.",
     "MoC": "Mean over classes: the share of each class's time within the horizon that was forecast "
