@@ -24,7 +24,7 @@ def test_the_real_labels_are_read_as_they_lie(actline, shared, tmp_path):
     scored = actline(
         "score", root / "coarse_labels", tmp_path / "fold-1" / "forecasts.csv", "--json"
     )
-    assert scored.json == run["mean"]
+    assert scored.json == {key: run["mean"][key] for key in run["mean"] if key != "departures"}
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_each_view_is_a_recording_aligned_with_its_labels(root, caplog):
 def test_a_segmenter_trains_on_it(actline, tiny, root, tmp_path):
     run = actline("train", "segment", root, *tiny["segment"], "-o", tmp_path / "run", "--json").json
     scored = actline("score", root, tmp_path / "run" / "fold-1" / "predictions", "--json")
-    assert scored.json == run["mean"]
+    assert scored.json == {key: run["mean"][key] for key in run["mean"] if key != "departures"}
 
 
 def test_without_the_extra_the_message_says_how_to_install_it(root, monkeypatch):
