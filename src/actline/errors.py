@@ -9,7 +9,7 @@ log = logging.getLogger("actline")
 
 
 class ActlineError(Exception):
-    """A failure that actline can explain in one line."""
+    """A failure that actline can explain in one line, such as a training that diverged."""
 
 
 class InputError(ActlineError, ValueError):

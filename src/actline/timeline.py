@@ -56,7 +56,14 @@ def label_text(label: Any) -> str:
 
 @dataclass(frozen=True, order=True)
 class Segment:
-    """A label over [start, end), in seconds. A model may add its confidence, from 0 to 1."""
+    """One step's stretch of time. It includes its start and excludes its end.
+
+    Attributes:
+        start: When it starts, in seconds.
+        end: When it ends, in seconds.
+        label: The name of the step.
+        confidence: How sure a model is of it, from 0 to 1. It is None for a person's label.
+    """
 
     start: float
     end: float
@@ -73,12 +80,18 @@ class Segment:
 
     @property
     def duration(self) -> float:
+        """How long it lasts, in seconds."""
         return self.end - self.start
 
 
 @dataclass(frozen=True, order=True)
 class Tag:
-    """A label at one instant, in seconds."""
+    """A label at one instant, which says that a step was going on then.
+
+    Attributes:
+        time: The instant, in seconds.
+        label: The name of the step.
+    """
 
     time: float
     label: str
@@ -91,12 +104,18 @@ class Tag:
 
 @dataclass(frozen=True, init=False)
 class Timeline:
-    """Ordered segments that don't overlap. Time that no segment covers is unlabelled.
+    """The steps of one recording, as a sequence of segments that are in order and don't overlap.
 
-    Neighbours with one label stay apart: they are repetitions.
+    Time that no segment covers is unlabelled. Neighbours with the same label stay apart, since they
+    are repetitions of the step.
 
-    >>> Timeline([Segment(0, 1, "cut"), Segment(1.5, 2, "mix")]).to_frames(fps=2)
-    ['cut', 'cut', None, 'mix']
+    Args:
+        segments: The segments.
+        duration: The length of the recording in seconds. By default it ends with its last segment.
+
+    Example:
+        >>> Timeline([Segment(0, 1, "cut"), Segment(1.5, 2, "mix")]).to_frames(fps=2)
+        ['cut', 'cut', None, 'mix']
     """
 
     segments: tuple[Segment, ...]
@@ -138,22 +157,28 @@ class Timeline:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Each label once, in order of first use."""
+        """The labels that it uses, each once, in the order of their first use."""
         return tuple(dict.fromkeys(segment.label for segment in self))
 
     def label_at(self, seconds: float) -> str | None:
+        """Give the label at a moment, or None if no segment covers it."""
         index = bisect.bisect_right(self.segments, seconds, key=lambda segment: segment.start) - 1
         return self[index].label if index >= 0 and seconds < self[index].end else None
 
     def until(self, seconds: float) -> Self:
-        """The timeline cut off at `seconds`, or made to last that long with a gap."""
+        """Give a timeline that lasts `seconds`: this one cut off there, or followed by a gap."""
         kept = (segment for segment in self if segment.start < seconds)
         cut = (s if s.end <= seconds else dataclasses.replace(s, end=seconds) for s in kept)
         return type(self)(cut, seconds)
 
     @classmethod
     def from_frames(cls, labels: Iterable[str | int | None], fps: float) -> Self:
-        """From a label for each frame; None or a negative integer is an unlabelled frame."""
+        """Make a timeline from a label for each frame.
+
+        Args:
+            labels: The labels. None or a negative integer is an unlabelled frame.
+            fps: How many frames there are in a second.
+        """
         _check_rate(fps)
         segments, start = [], 0
         for label, frames in itertools.groupby(
@@ -166,12 +191,12 @@ class Timeline:
         return cls(segments, start / fps)
 
     def to_frames(self, fps: float) -> list[str | None]:
-        """The label at the middle of each frame; None in a gap."""
+        """Give the label at the middle of each frame, at the rate `fps`. A gap gives None."""
         names = [*self.labels, None]  # UNLABELLED indexes the last
         return [names[index] for index in self.to_indices(fps, self.labels).tolist()]
 
     def to_indices(self, fps: float, classes: Sequence[str]) -> Indices:
-        """As `to_frames`, but each label's position in `classes`; -1 in a gap."""
+        """Give each frame's label as its position in `classes`. A gap gives -1."""
         position = {label_text(name): index for index, name in enumerate(classes)}
         indices = np.full(frame_count(self.duration, fps), UNLABELLED, dtype=np.int64)
         for segment in self:

@@ -27,10 +27,21 @@ from actline.timeline import BACKGROUND, frame_at, label_text
 
 
 class Dataset(Collection[Recording]):
-    """A sequence of recordings at one rate. Index it by position, slice or id.
+    """A sequence of recordings that share a rate and classes. Index it by position, slice or id.
 
-    Without `classes`, they are the labels in use, sorted. `groups` is a regular expression that
-    takes a person or place from each id; drawn folds keep each group on one side.
+    `Dataset.open` reads one from a folder.
+
+    Args:
+        recordings: The recordings.
+        classes: The names of the classes. By default they are the labels in use, sorted.
+        background: The labels that mean no step. Edit and F1 leave them out.
+        groups: A regular expression that takes a person or place from each id. Drawn folds keep
+            each such group on one side.
+        tail: The rare classes. By default they are those with under the mean training frames.
+
+    Example:
+        >>> Dataset([Recording("a", labels=["mix", "cut"], fps=1)]).classes
+        ('cut', 'mix')
     """
 
     def __init__(
@@ -90,11 +101,27 @@ class Dataset(Collection[Recording]):
         extractor: StrPath | None = None,
         sample_fps: float | None = None,
     ) -> Self:
-        """Read a dataset folder. Options left as None come from its `actline.toml`.
+        """Read a dataset folder. Each option that is None comes from the folder's `actline.toml`.
 
+        Videos are only measured here. Their features are extracted when a model first needs them.
         Where each fold has its own features, `fold(n)` gives that fold's, and the dataset as a
-        whole has the first fold's. Videos are only measured here: features are extracted when a
-        model first needs them.
+        whole has the first fold's.
+
+        Args:
+            path: The folder, laid out as docs/datasets.md describes.
+            fps: The frames a second of the files that count frames.
+            background: The labels that mean no step. Edit and F1 leave them out.
+            gaps: What a stretch with no annotation is: "background" or "unlabelled".
+            groups: A regular expression that takes a person or place from each id.
+            tail: The rare classes.
+            track: The tier or subject to read from annotation files, or a list of them to join.
+            overlaps: The rule for segments that overlap: "later", "earlier" or "combine".
+            points: What point events are: "tags", or the "starts" of steps.
+            extractor: What turns videos into features: "builtin", or an image model's name or path.
+            sample_fps: How many frames a second are taken from videos.
+
+        Example:
+            `train, test = actline.Dataset.open("kitchen").fold(1)`
         """
         stated = {"fps": fps, "background": background, "gaps": gaps, "groups": groups}
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
@@ -138,7 +165,7 @@ class Dataset(Collection[Recording]):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Those of the mapping, then any other label that these recordings use."""
+        """The classes that were declared, followed by any other label that the recordings use."""
         return self.extend_classes(label for r in self for label in r.label_names)
 
     @property
@@ -147,7 +174,7 @@ class Dataset(Collection[Recording]):
         return tuple(self._folds)
 
     def fold(self, number: int) -> tuple[Self, Self]:
-        """The training and the test recordings of a fold."""
+        """Give two datasets: the training and the test recordings of the fold `number`."""
         if check_value(number, int, "A fold's number") not in self._folds:
             raise InputError(
                 f"{self.name} has no fold {number}. "
@@ -191,7 +218,7 @@ class Dataset(Collection[Recording]):
         return self.with_recordings(by_id[name] for name in ids)
 
     def frame_counts(self) -> dict[str, int]:
-        """The labelled frames of each class."""
+        """Count the labelled frames of each class."""
         counts = dict.fromkeys(self.classes, 0)
         for recording in self:
             for segment in recording.label_timeline or ():

@@ -37,11 +37,18 @@ class LabelFrames(NamedTuple):
 
 
 class Recording:
-    """An id, a rate, lazily loaded features, and labels: a timeline, tags or nothing.
+    """One recording: its features, its labels, or both.
 
-    `features` is a feature file or an array, (T, D), or (D, T) if the labels show that it is.
-    `labels` is a Timeline, or a label for each frame with None where there is none.
-    Without `fps` a recording works in frames, and refuses whatever needs seconds.
+    Args:
+        id: Its name, which is unique in a dataset.
+        features: A feature file or an array, (T, D). It may be (D, T) if the labels show that.
+        labels: A `Timeline`, or a label for each frame, with None where there is none.
+        tags: Labels at single instants, for a recording that has no timeline.
+        fps: The frames a second. Without it, whatever needs seconds is refused.
+
+    Example:
+        >>> Recording("tea", np.zeros((4, 3)), labels=["cut", "cut", "mix", None], fps=2).duration
+        2.0
     """
 
     def __init__(
@@ -91,7 +98,7 @@ class Recording:
 
     @property
     def features(self) -> NDArray[Any] | None:
-        """(T, D), memory-mapped if it lies in a file."""
+        """Its features, (T, D), or None if it has none. A `.npy` file is memory-mapped."""
         return (
             None if self.feature_source is None else self.feature_source.frames()[: self.n_frames]
         )
@@ -103,18 +110,20 @@ class Recording:
 
     @property
     def timeline(self) -> Timeline | None:
+        """Its labels as a timeline, or None if it has none."""
         if self.label_timeline is not None and self.fps is None:
             raise rate_needed(f"The timeline of {self.id} in seconds")
         return self.label_timeline
 
     @property
     def duration(self) -> float:
+        """Its length in seconds."""
         if self.fps is None:
             raise rate_needed(f"The duration of {self.id}")
         return self.n_frames / self.fps
 
     def frame_labels(self, classes: Sequence[str]) -> Indices:
-        """(T,): each frame's position in `classes`, and -1 where it is unlabelled."""
+        """Give each frame's label as its position in `classes`, (T,). An unlabelled frame is -1."""
         return self.untrimmed_labels(classes)[: self.n_frames]
 
     # The rest is for actline's own use.

@@ -34,6 +34,22 @@ _Sets = Annotated[
 
 
 class AggregatesBackbone(Backbone):
+    """Temporal aggregates: it couples the last seconds with the whole past, and emits the steps.
+
+    It is the backbone of the anticipation paper, after Sener, Singhania and Yao (ECCV 2020).
+
+    Args:
+        n_features: The width of a frame's features, D. For labels, it is the number of classes.
+        n_classes: How many classes there are, C.
+        attention: Whether each duration attends to the observed past (Eq. 6 and 7).
+        width: The width of each block's output.
+        coupling_width: The channels of the attention between recent and spanning snippets.
+        decoder_width: The units of the LSTM that emits the steps.
+        dropout: The share of activations that training drops.
+        max_features: Wider features are projected down to this, as the blocks grow with the width.
+        spanning_snippets: For each scale, how many snippets span all that was observed.
+    """
+
     needs_rate = True
     centre: Tensor
     scale: Tensor

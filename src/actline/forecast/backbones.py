@@ -157,13 +157,28 @@ class Backbone(WithConstants, abc.ABC):
 
     @abc.abstractmethod
     def summarise(self, observed: Frames, fps: float | None) -> NDArray[np.float32]:
-        """Observed frames (n, D) -> the input of `forward`, (N, D). Pool them into snippets."""
+        """Pool the observed frames, (T, D), into the snippets that `forward` takes, (N, D).
+
+        Args:
+            observed: The features of the frames up to the cut.
+            fps: Their rate. Only temporal aggregates needs it.
+        """
 
     @abc.abstractmethod
     def forward(
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
-        """summary (B, N, D). Given each recording's `tag` (B,), it is the conditional module."""
+        """Emit the current step and those that follow it, for a batch of recordings.
+
+        Args:
+            summary: What `summarise` gave for each recording, (B, N, D).
+            tag: The class of each one's tag, (B,). With it, this is the conditional module.
+            n_future: How many steps to emit after the current one, M.
+
+        Returns:
+            The steps' `log_probs` (B, M + 1, C) and `durations` (B, M + 1), and the weights of the
+            duration `attention`.
+        """
 
     def initialise_for(self, summaries: Tensor) -> None:
         """Suit the untrained weights to the training inputs (E, N, D), where that matters.
@@ -243,6 +258,22 @@ class RecursiveDecoder(nn.Module):
 
 
 class LSTMBackbone(Backbone):
+    """A forecaster in which one LSTM reads the observed part, and another emits the coming steps.
+
+    Args:
+        n_features: The width of a frame's features, D. For labels, it is the number of classes.
+        n_classes: How many classes there are, C.
+        attention: Whether each duration attends to the observed snippets (Eq. 6 and 7).
+        width: The units of each LSTM.
+        n_snippets: How many equal stretches the observed part is pooled into.
+
+    Example:
+        >>> backbone = LSTMBackbone(8, 3, width=16)
+        >>> summary = backbone.summarise(np.zeros((100, 8)), fps=None)
+        >>> backbone(torch.from_numpy(summary)[None], n_future=4).log_probs.shape
+        torch.Size([1, 5, 3])
+    """
+
     def __init__(
         self,
         n_features: int,
@@ -308,6 +339,19 @@ _N_TIMES = 100  # evenly spaced over the horizon; they are its steps
 
 
 class OneShotBackbone(Backbone):
+    """A forecaster that is told a future time, and gives the action at that time directly.
+
+    Its steps are evenly spaced times, so it has no durations to learn.
+
+    Args:
+        n_features: The width of a frame's features, D. For labels, it is the number of classes.
+        n_classes: How many classes there are, C.
+        attention: It has no duration attention, and takes this only to be built like the others.
+        width: The channels of each layer.
+        n_snippets: How many equal stretches the observed part is pooled into.
+        dropout: The share of activations that training drops.
+    """
+
     n_future = _N_TIMES - 1
     is_recursive = False
 

@@ -41,6 +41,19 @@ class Interval:
 
 @dataclass(frozen=True, kw_only=True)
 class Forecast:
+    """What a forecaster expects. Times are in seconds, and what a model can't say is None.
+
+    Attributes:
+        at: The moment of the forecast, counted from the recording's start.
+        horizon: How far ahead of that it looks.
+        segments: The likeliest label of each coming moment, as steps that fill the horizon. Each
+            has a `label`, `start`, `end` and `probability`.
+        next: The candidates for the step after the current one, likeliest first.
+        step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
+        remaining: The same percentiles of the time until the last step that isn't background ends.
+        so_far: What the forecaster's segmenter made of the input.
+    """
+
     at: float
     horizon: float
     segments: tuple[Step, ...]  # they fill the horizon
@@ -50,7 +63,7 @@ class Forecast:
     so_far: Timeline | None = None  # what the forecaster's segmenter made of the input
 
     def to_dict(self) -> dict[str, Any]:
-        """As `actline forecast --json` prints it."""
+        """Give the forecast as `actline forecast --json` prints it."""
         document = dataclasses.asdict(self)
         del document["so_far"]
         if self.so_far is not None:

@@ -34,10 +34,19 @@ def read_timeline(
     overlaps: str | None = None,
     points: str | None = None,
 ) -> Timeline:
-    """Read an annotation file, recognised by its content. `fps` is for files that count frames.
+    """Read an annotation file of any supported tool. Its format is recognised from its content.
 
-    `track` and `recording` choose within a file that has several. `overlaps` is "later",
-    "earlier" or "combine". With `points` "starts", each point event starts a step.
+    Args:
+        path: The file.
+        fps: The frames a second, for a file that counts frames.
+        track: The tier or subject to read from a file that has several, or a list of them to join.
+        recording: The recording to read from a file that has several.
+        overlaps: What to do where segments overlap: keep the "later" or the "earlier" one, or
+            "combine" their labels. By default an overlap is refused.
+        points: With "starts", each point event starts a step that lasts until the next one.
+
+    Example:
+        `actline.read_timeline("tea.eaf", track="steps")`
     """
     reading = Reading.of(track=track, overlaps=overlaps, points=points)
     file = read_file(user_path(path), fps)

@@ -37,9 +37,17 @@ def write_timeline(
     to: str | None = None,
     from_name: str | None = None,
 ) -> None:
-    """Write the format named `to`, or that of the file's suffix. `.txt` is a label a frame.
+    """Write a timeline as an annotation file.
 
-    `from_name` is for Label Studio: the name of the project's TimelineLabels tag.
+    Args:
+        timeline: The timeline.
+        path: The file. Its suffix chooses the format, and `.txt` means a label for each frame.
+        fps: The frames a second, for a format that counts frames.
+        to: The name of a format, such as "elan", to use whatever the suffix is.
+        from_name: For Label Studio, the name of the project's TimelineLabels tag.
+
+    Example:
+        `actline.write_timeline(timeline, "tea.eaf")`
     """
     if not isinstance(timeline, Timeline):
         raise InputError(f"write_timeline takes a Timeline first, not a {type(timeline).__name__}.")

@@ -31,18 +31,28 @@ _HELD_AT_ONCE = 1024  # frames; a long gap is filled in pieces, to bound memory
 
 @dataclass(frozen=True, kw_only=True)
 class Update:
-    """How things stand after a frame, in seconds. What a model can't say is None."""
+    """How things stand after a frame. Times are in seconds, and what a model can't say is None.
 
-    time: float  # from the start to the end of this frame
+    Attributes:
+        time: The time from the start of the recording to the end of this frame.
+        label: The step that is going on.
+        since: How long that step has lasted.
+        confidence: How sure the model is of the label, from 0 to 1.
+        next: The candidates for the following step, likeliest first.
+        step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
+        remaining: The same percentiles of the time until the work ends.
+    """
+
+    time: float
     label: str
-    since: float  # how long this step has lasted
+    since: float
     confidence: float
     next: tuple[Candidate, ...] | None = None
     step_remaining: Interval | None = None
     remaining: Interval | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """As `actline watch` prints it."""
+        """Give the update as `actline watch` prints it."""
         document = dataclasses.asdict(self)
         if self.next is None:
             return {name: value for name, value in document.items() if value is not None}
@@ -50,9 +60,15 @@ class Update:
 
 
 class Watcher:
-    """Follows one recording with a causal model. Each frame costs the same, however late it comes.
+    """Follows one recording as it happens. Each frame costs the same, however late it comes.
 
-    `fps` states the frames' rate, which is otherwise the model's.
+    Args:
+        model: A segmenter or a forecaster that was trained with `causal=True`, so that it never
+            reads ahead.
+        fps: The frames a second of what it is fed. By default it is the model's rate.
+
+    Example:
+        `update = actline.Watcher(actline.load("live")).feed(row)`
     """
 
     def __init__(self, model: Segmenter | Forecaster, *, fps: float | None = None) -> None:
@@ -71,7 +87,11 @@ class Watcher:
         self._camera: Camera | None = None
 
     def feed(self, features: ArrayLike) -> Update:
-        """Take the next frame's features, (D,). A NaN is the last value known in its place."""
+        """Take the next frame, and say how things stand.
+
+        Args:
+            features: The frame's features, (D,). A NaN stands for the last value known there.
+        """
         row = as_array(features)
         if row.shape != self._row.shape or row.dtype.kind not in "fiub":
             raise InputError(
@@ -88,9 +108,14 @@ class Watcher:
         return self._take(self._row[None])
 
     def feed_picture(self, picture: ArrayLike, time: float) -> list[Update]:
-        """Take a camera's next picture, (rows, columns, RGB) bytes, shown from `time` seconds on.
+        """Take a camera's next picture. Give it every picture, and it keeps to the model's rate.
 
-        Give every picture. There is an update for each frame that it completes at the model's rate.
+        Args:
+            picture: RGB bytes, (rows, columns, 3).
+            time: When the picture was taken, in seconds.
+
+        Returns:
+            An update for each of the model's frames that the picture completes, often none.
         """
         if self._camera is None:
             self._camera = Camera(self.metadata.require_extraction("The input"), self.device)

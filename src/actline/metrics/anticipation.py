@@ -32,14 +32,22 @@ def mean_over_classes(
     predict: float,
     covered_only: bool = False,
 ) -> float:
-    """The mean class recall, in percent, over the `predict` fraction that follows `observe`.
+    """Compute MoC: the share of each class's future frames that is forecast rightly, averaged.
 
-    `truth` holds whole recordings, and each forecast starts at the first unobserved frame. A
-    frame that its forecast doesn't reach is wrong, or with `covered_only` is skipped, as in
-    the published scorers.
+    Args:
+        truth: For each whole recording, the class name or index of each frame.
+        forecasts: For each recording, the labels forecast from its first unobserved frame on.
+        observe: The fraction of each recording that the forecaster saw.
+        predict: The fraction that is scored, which follows the observed one.
+        covered_only: Whether to skip the frames that a forecast doesn't reach, as the published
+            scorers do. By default they are wrong.
 
-    >>> mean_over_classes([["a", "a", "a", "b"]], [["a", "a"]], observe=0.5, predict=0.5)
-    50.0
+    Returns:
+        A percentage.
+
+    Example:
+        >>> mean_over_classes([["a", "a", "a", "b"]], [["a", "a"]], observe=0.5, predict=0.5)
+        50.0
     """
     check_value(observe, Fraction, "observe")
     check_value(predict, Fraction, "predict")

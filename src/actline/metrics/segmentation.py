@@ -34,11 +34,14 @@ Aggregation = Literal["pooled", "per-recording"]
 class Protocol:
     """The choices on which published scorers differ.
 
-    end: where the last segment ends. "T" is MS-TCN's rule; "T-1" is ASFormer's and DiffAct's.
-    aggregation: "pooled" sums counts over recordings; "per-recording" averages accuracy and F1.
-    background: the labels left out of edit and F1, though not of accuracy.
-    gaps: what stretches with no annotation were taken as. It only goes into the signature, which
-        without it says "unlabelled" if any frame of the truth is.
+    Attributes:
+        end: Where the last segment ends. "T" is MS-TCN's rule, and "T-1", a frame earlier, is
+            ASFormer's and DiffAct's.
+        aggregation: "pooled" sums the counts of all recordings. "per-recording" averages each
+            recording's accuracy and F1.
+        background: The labels that edit and F1 leave out. Accuracy still counts them.
+        gaps: What the stretches with no annotation were taken as. It only goes into the signature,
+            which without it says "unlabelled" if any frame of the truth is.
     """
 
     end: End = "T"
@@ -55,6 +58,7 @@ class Protocol:
 
     @property
     def signature(self) -> str:
+        """The choices as one line. Scores of the same data compare if their signatures agree."""
         background = ",".join(map(str, self.background)) or "none"
         gaps = "|gaps:unlabelled" if self.gaps == "unlabelled" else ""
         return f"segmentation|v1|{self.aggregation}|end:{self.end}|background:{background}{gaps}"
@@ -70,14 +74,27 @@ def score_segmentation(
     tail: Collection[Label] | None = None,
     details: bool = False,
 ) -> Scores:
-    """Score recordings, each given as a class name or index for each frame.
+    """Score the labels that a model gave the frames of some recordings.
 
-    Frames whose truth is None or negative are unlabelled and count for nothing. `classes` names
-    the indices. `train_frames` (by class) or `tail` adds head and tail scores; a group with no
-    class in the truth scores None. `details` adds each class's and each transition's scores.
+    Args:
+        truth: For each recording, the class name or index of each frame. A frame with None or a
+            negative index is unlabelled, and counts for nothing.
+        predicted: The model's labels for the same frames.
+        classes: The names of the indices.
+        protocol: The variant of the scores. By default it is MS-TCN's.
+        train_frames: The training frames of each class. Classes with fewer than the mean are the
+            tail, and the others the head.
+        tail: The tail classes, if they are not to be found from `train_frames`.
+        details: Whether to add the scores of each class and each transition.
 
-    >>> score_segmentation([["a", "a", "b", "b"]], [["a", "b", "b", "b"]])["accuracy"]
-    75.0
+    Returns:
+        Percentages under `accuracy`, `edit`, `f1` and `per_class`, and the protocol's `signature`.
+        With `train_frames` or `tail`, there are `head` and `tail` too. Either is None if it has no
+        class in the truth.
+
+    Example:
+        >>> score_segmentation([["a", "a", "b", "b"]], [["a", "b", "b", "b"]])["accuracy"]
+        75.0
     """
     protocol, tail = protocol or Protocol(), None if tail is None else _labels(tail)
     true, guessed, names = encode_labels(truth, predicted, classes)

@@ -21,16 +21,34 @@ from actline.settings import Layers, Probability, Width, between
 
 
 class ASFormer(Network):
+    """ASFormer: an encoder and several decoders, which join convolutions with local attention.
+
+    Its weights have the authors' names, so their checkpoints load into it.
+
+    Args:
+        n_features: The width of a frame's features, D.
+        n_classes: How many classes there are, C.
+        n_decoders: How many decoders refine the encoder's labels.
+        n_layers: The layers of each stage. The dilation and the attention's reach double with each.
+        width: The channels of each layer, H.
+        dropout: The share of activations that training drops.
+        channel_dropout: The share of the features that training drops for a whole recording.
+
+    Example:
+        >>> ASFormer(8, 3, n_layers=2)(torch.zeros(1, 8, 50)).logits.shape
+        torch.Size([4, 1, 3, 50])
+    """
+
     def __init__(
         self,
         n_features: int,
         n_classes: int,
         *,
         n_decoders: Annotated[int, between(0, 100)] = 3,
-        n_layers: Layers = 10,  # the dilation and the attention's block double with each
+        n_layers: Layers = 10,
         width: Width = 64,
         dropout: Probability = 0.5,
-        channel_dropout: Probability = 0.3,  # of whole features, for a whole recording
+        channel_dropout: Probability = 0.3,
     ) -> None:
         super().__init__()
         if width < 2:
@@ -51,7 +69,15 @@ class ASFormer(Network):
         return last.conv_out
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
-        """features (B, D, T); valid (B, T) is False in the padding at a recording's end."""
+        """Label every frame of a batch of recordings.
+
+        Args:
+            features: The recordings, (B, D, T).
+            valid: A mask (B, T) that is False in the padding at a recording's end.
+
+        Returns:
+            The `logits` of every stage, (stages, B, C, T), and the last `embedding`, (B, H, T).
+        """
         logits, embeddings = zip(*map(self._run_recording, unpad(features, valid)), strict=True)
         n_frames = features.shape[2]
         return Output(pad_batch(logits, n_frames).transpose(0, 1), pad_batch(embeddings, n_frames))

@@ -29,11 +29,26 @@ from actline.settings import NonNegative
 
 
 class CostSensitiveLoss(CrossEntropyLoss):
-    """Cross-entropy weighted by class rarity and by how far each transition lags.
+    """Cross-entropy that gives more weight to rare classes, and to transitions that lag behind.
 
-    Call `update` after every epoch. `tau` tempers the weights, and `gamma` is the multipliers'
-    step: 0 keeps the objective and drops the constraint. With `accumulate`, the gain uses the sum
-    of all past multipliers, as the authors' code does, and not the current ones, as the paper says.
+    A transition is a class together with the action before it. Each has a Lagrange multiplier,
+    which grows while the transition is learnt less well than the others. Call `update` after every
+    epoch to move the multipliers.
+
+    Args:
+        train_labels: The class index of each training frame, as one array for each recording.
+        n_classes: How many classes there are.
+        tau: The exponent that tempers the weights. With 0 they are all equal.
+        epsilon: A transition lags if its accuracy is under this share of the mean accuracy.
+        gamma: The size of the multipliers' step. With 0, only the classes' rarity counts.
+        accumulate: Whether the weights use the sum of all past multipliers, as the authors' code
+            does, or the current ones, as the paper says.
+
+    Example:
+        >>> labels = torch.tensor([[0, 0, 0, 1]])
+        >>> criterion = CostSensitiveLoss([labels], 2)
+        >>> loss = criterion(torch.zeros(1, 2, 4), labels)
+        >>> accuracy = criterion.update([labels], [torch.tensor([[0, 0, 0, 0]])])
     """
 
     transition_prior: Tensor
@@ -64,9 +79,15 @@ class CostSensitiveLoss(CrossEntropyLoss):
         return self.transition_prior.sum(dim=0)
 
     def update(self, labels: Labels, predictions: Labels) -> Tensor:
-        """Step the multipliers, given the labels and the predicted classes of the training set.
+        """Move the multipliers by one step, from how well the training set is labelled now.
 
-        Returns each transition's accuracy, from 0 to 1; NaN for one that isn't in `labels`.
+        Args:
+            labels: The true class indices of each training recording.
+            predictions: The class indices that the network gives the same frames.
+
+        Returns:
+            The accuracy of each transition, from 0 to 1, as (C + 1, C): the previous action by the
+            class. It is NaN for a transition that isn't in `labels`.
         """
         true = to_label_arrays(labels, self.n_classes)
         predicted = to_label_arrays(predictions, self.n_classes)
@@ -110,9 +131,20 @@ def previous_actions(labels: Tensor, n_classes: int) -> Tensor:
 
 
 class SegmentNCM(nn.Module):
-    """Relabels each piece of a prediction by the class means nearest to its frames' embeddings.
+    """S-NCM, the paper's decoder: it relabels each predicted segment by the nearest class means.
 
-    A classifier trained on long-tailed data favours the head; its embeddings do so less.
+    A classifier that was trained on long-tailed data favours the common classes. The distances
+    between its embeddings do so less.
+
+    Args:
+        n_classes: How many classes there are, C.
+        width: The width of the network's embedding, H.
+
+    Example:
+        >>> embedding, labels = torch.tensor([[0.0, 0.0, 1.0]]), torch.tensor([0, 0, 1])
+        >>> decode = SegmentNCM(2, 1).fit([(embedding, labels)])
+        >>> decode(torch.tensor([[1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]), embedding).tolist()
+        [0, 0, 1]
     """
 
     means: Tensor  # (C, H), of L2-normalised embeddings
@@ -125,8 +157,13 @@ class SegmentNCM(nn.Module):
 
     @torch.no_grad()
     def fit(self, recordings: Iterable[tuple[Tensor, Tensor]]) -> Self:
-        """From (embedding (H, T), labels (T,)) pairs, or batches of them; negative labels are
-        left out. Make the embeddings with the final weights, in evaluation mode."""
+        """Compute the mean embedding of each class, and return this decoder.
+
+        Args:
+            recordings: Pairs of an embedding (H, T) and its labels (T,), or batches of them.
+                Frames with a negative label are left out. Make the embeddings with the final
+                weights, in evaluation mode.
+        """
         n_classes, width = self.means.shape
         sums = torch.zeros(n_classes, width, dtype=torch.float64)
         frames = torch.zeros(n_classes, dtype=torch.int64)
@@ -150,7 +187,12 @@ class SegmentNCM(nn.Module):
 
     @torch.no_grad()
     def forward(self, logits: Tensor, embedding: Tensor) -> Tensor:
-        """logits (C, T), embedding (H, T) -> labels (T,); or each with a batch axis, unpadded."""
+        """Give the class index of each frame, (T,).
+
+        Args:
+            logits: The last stage's logits, (C, T). They decide where the segments lie.
+            embedding: The embedding, (H, T). Both may have a batch axis, but no padding.
+        """
         n_classes, width = self.means.shape
         batch, n_frames = logits.shape[:-2][:1], logits.shape[-1]
         if (logits.shape, embedding.shape) != tuple(

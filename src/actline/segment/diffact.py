@@ -271,7 +271,37 @@ Sigma = Annotated[float, between(0, 10_000, "a number")]
 
 
 class DiffAct(Network):
-    """The defaults are the authors' for 50 Salads, at 30 frames a second with a stride of 8."""
+    """DiffAct: a diffusion model that turns noise into labels, guided by the features.
+
+    The defaults are the authors' for 50 Salads, at 30 frames a second with a stride of 8. Scale the
+    settings that count frames to your own rate. `Segmenter("diffact")` trains it.
+
+    Args:
+        n_features: The width of a frame's features, D.
+        n_classes: How many classes there are, C.
+        encoder_layers: The encoder's layers.
+        encoder_width: The encoder's channels.
+        encoder_kernel: The size of the encoder's convolutions.
+        encoder_dropout: The share of the encoder's activations that training drops.
+        channel_dropout: The share of whole features that training drops.
+        temporal_dropout: The share of whole frames that training drops.
+        condition_layers: The encoder's layers whose outputs guide the denoiser, counted from 0.
+        decoder_layers: The denoiser's layers.
+        decoder_width: The denoiser's channels.
+        decoder_kernel: The size of the denoiser's convolutions.
+        decoder_dropout: The share of the denoiser's activations that training drops.
+        step_width: The width of the diffusion step's embedding.
+        signal_scale: How large the labels are beside the noise.
+        smoothing_weight: The weight of the loss that keeps neighbouring frames alike.
+        boundary_sigma: How far the target of a boundary is spread, in frames at the full rate.
+        mask_threshold: The boundary mask hides the frames whose boundary target is this high.
+        classes_dropped: How many classes the class mask hides.
+        soft_label_sigma: How far labels are blurred, in frames after the stride; 0 for not at all.
+        sampling_steps: How many steps of diffusion a prediction takes.
+        eta: How much fresh noise each of those steps adds, from 0 to 1.
+        median: The length of a median filter, in frames after the stride; 0 for none.
+        purge: Segments up to this many frames at the full rate are removed; 0 for none.
+    """
 
     def __init__(
         self,
@@ -282,24 +312,24 @@ class DiffAct(Network):
         encoder_width: Width = 64,
         encoder_kernel: Odd = 5,
         encoder_dropout: Probability = 0.5,
-        channel_dropout: Probability = 0.5,  # of whole features
-        temporal_dropout: Probability = 0.5,  # of whole frames
-        condition_layers: tuple[Whole, ...] = (5, 7, 9),  # the encoder's, counted from 0
+        channel_dropout: Probability = 0.5,
+        temporal_dropout: Probability = 0.5,
+        condition_layers: tuple[Whole, ...] = (5, 7, 9),
         decoder_layers: Layers = 8,
         decoder_width: Width = 24,
         decoder_kernel: Odd = 7,
         decoder_dropout: Probability = 0.1,
-        step_width: Even = 512,  # of the diffusion step's embedding
+        step_width: Even = 512,
         signal_scale: Annotated[float, between(0.001, 1000, "a number")] = 1.0,
         smoothing_weight: NonNegative = 0.1,
-        boundary_sigma: Sigma = 20.0,  # in frames at the full rate
-        mask_threshold: Share = 0.5,  # the boundary mask hides frames with a target this high
-        classes_dropped: Count = 2,  # by the class mask
-        soft_label_sigma: Sigma = 0.0,  # in frames after the stride; 0 for hard labels
+        boundary_sigma: Sigma = 20.0,
+        mask_threshold: Share = 0.5,
+        classes_dropped: Count = 2,
+        soft_label_sigma: Sigma = 0.0,
         sampling_steps: Count = 25,
-        eta: Unit = 1.0,  # how much fresh noise each sampling step adds
-        median: Frames = 30,  # in frames after the stride; 0 for none
-        purge: Frames = 0,  # in frames at the full rate; 0 for none
+        eta: Unit = 1.0,
+        median: Frames = 30,
+        purge: Frames = 0,
     ) -> None:
         super().__init__()
         check_options(encoder_layers, condition_layers, sampling_steps)

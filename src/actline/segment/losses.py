@@ -20,7 +20,19 @@ Labels = Iterable[Tensor | ArrayLike]  # for each recording (T,), or for each pa
 
 
 class CrossEntropyLoss(nn.Module):
-    """The mean over labelled frames of -log p. Every loss is built from the training labels."""
+    """The mean of -log p over the labelled frames.
+
+    Every loss is built from the training labels, so one can take the place of another.
+
+    Args:
+        train_labels: The class index of each training frame, as one array for each recording.
+        n_classes: How many classes there are.
+
+    Example:
+        >>> labels = torch.tensor([[0, 0, 1, -1]])
+        >>> round(CrossEntropyLoss([labels], 2)(torch.zeros(1, 2, 4), labels).item(), 3)
+        0.693
+    """
 
     def __init__(self, train_labels: Labels, n_classes: int) -> None:
         super().__init__()
@@ -29,10 +41,13 @@ class CrossEntropyLoss(nn.Module):
     def forward(
         self, logits: Tensor, labels: Tensor, soft: Tensor | None = None, *, smoothing: float = 0.0
     ) -> Tensor:
-        """logits (B, C, T) and labels (B, T), or both without B.
+        """Compute the loss of a batch, or of one recording that has no batch axis.
 
-        A negative label marks padding or an unlabelled frame. `soft` (B, C, T) replaces the
-        one-hot targets. `smoothing` is the share of each target that is spread over all classes.
+        Args:
+            logits: One stage's logits, (B, C, T).
+            labels: The class indices, (B, T). A negative one marks padding or an unlabelled frame.
+            soft: Targets (B, C, T) to use in place of the one-hot labels.
+            smoothing: The share of each target that is spread over all classes.
         """
         if logits.dim() == 2:
             logits, labels = logits[None], labels.reshape(1, -1)
@@ -93,7 +108,15 @@ def count_training_frames(train_labels: Labels, n_classes: int) -> Tensor:
 
 
 class ClassBalancedLoss(CrossEntropyLoss):
-    """Weights each class by the inverse of its effective number of samples (Cui et al., 2019)."""
+    """Cross-entropy that weights a class by the inverse of its effective number of samples.
+
+    It is the loss of Cui et al. (2019).
+
+    Args:
+        train_labels: The class index of each training frame, as one array for each recording.
+        n_classes: How many classes there are.
+        beta: How much rare classes are favoured, from 0 (not at all) to just under 1.
+    """
 
     weights: Tensor
 
@@ -113,7 +136,15 @@ class ClassBalancedLoss(CrossEntropyLoss):
 
 
 class LogitAdjustedLoss(CrossEntropyLoss):
-    """Adds the tempered log prior to the logits, in training only (Menon et al., 2021)."""
+    """Cross-entropy that adds each class's log prior to its logit, in training only.
+
+    It is the loss of Menon et al. (2021).
+
+    Args:
+        train_labels: The class index of each training frame, as one array for each recording.
+        n_classes: How many classes there are.
+        tau: The weight of the log prior. With 0 it is plain cross-entropy.
+    """
 
     offsets: Tensor
 
@@ -127,7 +158,15 @@ class LogitAdjustedLoss(CrossEntropyLoss):
 
 
 class FocalLoss(CrossEntropyLoss):
-    """Weights each frame by (1 - p)^gamma (Lin et al., 2017), with no gradient through that."""
+    """Cross-entropy that weights each frame by (1 - p)^gamma, so that easy frames count less.
+
+    It is the loss of Lin et al. (2017), with no gradient through the weight.
+
+    Args:
+        train_labels: The class index of each training frame, as one array for each recording.
+        n_classes: How many classes there are.
+        gamma: The exponent. With 0 it is plain cross-entropy.
+    """
 
     def __init__(self, train_labels: Labels, n_classes: int, *, gamma: NonNegative = 1.0) -> None:
         super().__init__((), n_classes)

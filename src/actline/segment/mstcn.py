@@ -25,6 +25,23 @@ _SMOOTHING_LIMIT = 16.0  # the paper's τ²: a real boundary may cost no more th
 
 
 class MSTCN(Network):
+    """MS-TCN: stages of dilated convolutions, each of which refines the labels of the one before.
+
+    Its weights have the authors' names, so their checkpoints load into it.
+
+    Args:
+        n_features: The width of a frame's features, D.
+        n_classes: How many classes there are, C.
+        n_stages: How many stages there are, the first included.
+        n_layers: The layers of each stage. The dilation doubles with each.
+        width: The channels of each layer, H.
+        dropout: The share of activations that training drops.
+
+    Example:
+        >>> MSTCN(8, 3, n_stages=2)(torch.zeros(1, 8, 50)).logits.shape
+        torch.Size([2, 1, 3, 50])
+    """
+
     def __init__(
         self,
         n_features: int,
@@ -49,7 +66,15 @@ class MSTCN(Network):
         return last.conv_out
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
-        """features (B, D, T); valid (B, T) is False in the padding at a recording's end."""
+        """Label every frame of a batch of recordings.
+
+        Args:
+            features: The recordings, (B, D, T).
+            valid: A mask (B, T) that is False in the padding at a recording's end.
+
+        Returns:
+            The `logits` of every stage, (stages, B, C, T), and the last `embedding`, (B, H, T).
+        """
         logits, embedding = self.stage1(features, valid)
         by_stage = [logits]
         for stage in self.stages:
