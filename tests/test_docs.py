@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -146,7 +147,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
-def test_every_public_name_imports_and_is_in_the_manual():
-    manual = (ROOT / "docs" / "python.md").read_text()
-    for name in library.__all__:
-        assert getattr(library, name) is not None and name in manual
+def test_every_public_name_is_in_the_manual():
+    described = set(re.findall(r"`(?:actline\.)?(\w+)[`(]", (ROOT / "docs/python.md").read_text()))
+    assert set(library.__all__) - described == set()
+
+
+@pytest.mark.parametrize("module", [library, library.metrics], ids=lambda module: module.__name__)
+def test_every_public_name_has_a_docstring_that_names_its_arguments(module):
+    missing = []
+    for name in set(module.__all__) - {"metrics"}:
+        thing = getattr(module, name)
+        if inspect.isclass(thing) and issubclass(thing, Exception):
+            assert thing.__doc__
+            continue
+        described = re.findall(r"^ +\**(\w+): ", thing.__doc__ or "", re.MULTILINE)
+        missing += [
+            f"{name}: {p}" for p in inspect.signature(thing).parameters if p not in described
+        ]
+    assert not missing

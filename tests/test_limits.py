@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -220,9 +221,39 @@ def test_an_id_never_leads_outside_a_folder(tmp_path, name):
     assert [(recording.id, len(recording.tags)) for recording in test] == [("b", 1)]
 
 
-def test_the_manual_states_each_limit():
+ROW_OF_LIMIT = {
+    "MAX_FILE_BYTES": "a text file of features",
+    "MAX_TEXT_BYTES": "a text file of annotations",
+    "MAX_DOCUMENT_BYTES": "a JSON or XML annotation file",
+    "MAX_DEPTH": "nesting",
+    "MAX_ROWS": "a table of annotations",
+    "MAX_CELLS": "a workbook",
+    "MAX_SEGMENTS": "a track",
+    "MAX_AT_ONCE": "segments that overlap",
+    "MAX_LABEL_LENGTH": "a label",
+    "MAX_CLASSES": "a dataset",
+    "MAX_FRAMES": "a recording",
+    "MAX_TOTAL_FRAMES": "a dataset",
+    "MAX_SECONDS": "a recording",
+    "MAX_FPS": "a rate",
+    "MAX_WIDTH": "a frame's features",
+    "MAX_WEIGHTS": "a network",
+    "MAX_RUNS": "a [sweep]",
+    "MAX_LINE_LENGTH": "a line of features",
+    "MAX_VIDEO_DAYS": "a video file",
+    "MAX_PIXELS": "a picture",
+    "MAX_SAMPLE_FPS": "the rate at which videos",
+    "MAX_EXTRACTOR_SIDE": "the side of the picture",
+    "MAX_PAUSE_S": "a pause",
+}
+
+
+def test_the_manual_states_each_limit_in_its_own_row():
     page = (Path(__file__).parents[1] / "docs/limits.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         if name.startswith("MAX_"):
             stated = f"{value >> 20:,} MiB" if name.endswith("BYTES") else f"{value:,}"
-            assert stated in page, name
+            [row] = [
+                line for line in page.split("\n") if line.startswith(f"| {ROW_OF_LIMIT[name]}")
+            ]
+            assert re.search(rf"(?<![\d,.]){stated}(?!,?\d)", row), name
