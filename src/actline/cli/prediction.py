@@ -45,9 +45,9 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
-    from actline.runs.predict import describe_segments, segment_files
+    from actline.runs.predict import describe_prediction, segment_files
 
-    metadata, recordings, timelines, broken = segment_files(
+    metadata, recordings, predictions, broken = segment_files(
         model,
         inputs,
         output,
@@ -59,9 +59,9 @@ def segment(
         device=device or "auto",
     )
     if as_json:
-        show_json({"recordings": list(map(describe_segments, recordings, timelines))})
+        show_json({"recordings": list(map(describe_prediction, recordings, predictions))})
     elif output is None:
-        for recording, timeline in zip(recordings, timelines, strict=True):
+        for recording, (timeline, _) in zip(recordings, predictions, strict=True):
             if len(recordings) > 1:
                 print(printable(f"# {recording.id}"))
             show_timeline(timeline, metadata, in_frames=recording.fps is None)

@@ -73,6 +73,8 @@ def _view(steps: Sequence["Update"]) -> RenderableType:
     if earlier:
         add("before", ", ".join(f"{step.label} ({_clock(step.since)})" for step in earlier))
     add("now", f"{now.label} for {_clock(now.since)} ({now.confidence:.0%} sure)", "bold")
+    if now.unfamiliar:
+        add("warning", "the input is unlike the training data", "yellow")
     if now.next is not None:
         likely = [c for c in now.next[:_CANDIDATES] if c.probability >= 0.005]
         add("next", ", ".join(f"{c.label} ({c.probability:.0%})" for c in likely) or "nothing")

@@ -1,10 +1,12 @@
 """The Forecaster, which joins a method, a supervision and perhaps a segmenter."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.data.model_input import Source
+from actline.data.recording import Recording
 from actline.devices import pick_device
 from actline.errors import InputError, notice, suggest_spelling
 from actline.forecast.fitting import (
@@ -150,7 +152,7 @@ class Forecaster(Model[FittedForecaster]):
             _horizon_frames(horizon, known_rate)  # before a long input is read
         fitted = self.fitted
         with report_to(progress):
-            seen, at = self._observe(source, at, fps)
+            seen, at, unfamiliar = self._observe(source, at, fps)
         rate, reach = seen.fps, fitted.method.measure_reach(fitted.network, fitted.metadata)
         assert rate is not None
         n_frames = _horizon_frames(horizon, rate)
@@ -161,13 +163,14 @@ class Forecaster(Model[FittedForecaster]):
             )
 
         [forecast] = fitted.forecast([seen], None, n_frames)
-        return forecast.in_seconds(
-            at, horizon, rate, seen.timeline() if seen.is_recognised else None
-        )
+        so_far = seen.timeline() if seen.is_recognised else None
+        result = forecast.in_seconds(at, horizon, rate, so_far)
+        return dataclasses.replace(result, unfamiliar=unfamiliar)
 
     def _observe(
         self, source: Source | Timeline, at: float | None, fps: float | None
-    ) -> tuple[Observation, float]:
+    ) -> tuple[Observation, float, Timeline | None]:
+        """Give what the network reads, the moment of the forecast, and any unfamiliar stretches."""
         fitted = self.fitted
         metadata, feature_metadata = fitted.metadata, fitted.feature_metadata
         prefers_labels = fitted.settings.inputs == "labels"
@@ -177,7 +180,12 @@ class Forecaster(Model[FittedForecaster]):
             frames, rate, at = read_features_before(
                 source, feature_metadata, at, fps, str(self._device)
             )
-            return fitted.observe_features(frames, rate), at
+            seen, unfamiliar = fitted.observe_features(frames, rate), None
+            if fitted.segmenter is not None:
+                unfamiliar = fitted.segmenter.find_unfamiliar(
+                    Recording("The input", frames, fps=rate)
+                )
+            return seen, at, unfamiliar
         seen, at = read_labels_before(source, metadata, at, fps)
         for label in seen.names[len(metadata.classes) :] if fitted.method.learns else ():
             raise InputError(
@@ -185,7 +193,7 @@ class Forecaster(Model[FittedForecaster]):
                 f"{suggest_spelling(label, metadata.classes)}. Correct it, or train with that "
                 "class."
             )
-        return seen, at
+        return seen, at, None
 
     # The rest is for actline's own use.
 

@@ -52,6 +52,7 @@ class Forecast:
         step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
         remaining: The same percentiles of the time until the last step that isn't background ends.
         so_far: What the forecaster's segmenter made of the input.
+        unfamiliar: The stretches of the input that are unlike that segmenter's training data.
     """
 
     at: float
@@ -61,11 +62,14 @@ class Forecast:
     step_remaining: Interval | None = None  # until the current step ends
     remaining: Interval | None = None  # until the last step that isn't background ends
     so_far: Timeline | None = None  # what the forecaster's segmenter made of the input
+    unfamiliar: Timeline | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Give the forecast as `actline forecast --json` prints it."""
         document = dataclasses.asdict(self)
-        del document["so_far"]
+        del document["so_far"], document["unfamiliar"]
+        if self.unfamiliar is not None:
+            document["unfamiliar"] = [{"start": s.start, "end": s.end} for s in self.unfamiliar]
         if self.so_far is not None:
             document["so_far"] = [
                 {"label": s.label, "start": s.start, "end": s.end} for s in self.so_far

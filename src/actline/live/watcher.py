@@ -10,13 +10,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from actline.data.features import as_array
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.extras import require
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.method import Follower
 from actline.forecast.result import Candidate, Interval
 from actline.forecast.samples import map_classes
 from actline.limits import MAX_PAUSE_S
+from actline.segment.familiarity import ADVICE, FamiliarityStream
 from actline.segment.inference import FittedSegmenter, Stream
 from actline.segment.segmenter import Segmenter
 from actline.settings import Rate, check_value
@@ -38,6 +39,8 @@ class Update:
         label: The step that is going on.
         since: How long that step has lasted.
         confidence: How sure the model is of the label, from 0 to 1.
+        unfamiliar: Whether the latest frames are unlike the training data, so that the label is a
+            guess.
         next: The candidates for the following step, likeliest first.
         step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
         remaining: The same percentiles of the time until the work ends.
@@ -47,6 +50,7 @@ class Update:
     label: str
     since: float
     confidence: float
+    unfamiliar: bool = False
     next: tuple[Candidate, ...] | None = None
     step_remaining: Interval | None = None
     remaining: Interval | None = None
@@ -80,6 +84,8 @@ class Watcher:
             raise rate_needed("Watching in seconds")
         self.fps, self.device = rate, str(segmenter.device)
         self._stream = Stream(segmenter, segmenter.choose_decoder())
+        self._familiarity = FamiliarityStream(segmenter.state.familiarity)
+        self._is_unfamiliar = False
         self._follow = _follower(model) if isinstance(model, Forecaster) else None
         self._renumbered = map_classes(segmenter.metadata.classes, model.classes)
         self._row = np.zeros(self.metadata.feature_width or 0, dtype=np.float32)
@@ -137,12 +143,19 @@ class Watcher:
         steps, starts, _ = runs(labels)
         if len(steps) > 1 or steps[0] != self._label:
             self._label, self._step_start = int(steps[-1]), first + int(starts[-1])
-        now = self._stream.n_frames
+        now, was_unfamiliar = self._stream.n_frames, self._is_unfamiliar
+        self._is_unfamiliar = self._familiarity.feed(rows)
+        if self._is_unfamiliar and not was_unfamiliar:
+            notice(
+                f"At {now / self.fps:.1f} s the input is unlike the training data, so its labels "
+                f"are guesses. {ADVICE}"
+            )
         return Update(
             time=now / self.fps,
             label=self.metadata.classes[self._label],
             since=(now - self._step_start) / self.fps,
             confidence=float(probs[-1, labels[-1]]),
+            unfamiliar=self._is_unfamiliar,
             **self._forecast(labels),
         )
 

@@ -31,16 +31,16 @@ from actline.reports.page import SUFFIXES, write_page
 from actline.reports.review import Review, Segmented
 from actline.run_folder import ORDERS, TIMELINES, read_orders
 from actline.runs.load import load, model_folders
-from actline.segment.inference import FittedSegmenter
+from actline.segment.inference import FittedSegmenter, Prediction
 from actline.settings import choose
-from actline.timeline import Timeline, frame_at, rate_needed
+from actline.timeline import Segment, Timeline, frame_at, rate_needed
 from actline.video.probe import BrokenVideo, Video, is_video, picture_edges, with_media_facts
 
 
 class SegmentedFiles(NamedTuple):
     metadata: ModelMetadata
     recordings: list[Recording]
-    timelines: list[Timeline]
+    predictions: list[Prediction]
     broken: Collection[str]  # the videos that could not be read
 
 
@@ -80,7 +80,8 @@ def segment_files(
     opened.extract(device)
 
     recordings = opened.recordings
-    timelines = [segmenter.predict_timeline(recording, decoder) for recording in recordings]
+    predictions = [segmenter.predict(recording, decoder) for recording in recordings]
+    timelines = [prediction.timeline for prediction in predictions]
     if output is not None:
         videos = opened.videos()
         if not is_page:
@@ -91,7 +92,7 @@ def segment_files(
             folder = model_folders(model, fold)[-1]
             _write_page(output, model, folder, metadata, recordings, timelines, videos)
         log.info("Wrote %s to %s", format_count(len(timelines), "timeline"), output)
-    return SegmentedFiles(metadata, recordings, timelines, opened.broken)
+    return SegmentedFiles(metadata, recordings, predictions, opened.broken)
 
 
 def _is_page(output: Path, to: str | None) -> bool:
@@ -124,20 +125,25 @@ def _write_page(
     write_page(review.page(output), output)
 
 
-def describe_segments(recording: Recording, timeline: Timeline) -> dict[str, Any]:
-    fps = recording.fps
-    segments = [
-        {
-            "label": s.label,
-            "start": fps and s.start,
-            "end": fps and s.end,
-            "start_frame": frame_at(s.start, recording.rate),
-            "end_frame": frame_at(s.end, recording.rate),
-            "confidence": s.confidence,
+def describe_prediction(recording: Recording, prediction: Prediction) -> dict[str, Any]:
+    """Give a recording's entry in what `segment --json` prints."""
+
+    def place(segment: Segment) -> dict[str, Any]:
+        return {
+            "start": recording.fps and segment.start,
+            "end": recording.fps and segment.end,
+            "start_frame": frame_at(segment.start, recording.rate),
+            "end_frame": frame_at(segment.end, recording.rate),
         }
-        for s in timeline
-    ]
-    return {"id": recording.id, "fps": fps, "segments": segments}
+
+    return {
+        "id": recording.id,
+        "fps": recording.fps,
+        "segments": [
+            {"label": s.label, **place(s), "confidence": s.confidence} for s in prediction.timeline
+        ],
+        "unfamiliar": [place(stretch) for stretch in prediction.unfamiliar],
+    }
 
 
 # --- The files that `segment` is given, of which some may be broken videos.

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from actline.data.features import VideoFeatures
 from actline.data.model_input import read_frames
 from actline.data.recording import Recording
-from actline.errors import InputError
+from actline.errors import InputError, format_list, notice
 from actline.extraction import extract_one
 from actline.segment.cost_sensitive import SegmentNCM
 from actline.segment.decoders import CAUSAL_DECODERS, DECODERS, DecoderInput, Decoding, StepPriors
+from actline.segment.familiarity import ADVICE, UNFAMILIAR, Familiarity
 from actline.segment.network import Causal, Network, StreamState, call_network
 from actline.segment.training import SegmenterSettings, Training, TrainingSet, to_network_input
 from actline.settings import choose
@@ -120,14 +121,29 @@ class FrameLabels(NamedTuple):
         return Timeline(steps)
 
 
-class SegmenterState(WithConstants):
-    """A segmenter's tensors: its network, and what the decoders learn of the training set."""
+class Prediction(NamedTuple):
+    timeline: Timeline
+    unfamiliar: Timeline  # the stretches that are unlike the training data
 
-    def __init__(self, network: nn.Module, n_classes: int, width: int) -> None:
+
+class SegmenterState(WithConstants):
+    """A segmenter's tensors: its network, and what else it has measured of the training set."""
+
+    def __init__(self, network: nn.Module, n_features: int, n_classes: int, width: int) -> None:
         """`width` is that of the network's embedding, and 0 where it has none."""
         super().__init__()
         self.network, self.constants = network, dict(WINDOW_SIZES)
         self.class_means, self.priors = SegmentNCM(n_classes, width), StepPriors(n_classes)
+        self.familiarity = Familiarity(n_features, n_classes)
+        self.familiarity.register_load_state_dict_pre_hook(_leave_unfitted_if_absent)
+
+
+def _leave_unfitted_if_absent(
+    part: nn.Module, tensors: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """Let a model load that was stored before segmenters had this part."""
+    if not any(name.startswith(prefix) for name in tensors):
+        tensors.update(part.state_dict(prefix=prefix))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +154,8 @@ class FittedSegmenter(FittedModel):
     inference: Inference
 
     @torch.no_grad()
-    def fit_decoders(self, data: TrainingSet) -> None:
-        """Fit all of them, so that any can be chosen after training."""
+    def measure_training_set(self, data: TrainingSet) -> None:
+        """Fit every decoder, so that any can be chosen later, and the features' usual range."""
         subsample = functools.partial(self.inference.subsample_labels, stride=self.settings.stride)
 
         def embed() -> Iterator[tuple[Tensor, Tensor]]:
@@ -151,6 +167,7 @@ class FittedSegmenter(FittedModel):
 
         self.state.priors.fit([subsample(labels) for labels in data.labels])
         self.state.class_means.fit(embed())
+        self.state.familiarity.fit(data.frames, data.labels)
 
     def choose_decoder(self, decoder: str | None = None) -> Decoding:
         """Give the model's own decoder with its options, or another with its defaults."""
@@ -159,9 +176,29 @@ class FittedSegmenter(FittedModel):
         self._check_decoder(decoder := decoder or own)
         return decoder, self.settings.decoder_options if decoder == own else {}
 
-    def predict_timeline(self, recording: Recording, decoder: str | None = None) -> Timeline:
+    def predict(self, recording: Recording, decoder: str | None = None) -> Prediction:
+        """Label a recording that `open_input` has checked. Unfamiliar frames get no confidence."""
         [decoded] = self.decode(recording, [self.choose_decoder(decoder)])
-        return decoded.to_timeline(recording, self.metadata.classes)
+        unfamiliar = self.find_unfamiliar(recording)
+        decoded.confidence[unfamiliar.to_indices(recording.rate, [UNFAMILIAR]) == 0] = 0
+        return Prediction(decoded.to_timeline(recording, self.metadata.classes), unfamiliar)
+
+    def find_unfamiliar(self, recording: Recording) -> Timeline:
+        """Give the stretches that are unlike the training data, with a notice if there are any."""
+        extract_one(recording.feature_source, str(self.device))
+        frames, rate = read_frames(recording), recording.rate
+        found = [
+            Segment(start / rate, end / rate, UNFAMILIAR)
+            for start, end in self.state.familiarity.find(frames)
+        ]
+        if found:
+            form = "{:.1f} to {:.1f} s" if recording.fps else "frame {:.0f} to {:.0f}"
+            times = format_list((form.format(one.start, one.end) for one in found), 3)
+            notice(
+                f"{recording.id} is unlike the training data from {times}, so its labels there are "
+                f"guesses. {ADVICE}"
+            )
+        return Timeline(found, len(frames) / rate)
 
     @torch.no_grad()
     def decode(self, recording: Recording, decodings: Sequence[Decoding]) -> list[FrameLabels]:

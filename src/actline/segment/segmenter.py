@@ -13,6 +13,7 @@ from torch import nn
 from actline.data.dataset import Dataset
 from actline.data.metadata import ModelConfig, ModelMetadata, damaged_model, describe_unknown_data
 from actline.data.model_input import Source, open_input
+from actline.data.recording import Recording
 from actline.devices import pick_device, seed_block
 from actline.errors import InputError, notice
 from actline.files import StrPath, user_path
@@ -144,7 +145,7 @@ class Segmenter(Model[FittedSegmenter]):
         segmenter = _build(settings, metadata, where, None)
         load_weights(segmenter.network, checkpoint.tensors, path)
         if data is not None:
-            segmenter.fit_decoders(data)
+            segmenter.measure_training_set(data)
         return cls.wrap(segmenter)
 
     def __repr__(self) -> str:
@@ -168,11 +169,28 @@ class Segmenter(Model[FittedSegmenter]):
             progress: Whether to show a video's extraction on stderr, or a function that takes a
                 `Progress`.
         """
-        recording = open_input(self.fitted.metadata, source, fps)
-        if recording.fps is None:
-            raise rate_needed("A timeline in seconds, unlike predict_frames,")
         with report_to(progress):
-            return self.fitted.predict_timeline(recording, decoder)
+            return self.fitted.predict(self._open_in_seconds(source, fps), decoder).timeline
+
+    def find_unfamiliar(
+        self, source: Source, *, fps: float | None = None, progress: Listener = False
+    ) -> Timeline:
+        """Give the stretches of a recording that are unlike all the training data.
+
+        A frozen sensor, a black picture, other units and swapped columns all show so. The labels
+        there are guesses, of which `predict` gives notice too.
+
+        Args:
+            source: A `Recording`, the path of a video or a feature file, or an array (T, D).
+            fps: The rate of the features, if the model has none.
+            progress: Whether to show a video's extraction on stderr, or a function that takes a
+                `Progress`.
+
+        Returns:
+            A segment labelled "unfamiliar" for each stretch. Usually there is none.
+        """
+        with report_to(progress):
+            return self.fitted.find_unfamiliar(self._open_in_seconds(source, fps))
 
     def predict_frames(
         self, source: Source, *, decoder: str | None = None, progress: Listener = False
@@ -210,6 +228,12 @@ class Segmenter(Model[FittedSegmenter]):
         if self._requested.model == CUSTOM and self._own_network is None:  # it was loaded
             self._own_network = self.network
         return prepare_segmenter(self._requested, train, self._device, self._own_network)
+
+    def _open_in_seconds(self, source: Source, fps: float | None) -> Recording:
+        recording = open_input(self.fitted.metadata, source, fps)
+        if recording.fps is None:
+            raise rate_needed("A timeline in seconds, unlike predict_frames,")
+        return recording
 
     def _select_needing_features(self, train: Dataset) -> Dataset:
         return train.select_labelled()
@@ -302,7 +326,7 @@ class PreparedSegmenter:
         history = _get_model(settings).training.train(
             segmenter.network, loss.to(data.device), data, settings, trainer
         )
-        segmenter.fit_decoders(data)
+        segmenter.measure_training_set(data)
         return dataclasses.replace(segmenter, history=history)
 
 
@@ -368,7 +392,7 @@ def _build(
             with limit_weights():
                 network = network_class(n_features, n_classes, **settings.model_options)
         width = _probe(network, n_features, n_classes, device, is_own=settings.model == CUSTOM)
-    state = SegmenterState(network, n_classes, width).to(device)
+    state = SegmenterState(network, n_features, n_classes, width).to(device)
     return FittedSegmenter(
         settings=settings, metadata=metadata, state=state, device=device, inference=model.inference
     )
