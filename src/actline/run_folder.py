@@ -105,6 +105,16 @@ class RunFolder:
                 "Choose a new folder with `output`, or delete that one."
             )
 
+    def read_settings_used(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Give what `settings` came to when this run was begun with them. None if it wasn't.
+
+        A default may have changed since, and a run that is taken up again must keep its own.
+        """
+        if not self.exists or self._difference_from({"settings": settings}) or not self._has_work():
+            return None
+        with refuse_damaged(self.path / RUN):
+            return dict(next(iter(self.record()["settings_used"].values())))
+
     def _difference_from(self, identity: Mapping[str, Any]) -> str | None:
         return _difference(self.record(), json.loads(json.dumps(identity)))
 

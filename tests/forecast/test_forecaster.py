@@ -1,5 +1,6 @@
 import itertools
 import tempfile
+from collections import Counter
 from unittest.mock import Mock
 
 import numpy as np
@@ -96,6 +97,7 @@ def test_each_supervision_attention_and_seed_gives_its_own_repeatable_weights(
     variants = [{"supervision": name, "attention": False} for name in SUPERVISIONS]
     variants.remove({"supervision": "segmenter", "attention": False})  # see test_joined.py
     variants += [{"supervision": "adaptive", "attention": True}] * (model != "one-shot")
+    variants += [variants[-1] | {"attention_weight": 0}] * (model != "one-shot")
     variants += [variants[-1] | {"seed": 1}]
     digests = []
     for settings in [*variants, variants[-1]]:
@@ -130,8 +132,9 @@ def test_cuts_asked_together_get_the_answers_that_they_get_alone(data, model):
         assert together.remaining == pytest.approx(alone.remaining, abs=1e-3)
 
 
-def test_the_three_steps_follow_the_papers_schedule(data):
-    history = fitted(data, supervision="adaptive", epochs=None, min_updates=0).history
+@pytest.mark.parametrize("settings", [{"recipe": "paper"}, {"min_updates": 0}], ids=str)
+def test_the_three_steps_follow_the_papers_schedule(data, settings):
+    history = fitted(data, supervision="adaptive", epochs=None, **settings).history
     rates = itertools.groupby(history, lambda record: (record["phase"], round(record["rate"], 6)))
     assert [(*key, len(list(epochs))) for key, epochs in rates] == [
         ("conditional", 1e-3, 5),
@@ -140,6 +143,18 @@ def test_the_three_steps_follow_the_papers_schedule(data):
         ("refinement", 1e-4, 17),
         ("primary", 1e-4, 20),
     ]
+
+
+def test_the_conditional_module_gets_half_of_the_recordings_with_all_their_cuts(data, monkeypatch):
+    taught = {}
+
+    def note(stages, name, module, schedule, full, *_, **__):
+        taught[name] = Counter(stages._table.ids[row] for row in full)
+
+    monkeypatch.setattr(weakly_supervised.StageTrainer, "train_stage", note)
+    fitted(data, supervision="adaptive", full_fraction=0.5)
+    assert list(taught["refinement"].values()) == [40] * 4
+    assert list(taught["conditional"].values()) == [40] * 2
 
 
 @pytest.mark.slow
@@ -177,7 +192,10 @@ def test_hidden_labels_change_no_weight_and_visible_ones_do(tmp_path, inputs, cl
         ({"model": "persist", "inputs": "features"}, "`inputs='labels'`"),
         ({"model": "persist", "supervision": "adaptive"}, "persist learns nothing"),
         ({"model": "one-shot", "attention": True}, "no duration attention"),
-        ({"model": "lstm", "observe": 0.001}, "`observe`"),
+        ({"model": "lstm", "observe": 0.001, "recipe": "paper"}, "`observe`"),
+        ({"model": "lstm", "recipe": "papers"}, "did you mean 'paper'"),
+        ({"model": "lstm", "recipe": "paper", "min_updates": 9}, "Leave out one of the two"),
+        ({"model": "persist", "recipe": "paper"}, "Leave it out"),
     ],
 )
 def test_combinations_that_make_no_sense_are_refused(data, settings, message):

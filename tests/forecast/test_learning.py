@@ -12,7 +12,7 @@ from helpers import frames
 
 pytestmark = pytest.mark.slow
 
-SMALL = {"width": 128}
+SMALL = {"width": 32}
 
 
 def recordings_of(plans, n, seed=0):
@@ -30,7 +30,7 @@ def recordings_of(plans, n, seed=0):
         ("planner", {"width": 32, "n_members": 1}),
         ("lstm", SMALL),
         ("one-shot", SMALL),
-        ("aggregates", {"width": 32, "coupling_width": 8, "decoder_width": 128, "dropout": 0.0}),
+        ("aggregates", {"width": 32, "coupling_width": 8, "decoder_width": 32, "dropout": 0.0}),
     ],
 )
 def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(model, options):
@@ -39,7 +39,7 @@ def test_where_the_past_settles_the_future_full_supervision_reaches_a_moc_of_90(
         frames("take pan", 15, "boil", 25, "fry", 28, "serve", 32),
         frames("take bowl", 20, "mix", 32, "pour", 48),
     ]
-    forecaster = Forecaster(model, "full", "labels", model_options=options)
+    forecaster = Forecaster(model, "full", "labels", epochs=12, model_options=options)
     forecaster.fit(recordings_of(plans, 60), progress=False)
     scores = score_fractions([forecaster.fitted], recordings_of(plans, 12, seed=1), [0.3], None)
     assert scores["scores"]["moc_mean"] >= 90
@@ -59,7 +59,7 @@ def test_where_only_the_tag_settles_it_the_conditional_module_follows_its_tag(mo
 
     monkeypatch.setattr(StageTrainer, "make_labeller", watched)
     forecaster = Forecaster(
-        "lstm", "adaptive", "labels", full_fraction=0.5, model_options=SMALL
+        "lstm", "adaptive", "labels", full_fraction=0.5, epochs=5, model_options=SMALL
     ).fit(recordings_of(plans, 40), progress=False)
 
     index = forecaster.classes.index
@@ -84,7 +84,7 @@ def test_weak_recordings_teach_what_the_fully_labelled_ones_never_show():
     answers = []
     for dish, step in (("tea", "stir"), ("egg", "fry")):
         weak = [recording(f"weak{i}", 2, dish, step, True) for i in range(8)]
-        forecaster = Forecaster("lstm", model_options=SMALL)
+        forecaster = Forecaster("lstm", epochs=10, model_options=SMALL)
         forecaster.fit(Dataset(full + weak), progress=False)
         seen = Observation(weak[0].features[:30], forecaster.classes, fps=1)
         answers.append(tuple(forecaster.fitted.forecast([seen], 100, 50)[0].actions[:2]))

@@ -9,6 +9,7 @@ import actline
 from actline.cli.main import app
 from actline.forecast import result
 from actline.forecast.planner_network import PlannerNetwork
+from actline.forecast.recipes import RECIPES
 from actline.forecast.registry import BACKBONES
 from actline.forecast.weakly_supervised import SUPERVISIONS
 from actline.formats.catalogue import WRITABLE
@@ -22,7 +23,8 @@ _PROTOCOLS = {"__call__", "__contains__", "__getitem__", "__iter__", "__len__"}
 # release may change them. Every other member without an underscore is promised.
 _OF_MODELS = "fitted prepare wrap"
 _OF_BACKBONES = (
-    "constants device ends horizon initialise_for is_recursive n_future needs_rate targets"
+    "constants device duration_unit ends horizon initialise_for is_recursive n_future needs_rate "
+    "rate_at_width_64 targets"
 )
 INTERNAL = {
     "Dataset": "check_features check_videos compute_fingerprint drop extend_classes find_truths "
@@ -120,6 +122,7 @@ def _choices():
                 if p.kind is p.KEYWORD_ONLY:
                     yield f"{kind} {name}: {p.name}"
     yield from (f"forecast supervision {name}" for name in SUPERVISIONS)
+    yield from (f"forecast recipe {name}" for name in RECIPES)
     yield from (f"written format {name}" for name in WRITABLE)
 
 

@@ -67,6 +67,21 @@ def test_an_interrupted_run_resumes(folder, capsys):
     assert results["mean"]["accuracy"] > results["baseline"]["mean"]["accuracy"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["lstm", "planner"])
+def test_an_interrupted_forecaster_ends_as_under_its_own_release(model, tmp_path, monkeypatch):
+    """`finished.json` holds what release 0.1.0 gave without the interruption."""
+    stored = Path(__file__).parent / "stored"
+    monkeypatch.chdir(shutil.copytree(stored / "interrupted-forecasters", tmp_path / "copy"))
+    shutil.copytree(stored / "format-1" / "data", "data")
+    finished = json.loads(Path("finished.json").read_text())
+    [command] = [command for command in finished if command.endswith(model)]
+    assert_holds(printed(command), finished[command]["results"])
+    [history] = Path(model).rglob("history.json")
+    losses = [epoch["loss"] for epoch in json.loads(history.read_text())["epochs"]]
+    assert_holds(losses, finished[command]["losses"])
+
+
 @pytest.mark.usefixtures("in_a_copy")
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_the_cache_is_still_found_and_extraction_still_agrees_with_it(monkeypatch):

@@ -96,6 +96,9 @@ def train_forecast(
     attention: Annotated[
         bool | None, Option(help="Duration attention. Default: on with pseudo-labels.")
     ] = None,
+    recipe: Annotated[
+        str | None, _name("For the paper's models: many-cuts, paper or paper-lengthened.")
+    ] = None,
     full_fraction: Annotated[
         float | None,
         Option(metavar="F", help="The share that keeps its labels; the rest keep one tag."),
@@ -130,7 +133,7 @@ def train_forecast(
     flags |= o.keep_given(
         full_fraction=full_fraction, draw=draw, observe=o.parse_fractions(observe)
     )
-    flags |= o.keep_given(observed_from=observed_from)
+    flags |= o.keep_given(observed_from=observed_from, recipe=recipe)
     flags |= o.keep_given(length_unknown=length_unknown or None, segmenter=segmenter)
     flags |= o.keep_given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.keep_given(tensorboard=tensorboard or None)

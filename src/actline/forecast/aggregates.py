@@ -51,6 +51,7 @@ class AggregatesBackbone(Backbone):
     """
 
     needs_rate = True
+    rate_at_width_64 = 3e-3
     centre: Tensor
     scale: Tensor
 
@@ -108,6 +109,7 @@ class AggregatesBackbone(Backbone):
     def forward(
         self, summary: Tensor, tag: Tensor | None = None, n_future: int | None = None
     ) -> Steps:
+        newest = summary[:, sum(self.spanning_snippets) + _RECENT_SNIPPETS - 1]
         summary, exact = (summary - self.centre) / self.scale, summary.dtype
         summary = summary if self.project is None else self.project(summary)
         sizes = [*self.spanning_snippets, len(self.TABs) * _RECENT_SNIPPETS]
@@ -118,7 +120,8 @@ class AggregatesBackbone(Backbone):
             s, r = block(spanning_sets, recents)  # each (B, H)
             spanning.append(s)
             recent.append(r)
-            log_probs.append(classify(torch.cat([s, r], dim=1)).log_softmax(dim=1, dtype=exact))
+            logits = self._favour_last_label(classify(torch.cat([s, r], dim=1)), newest)
+            log_probs.append(logits.log_softmax(dim=1, dtype=exact))
 
         with no_autocast(summary.device):
             duration = self.cls_curr_duration(torch.cat(recent, dim=1).to(exact))

@@ -141,15 +141,22 @@ class Backbone(WithConstants, abc.ABC):
     needs_rate: ClassVar[bool] = False
     # If not, its steps are fixed times: it has no durations to learn, and so no duration attention.
     is_recursive: ClassVar[bool] = True
+    rate_at_width_64: ClassVar[float] = 1e-2  # for the default recipe
 
     def __init__(self) -> None:
         super().__init__()
+        # A recipe may add "duration_unit", "last_label_logit" and "prior_power".
         self.constants = {"trained_horizon": TRAINED_HORIZON}
 
     @property
     def horizon(self) -> float:
         """How far ahead it was trained to look, as a fraction of a recording's length."""
         return self.constants["trained_horizon"]
+
+    @property
+    def duration_unit(self) -> float:
+        """The fraction of a recording's length that a duration of 1 stands for."""
+        return self.constants.get("duration_unit", 1)
 
     @property
     def device(self) -> torch.device:
@@ -188,10 +195,18 @@ class Backbone(WithConstants, abc.ABC):
 
     def targets(self, future: Indices, unit: float) -> tuple[Indices, NDArray[np.float64]]:
         """The class and duration that each step should give for a window's labels."""
-        return target_steps(future, unit)
+        return target_steps(future, unit * self.duration_unit)
 
     def ends(self, durations: NDArray[Any], unit: float, n_frames: int) -> Indices:
-        return step_ends(durations, unit, n_frames)
+        return step_ends(durations, unit * self.duration_unit, n_frames)
+
+    def _favour_last_label(self, logits: Tensor, last_label: Tensor) -> Tensor:
+        """Where the inputs are labels, the last one seen (..., C) nearly always goes on.
+
+        A network would have to learn that for each class apart, and fails to for the rare ones.
+        """
+        gain = self.constants.get("last_label_logit")
+        return logits if gain is None else logits + gain * last_label
 
 
 # --- The decoder that emits one step after another, feeding on its own outputs even in training.
@@ -308,7 +323,8 @@ class LSTMBackbone(Backbone):
     ) -> Steps:
         with no_autocast(summary.device):
             encoding, (hidden, cell) = self.encoder(summary)  # (B, N, H), and two (1, B, H)
-            log_probs = self.current_class(hidden[0]).log_softmax(dim=1)
+            logits = self._favour_last_label(self.current_class(hidden[0]), summary[:, -1])
+            log_probs = logits.log_softmax(dim=1)
             duration = self.current_duration(hidden[0])
         current_class = log_probs.argmax(dim=1) if tag is None else tag
         first_input = torch.cat([self.decoder.embed(current_class), duration], dim=1)
@@ -336,6 +352,7 @@ def _start_with_long_memory(lstm: nn.LSTM, n_steps: int) -> None:
 
 _KERNELS = (1, 3, 7, 15)
 _N_TIMES = 100  # evenly spaced over the horizon; they are its steps
+_FADING_TIMES = 20  # over which the favour for the last label falls to a third
 
 
 class OneShotBackbone(Backbone):
@@ -400,6 +417,9 @@ class OneShotBackbone(Backbone):
         else:
             joined = gated + weights @ encoding.mT
             logits = self.classify(torch.cat([joined, time.expand(batch, -1, -1)], dim=2))
+        if "last_label_logit" in self.constants:
+            fading = (-numbers / _FADING_TIMES).exp()[:, None]
+            logits = self._favour_last_label(logits, fading * summary[:, -1:])
         return Steps(
             logits.log_softmax(dim=2, dtype=summary.dtype),
             summary.new_full((batch, n_steps), self.horizon / _N_TIMES),

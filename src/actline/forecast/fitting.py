@@ -26,7 +26,7 @@ from actline.data.metadata import (
 )
 from actline.data.model_input import open_input, read_frames
 from actline.data.recording import Recording
-from actline.errors import InputError, format_count, format_list, notice
+from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
 from actline.files import sole_writer
 from actline.forecast.inputs import Observation
 from actline.forecast.method import Method
@@ -72,6 +72,12 @@ def resolve_forecaster_settings(given: Mapping[str, Any], where: str) -> Forecas
         notice(
             "A supervision or attention was named and no model, so the model is the paper's, "
             "lstm. To keep the default instead, also name the model planner."
+        )
+    if settings.recipe not in (None, *method.recipes):
+        raise InputError(
+            f"The model {name} has no recipe {settings.recipe!r}"
+            f"{suggest_spelling(str(settings.recipe), method.recipes)}. "
+            + (f"Choose from: {', '.join(method.recipes)}." if method.recipes else "Leave it out.")
         )
     choose("supervision", settings.supervision or "full", SUPERVISIONS)
     return method.resolve(dataclasses.replace(settings, model=name))
@@ -188,6 +194,8 @@ def load_forecaster(config: ModelConfig, device: torch.device) -> FittedForecast
     metadata, held = config.metadata, config.folder / HELD
     try:
         settings = resolve_forecaster_settings(config.settings, "settings")
+        recipe = settings.recipe or get_method(settings).first_recipe
+        settings = dataclasses.replace(settings, recipe=recipe)
         state = nn.ModuleDict({"network": get_method(settings).build(metadata, settings, device)})
     except InputError as error:
         raise InputError(f"{config.folder / CONFIG}: {error}") from None

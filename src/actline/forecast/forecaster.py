@@ -56,10 +56,14 @@ class Forecaster(Model[FittedForecaster]):
         draw: Chooses which recordings keep their labels.
         seed: Fixes the first weights and every random choice of training.
         epochs: The epochs of every stage of training. By default each stage has its own.
-        min_updates: The paper's schedule waits for this many updates before its rate drops.
+        recipe: How one of the paper's backbones is trained: "many-cuts", which is the default,
+            "paper" for the paper's literal schedule, or "paper-lengthened".
+        min_updates: Under "paper-lengthened", the paper's schedule waits for this many updates
+            before its rate drops. Changing it chooses that recipe.
         learning_rate: Adam's learning rate. By default it is the model's own.
         batch_size: How many fully labelled recordings, or cuts of them, make one update.
         duration_weight: The weight of the durations in the paper's loss.
+        attention_weight: The weight of the regulariser of duration attention. By default it is 1.
         model_options: Keyword arguments of the network, such as `{"width": 64}`.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
 
@@ -84,10 +88,12 @@ class Forecaster(Model[FittedForecaster]):
         draw: int = 0,
         seed: int = 0,
         epochs: int | None = None,
+        recipe: str | None = None,
         min_updates: int = ForecasterSettings.min_updates,
         learning_rate: float | None = None,
         batch_size: int | None = None,
         duration_weight: float = ForecasterSettings.duration_weight,
+        attention_weight: float | None = None,
         model_options: Mapping[str, Any] | None = None,
         device: str = "auto",
     ) -> None:
@@ -103,10 +109,12 @@ class Forecaster(Model[FittedForecaster]):
             "draw": draw,
             "seed": seed,
             "epochs": epochs,
+            "recipe": recipe,
             "min_updates": min_updates,
             "learning_rate": learning_rate,
             "batch_size": batch_size,
             "duration_weight": duration_weight,
+            "attention_weight": attention_weight,
             "model_options": model_options or {},
         }
         super().__init__(resolve_forecaster_settings(given, "Forecaster"), pick_device(device))

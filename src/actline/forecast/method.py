@@ -31,6 +31,8 @@ class Method(abc.ABC):
     reads_features: ClassVar[bool] = False  # one that can't is given a segmenter's labels
     is_live: ClassVar[bool] = False  # whether it has `make_follower`
     ignored_settings: ClassVar[tuple[str, ...]] = ()
+    recipes: ClassVar[tuple[str, ...]] = ()
+    first_recipe: ClassVar[str | None] = None  # that of a stored model or run which names none
 
     @abc.abstractmethod
     def resolve(self, settings: ForecasterSettings) -> ForecasterSettings:

@@ -48,7 +48,7 @@ _SUPERVISIONS = ("full", "subset", "weak-labels", BY_SEGMENTER)
 
 class Planner(Method):
     is_live = True
-    ignored_settings = ("min_updates", "duration_weight")
+    ignored_settings = ("min_updates", "duration_weight", "attention_weight")
 
     def resolve(self, settings: ForecasterSettings) -> ForecasterSettings:
         if settings.supervision not in (None, *_SUPERVISIONS):

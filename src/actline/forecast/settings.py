@@ -30,11 +30,13 @@ class ForecasterSettings:
     draw: Whole = 0
     seed: Whole = 0
     epochs: Count | None = None  # of every phase; None is each phase's own
-    # On small data the paper's rate drops after a dozen updates. It waits for this many instead.
+    recipe: str | None = None  # how the network is trained; None is the method's default
+    # Under the recipe "paper-lengthened", each stage keeps its first rate for this many updates.
     min_updates: Annotated[int, between(0, 1_000_000)] = 200
     learning_rate: Positive | None = None
     batch_size: BatchSize | None = None  # of fully labelled recordings, or of the planner's cuts
     duration_weight: NonNegative = 1.0
+    attention_weight: NonNegative | None = None  # of the regulariser; None is 1
     model_options: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -11,7 +11,7 @@ class of the first frame after the observed part. Two copies of a backbone are t
    or a learnt one (Eq. 5).
 
 Duration attention (Eq. 6 and 7) is part of the decoder in `backbones`, and its regulariser (Eq. 8)
-is here. `samples` makes recordings weak for a benchmark.
+is here. `samples` makes recordings weak for a benchmark, and `recipes` has the schedules.
 """
 
 import contextlib
@@ -31,12 +31,19 @@ from torch.optim import Optimizer
 
 from actline.data.dataset import Dataset
 from actline.data.metadata import ModelMetadata
-from actline.devices import no_autocast, seed_block
+from actline.devices import no_autocast, seed_block, to_device
 from actline.errors import InputError, format_count, format_list, notice
 from actline.forecast.backbones import TRAINED_HORIZON, Backbone, OneHot, Steps
-from actline.forecast.examples import Example, ExampleTable, Rows, cut_examples, read_rows
+from actline.forecast.examples import ExampleTable, Rows, cut_examples, read_rows
 from actline.forecast.inputs import Observation
 from actline.forecast.method import Method, fill_supervision, has_weak_recordings
+from actline.forecast.recipes import (
+    DEFAULT_RECIPE,
+    LENGTHENED_RECIPE,
+    RECIPES,
+    Schedule,
+    get_recipe,
+)
 from actline.forecast.result import N_CANDIDATES, Candidate, FrameForecast, TopProbabilities
 from actline.forecast.samples import TrainingSample
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
@@ -177,10 +184,15 @@ class Objective:
     module: Backbone
     duration_weight: float
     reads_tag: bool
+    attention_weight: float = 1.0
+    noise: Tensor | None = None  # (D,): the standard deviation of what is added to each input
 
     def __call__(self, batch: Batch) -> Tensor:
         """The mean loss of the full examples plus that of the weak ones."""
         (summaries, classes, durations), n_full, pseudo, epoch = batch
+        if self.noise is not None:
+            spread = to_device(self.noise, summaries.device)
+            summaries = summaries.addcmul(torch.randn_like(summaries), spread)
         tags = classes[:, 0] if self.reads_tag else None
         steps = self.module(summaries, tags, classes.shape[1] - 1)
 
@@ -219,7 +231,7 @@ class Objective:
             log_probs, refined = pseudo.refinement(steps, pseudo.steps, epoch)
             loss = loss + future_weight * class_loss(log_probs[:, 1:], classes[:, 1:])
             loss = loss + duration_weight * duration_loss(refined, durations, counted)
-            loss = loss + attention_loss(steps.attention, pseudo.steps.attention, counted[:, 1:])
+            loss = loss + self._regularise(steps, pseudo, counted)
         return loss
 
     def _compute_weak_loss(
@@ -236,24 +248,14 @@ class Objective:
         future = soft_class_loss(steps.log_probs[:, 1:], log_probs[:, 1:], counted[:, 1:])
         loss = loss + future_weight * future
         loss = loss + duration_weight * duration_loss(steps.durations, durations, counted)
-        return loss + attention_loss(steps.attention, pseudo.steps.attention, counted[:, 1:])
+        return loss + self._regularise(steps, pseudo, counted)
+
+    def _regularise(self, steps: Steps, pseudo: PseudoLabels, counted: Tensor) -> Tensor:
+        distance = attention_loss(steps.attention, pseudo.steps.attention, counted[:, 1:])
+        return self.attention_weight * distance
 
 
 # --- One stage of training: which examples it takes, and on what schedule.
-
-
-_BETAS = (0.99, 0.9999)
-
-
-class Schedule(NamedTuple):
-    epochs: int
-    drops: tuple[int, ...] = ()  # the rate is divided by 10 after each of these epochs
-    earlier_drops: int = 0  # of the phase whose rate this one keeps
-
-    def lengthen(self, first_epochs: int) -> "Schedule":
-        """With at least that many epochs at its first rate."""
-        added = max(first_epochs - min([self.epochs, *self.drops]), 0)
-        return self._replace(epochs=self.epochs + added, drops=tuple(d + added for d in self.drops))
 
 
 class _Chosen(NamedTuple):
@@ -269,13 +271,24 @@ class StageTrainer:
         self.settings, self._table, self._trainer = settings, table, trainer
         self.full, self.weak = table.full, table.weak
         self.history: History = []
+        self._recipe, self._noise = get_recipe(settings), None
+        if table.holds_features and self._recipe.feature_noise:
+            self._noise = (self._recipe.feature_noise * table.measure_spread()).to(trainer.device)
+
+    def select_half(self) -> list[int]:
+        """Give the examples of every other fully labelled recording."""
+        ids = self._table.ids
+        kept = set(list(dict.fromkeys(ids[row] for row in self.full))[::2])
+        return [row for row in self.full if ids[row] in kept]
 
     def make_optimizer(self, *modules: nn.Module) -> Optimizer:
-        return adam([p for module in modules for p in module.parameters()], betas=_BETAS)
+        parameters = [p for module in modules for p in module.parameters()]
+        return adam(parameters, betas=self._recipe.betas)
 
     def make_labeller(self, conditional: Backbone, refinement: Refinement) -> PseudoLabeller:
         left = 1.0 if self.settings.length_unknown else 1 - self.settings.observe
-        return PseudoLabeller(conditional, refinement, self._table, min(TRAINED_HORIZON, left))
+        horizon = min(TRAINED_HORIZON, left) / conditional.duration_unit
+        return PseudoLabeller(conditional, refinement, self._table, horizon)
 
     def train_stage(
         self,
@@ -290,34 +303,46 @@ class StageTrainer:
         optimizer: Optimizer | None = None,
         batch_size: int | None = None,
     ) -> None:
-        """An epoch is a pass over `weak` that cycles through `full`, or else one over `full`."""
-        size, rate = batch_size or self.settings.batch_size, self.settings.learning_rate
-        assert size is not None and rate is not None
-        updates = math.ceil(len(weak) / (2 * size) if weak else len(full) / size)
-        schedule = schedule.lengthen(math.ceil(self.settings.min_updates / updates))
-        epochs = self.settings.epochs or schedule.epochs
+        """Train `module` on the examples `full` and `weak`. `schedule` is the paper's."""
+        settings, size = self.settings, batch_size or self.settings.batch_size
+        assert size is not None
+        # The paper's epoch is a pass over `weak` that cycles through `full`, or else over `full`.
+        passed = len(weak) / (2 * size) if weak else len(full) / size
+        if not self._recipe.cuts_at_observe:
+            passed = max(passed, len(full) / size)
+        timetable = self._recipe.make_timetable(schedule, math.ceil(passed), settings)
+
+        def draw(rows: Sequence[int], size: int, rng: np.random.Generator) -> list[list[int]]:
+            drawn: list[list[int]] = []
+            while len(drawn) < timetable.updates:
+                drawn += shuffle_into_batches(rows, size, rng) if rows else [[]]
+            return drawn[: timetable.updates]
 
         def batches(epoch: int, rng: np.random.Generator) -> list[_Chosen]:
-            weak_batches = shuffle_into_batches(weak, 2 * size, rng) if weak else [[]] * updates
-            full_batches: list[list[int]] = []
-            while len(full_batches) < updates:
-                full_batches += shuffle_into_batches(full, size, rng)
-            return [_Chosen(f, w, epoch) for f, w in zip(full_batches, weak_batches, strict=False)]
+            pairs = zip(draw(weak, 2 * size, rng), draw(full, size, rng), strict=True)
+            return [_Chosen(of_full, of_weak, epoch) for of_weak, of_full in pairs]
 
-        def learning_rate(done: float, history: History) -> float:
-            drops = sum(done * schedule.epochs >= drop * epochs for drop in schedule.drops)
-            return rate / 10 ** (schedule.earlier_drops + drops)
+        state = nn.ModuleList([module, *([labeller.refinement] if labeller else [])])
+        parameters = list(state.parameters())
 
+        def clip_gradients() -> None:
+            if self._recipe.largest_gradient is not None:
+                nn.utils.clip_grad_norm_(parameters, self._recipe.largest_gradient)
+
+        attention_weight = 1.0 if settings.attention_weight is None else settings.attention_weight
         phase = Phase(
             name=name,
-            epochs=epochs,
-            state=nn.ModuleList([module, *([labeller.refinement] if labeller else [])]),
+            epochs=timetable.epochs,
+            state=state,
             optimizer=optimizer or self.make_optimizer(module),
             batches=batches,
             fetch=lambda chosen: self._fetch(chosen, labeller, module.device),
-            loss=Objective(module, self.settings.duration_weight, reads_tag),
-            learning_rate=learning_rate,
-            share_as=self._digest(module, full, schedule, epochs, size) if reads_tag else None,
+            loss=Objective(
+                module, settings.duration_weight, reads_tag, attention_weight, self._noise
+            ),
+            learning_rate=lambda done, _: timetable.rate(done),
+            before_update=clip_gradients,
+            share_as=self._digest(module, full, *timetable.identity, size) if reads_tag else None,
         )
         with _without_denormals():
             self.history += self._trainer.run(phase)
@@ -387,7 +412,7 @@ def train_in_three_stages(stages: StageTrainer, primary: Backbone, conditional: 
     """Train the conditional module, then the adaptive refinement, and then on pseudo-labels."""
     # The conditional module gets half, so that the refinement also meets its errors on the rest.
     assert stages.settings.batch_size is not None
-    half, size = stages.full[::2], max(stages.settings.batch_size // 2, 1)
+    half, size = stages.select_half(), max(stages.settings.batch_size // 2, 1)
     module = conditional()
     stages.train_stage(
         "conditional", module, Schedule(15, (5,)), half, reads_tag=True, batch_size=size
@@ -419,6 +444,7 @@ class WeaklySupervised(Method):
 
     backbone: type[Backbone]
     reads_features = True
+    recipes, first_recipe = tuple(RECIPES), LENGTHENED_RECIPE
 
     def resolve(self, settings: ForecasterSettings) -> ForecasterSettings:
         if not self.backbone.is_recursive:
@@ -428,6 +454,11 @@ class WeaklySupervised(Method):
                     "Leave out `attention`."
                 )
             settings = dataclasses.replace(settings, attention=False)
+        if _lengthens(settings) and settings.recipe not in (None, LENGTHENED_RECIPE):
+            raise InputError(
+                f"`min_updates` belongs to `recipe='{LENGTHENED_RECIPE}'`, and the recipe is "
+                f"{settings.recipe}. Leave out one of the two."
+            )
         options = complete_settings(self.backbone, settings.model_options, "model_options")
         return dataclasses.replace(settings, model_options=options)
 
@@ -438,15 +469,19 @@ class WeaklySupervised(Method):
         if settings.attention is None:  # the paper gives its baselines none
             has_pseudo_labels = settings.supervision in ("pseudo", "linear", "adaptive")
             settings = dataclasses.replace(settings, attention=has_pseudo_labels)
+        name = settings.recipe or (LENGTHENED_RECIPE if _lengthens(settings) else DEFAULT_RECIPE)
+        recipe = RECIPES[name]
         return dataclasses.replace(
             settings,
-            # The paper's batches hold 2 of 40 recordings, and 16 of over a thousand.
-            batch_size=settings.batch_size or min(max(len(train) // 20, 2), 16),
-            learning_rate=settings.learning_rate or 1e-3,
+            recipe=name,
+            batch_size=settings.batch_size or recipe.choose_batch_size(len(train)),
+            learning_rate=settings.learning_rate
+            or recipe.choose_rate(self.backbone, settings.model_options),
         )
 
     def serves_any_fraction(self, settings: ForecasterSettings) -> bool:
-        return settings.length_unknown
+        follows_observe = get_recipe(settings).cuts_at_observe or settings.uses_weak
+        return settings.length_unknown or not follows_observe
 
     def check(
         self,
@@ -456,11 +491,13 @@ class WeaklySupervised(Method):
     ) -> None:
         if self.backbone.needs_rate and metadata.fps is None:
             raise rate_needed(f"{settings.model} pools the last seconds of a recording, so it")
-        examples = _examples(samples, metadata, settings)
+        examples = cut_examples(samples, metadata, settings)
         if all(example.future is None for example in examples):
             none = f"No fully labelled recording (of {len(metadata.work_ends)}) has a label"
             if settings.length_unknown:
                 raise InputError(f"{none} where the clock cuts it. Label more.")
+            if not get_recipe(settings).cuts_at_observe:
+                raise InputError(f"{none} in its first half with a frame before it. Label more.")
             raise InputError(
                 f"{none} at {settings.observe:.0%} of its length with a frame before it. "
                 "Try another `observe`, or label more."
@@ -490,6 +527,10 @@ class WeaklySupervised(Method):
                 settings.attention,
                 **settings.model_options,
             )
+        from_labels = metadata.feature_width is None
+        network.constants |= get_recipe(settings).choose_constants(
+            self.backbone, from_labels=from_labels
+        )
         return network.to(device)
 
     def train(
@@ -501,7 +542,7 @@ class WeaklySupervised(Method):
         trainer: Trainer,
     ) -> History:
         assert isinstance(network, Backbone) and settings.supervision is not None
-        table = ExampleTable(_examples(samples, metadata, settings), network, metadata)
+        table = ExampleTable(cut_examples(samples, metadata, settings), network, metadata)
         stages = StageTrainer(table, settings, trainer)
 
         def conditional() -> Backbone:
@@ -537,11 +578,8 @@ class WeaklySupervised(Method):
         return [steps_to_frames(Steps(*one), network, metadata, unit, n_frames) for one in each]
 
 
-def _examples(
-    samples: Sequence[TrainingSample], metadata: ModelMetadata, settings: ForecasterSettings
-) -> list[Example]:
-    unit = metadata.mean_length if settings.length_unknown else None
-    return cut_examples(samples, settings.observe, unit, from_labels=metadata.feature_width is None)
+def _lengthens(settings: ForecasterSettings) -> bool:
+    return settings.min_updates != ForecasterSettings.min_updates
 
 
 # --- Reads the steps that one of the paper's backbones gives as a forecast in frames.
@@ -552,7 +590,9 @@ def steps_to_frames(
 ) -> FrameForecast:
     """The steps of one cut, as frames."""
     classes, probs = metadata.classes, steps.log_probs.double().softmax(dim=1).numpy()  # (M + 1, C)
-    best = probs.argmax(axis=1)
+    # MoC weighs all classes alike, and the likeliest class at a far time is always a common one.
+    prior = np.array(metadata.class_frames) + 0.1 * np.mean(metadata.class_frames) + 1
+    best = (probs / prior ** network.constants.get("prior_power", 0)).argmax(axis=1)
     ends = network.ends(steps.durations.numpy(), unit, n_frames).tolist()
 
     spans: list[Span] = []

@@ -64,11 +64,16 @@ class AnticipationJob:
         if method.serves_both_protocols(given):
             self.scoring_settings += ("length_unknown",)
 
-    def prepare(self, train: Dataset, test: Dataset | None) -> PreparedFold:
+    def prepare(
+        self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
+    ) -> PreparedFold:
         segmenter, device = self._load_segmenter(train.fold_number), pick_device(self.device)
+        recipe = self._requested.recipe
+        if earlier is not None:
+            recipe = earlier.get("recipe") or get_method(self._requested).first_recipe
 
         def prepare_at(observe: float) -> PreparedForecaster:
-            requested = dataclasses.replace(self._requested, observe=observe)
+            requested = dataclasses.replace(self._requested, observe=observe, recipe=recipe)
             return prepare_forecaster(requested, train, device, segmenter)
 
         last = prepare_at(self._observe[-1])

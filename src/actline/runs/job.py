@@ -68,8 +68,10 @@ class Job(typing.Protocol):
     scoring_settings: tuple[str, ...]  # the settings that change no weight
     reads_features: bool
 
-    def prepare(self, train: Dataset, test: Dataset | None) -> PreparedFold:
-        """Refuse whatever would fail later."""
+    def prepare(
+        self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
+    ) -> PreparedFold:
+        """Refuse whatever would fail later. `earlier` are the settings of a run that goes on."""
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         """Score the models in `folder`. Gives `scores`, `baseline`, `baseline_name` and details."""

@@ -35,7 +35,9 @@ class SegmentationJob:
         self.device, self._requested = device, resolve_segmenter_settings(settings, where)
         self.settings = dataclasses.asdict(self._requested)
 
-    def prepare(self, train: Dataset, test: Dataset | None) -> PreparedFold:
+    def prepare(
+        self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
+    ) -> PreparedFold:
         train.with_recordings([*train.select_labelled(), *(test or ())]).check_features()
         prepared = prepare_segmenter(self._requested, train, pick_device(self.device))
         parts = "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)

@@ -176,6 +176,9 @@ def _as_written(value: Any) -> str:
 
 RUNS, SHARED = "runs", "shared"
 
+# While these are None they stay out of a run's name, so that a sweep finds its earlier runs.
+_ADDED_SETTINGS = ("recipe", "attention_weight")
+
 
 @dataclass(frozen=True)
 class Scoring:
@@ -264,7 +267,8 @@ class Sweep:
 
         shared = {k: v for k, v in job.settings.items() if k not in job.scoring_settings}
         trainer = JOBS[task](shared, job.device, where)
-        key = _digest([shared, self._fingerprints[data], dataset.options.as_dict()])
+        named = {k: v for k, v in shared.items() if v is not None or k not in _ADDED_SETTINGS}
+        key = _digest([named, self._fingerprints[data], dataset.options.as_dict()])
         run = RunFolder(self.output / RUNS / f"{_slug(shared)}-{key}")
         own = {name: job.settings[name] for name in job.scoring_settings}
         is_runs_own = all(trainer.settings[name] == value for name, value in own.items())

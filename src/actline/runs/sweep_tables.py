@@ -241,7 +241,6 @@ def _settings_used(training: Training, scoring: Scoring) -> dict[str, Any]:
 
 def _size(settings: Mapping[str, Any]) -> str:
     widths = [f"{k} {v}" for k, v in settings["model_options"].items() if k.endswith("width")]
-    others = [
-        f"{key} {settings[key]}" for key in ("inputs", "epochs", "parameters") if settings.get(key)
-    ]
+    stated = ("recipe", "inputs", "epochs", "parameters")
+    others = [f"{key} {settings[key]}" for key in stated if settings.get(key)]
     return ", ".join([f"Model {settings['model']}", *widths, *others])

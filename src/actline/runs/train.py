@@ -157,7 +157,8 @@ def train_run(
     notes: dict[str, Any] = {
         "data": {"path": str(dataset.path.resolve() if dataset.path else "recordings")}
     }
-    prepared = {number: job.prepare(*sides) for number, sides in parts.items()}
+    earlier = run.read_settings_used(job.settings)
+    prepared = {number: job.prepare(*sides, earlier) for number, sides in parts.items()}
     for number, own in prepared.items():
         for name, fact in own.notes.items():
             notes.setdefault(name, {})[str("none" if number is None else number)] = fact
