@@ -124,10 +124,10 @@ def test_a_graph_that_is_tied_to_one_length_is_not_written(actline, tmp_path, mo
 def test_an_output_that_was_never_trained_is_named(caplog):
     forecaster = Forecaster(inputs="labels", epochs=1, model_options=TINY_PLANNER)
     forecaster.fit(dataset_of(kitchen(3)), progress=False)
-    PlannerGraph(forecaster)
+    PlannerGraph(forecaster.fitted)
     assert "remaining" not in caplog.text
     forecaster.fitted.metadata.work_ends.update(
         dict.fromkeys(forecaster.fitted.metadata.work_ends, UNKNOWN_END)
     )
-    PlannerGraph(forecaster)
+    PlannerGraph(forecaster.fitted)
     assert "ignore the output `remaining`" in caplog.text

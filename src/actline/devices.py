@@ -49,9 +49,24 @@ def to_device(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
 
 def training_precision(device: torch.device) -> torch.autocast:
     """bfloat16 products where a CUDA device has them. Its range needs no scaling of the loss."""
+    return _autocast(device, is_native=device.type == "cuda" and _has_bfloat16(device))
+
+
+def extraction_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 products on any device that has them, since an image model's products are large."""
+    return _autocast(device, is_native=_has_bfloat16(device))
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch doesn't say
+    return device.type == "cpu" and capabilities.get("avx512_bf16", False)
+
+
+def _autocast(device: torch.device, *, is_native: bool) -> torch.autocast:
     chosen = os.environ.get("ACTLINE_PRECISION") or "auto"
-    native = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-    mixed = choose("ACTLINE_PRECISION", chosen, {"auto": native, "full": False, "mixed": True})
+    mixed = choose("ACTLINE_PRECISION", chosen, {"auto": is_native, "full": False, "mixed": True})
     return torch.autocast(device.type if mixed else "cpu", torch.bfloat16, enabled=mixed)
 
 

@@ -163,7 +163,8 @@ def extract(
         workers: How many processes to work in. It needs the extra `cluster`.
         scheduler: The address of a Dask scheduler to work on, in place of `workers`.
         progress: Whether to show progress on stderr, or a function that takes a `Progress`.
-        **options: How to read the dataset, as for `Dataset.open`: `extractor` and `sample_fps`.
+        **options: How to read the dataset, as for `Dataset.open`: `extractor`, `sample_fps`,
+            `detail` and `crop`.
 
     Returns:
         What `actline extract --json` prints: `extractor`, `sample_fps`, `folder`, `recordings`

@@ -85,4 +85,4 @@ def test_an_edited_value_is_refused_with_its_file(actline, tmp_path, name, keys,
         place = place[key]
     place[keys[-1]] = value
     (run / name).write_text(json.dumps(document))
-    actline("report", run).assert_refused(run / name, "damaged")
+    actline("report", run).assert_refused(run / name, "must be" if "config" in name else "damaged")

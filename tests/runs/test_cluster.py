@@ -25,6 +25,7 @@ from actline import Segmenter, extras
 from actline.cluster import Workers, local
 from actline.data.features import Features
 from actline.errors import InputError
+from actline.progress import track
 from clips import damage, wandering, write_clip, write_video_dataset
 from helpers import TINY_MODELS, weights_digest, write_dataset, write_lines
 
@@ -192,8 +193,10 @@ def test_workers_drop_the_tasks_of_a_command_that_has_stopped(client, tmp_path):
             return
         try:
             (folder / "begun").touch()
-            while True:
-                time.sleep(0.01)
+            with track("endless", 1, "recording") as report:
+                while True:
+                    report(0, None)
+                    time.sleep(0.01)
         finally:
             (folder / "unwound").touch()
 

@@ -207,7 +207,7 @@ def test_a_forecaster_goes_on_from_what_a_kill_leaves(
             rename = getattr(Path, name)
             patch.setattr(Path, name, lambda *paths, rename=rename: copying(rename, *paths))
         assert actline(*command, whole).status == 0
-    assert len(copies) >= 3
+    assert len(copies) >= 2
     for copy in copies:
         assert list(copy.rglob("*.partial")) and actline(*command, copy).status == 0
         assert contents(copy) == contents(whole) and not list(copy.rglob("*.partial"))

@@ -76,7 +76,7 @@ def test_evaluate_reads_other_videos_as_the_model_was_trained_to(actline, run, d
         path.rename(path.with_stem(f"other-{path.stem}"))
     result = actline("evaluate", run, data, "--json")
     assert "builtin at 5 fps" in result.err and result.json["accuracy"] > 85
-    with pytest.raises(InputError, match="`sample_fps=5`"):
+    with pytest.raises(InputError, match=r"actline extract DATA .*--sample-fps 5"):
         load(run).predict(Dataset.open(data, extractor="builtin")[0])
 
 

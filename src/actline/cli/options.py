@@ -84,11 +84,11 @@ def keep_given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def parse_fractions(text: str | None) -> list[float] | None:
+def parse_fractions(text: str | None, flag: str = "--observe") -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"--observe takes fractions such as 0.2,0.3, not {text!r}.") from None
+        raise InputError(f"{flag} takes fractions such as 0.2,0.3, not {text!r}.") from None
 
 
 # --- The flags on how to read a dataset, which reach a command as one dict of those given.
@@ -117,6 +117,8 @@ VIDEO = [
         "Default: facebook/dinov2-small.",
     ),
     _flag("sample_fps", float, "RATE", "The rate to read videos at. Default: what the steps need."),
+    _flag("detail", str, "LEVEL", "How closely an image model looks: fast (default) or full."),
+    _flag("crop", str, "L,T,R,B", "The region to read, in shares of the picture: 0.5,0,1,0.5."),
 ]
 BACKGROUND = [
     _flag(
@@ -170,6 +172,8 @@ def with_data_flags(flags: list[inspect.Parameter]) -> Callable[[_Command], _Com
 
 def _gather(no_background: bool = False, **flags: Any) -> DataFlags:
     flags = keep_given(**{name: None if value == [] else value for name, value in flags.items()})
+    if "crop" in flags:
+        flags["crop"] = parse_fractions(flags["crop"], "--crop")
     if no_background and "background" in flags:
         raise InputError("--background and --no-background contradict each other. Give one.")
     return flags | {"background": ()} if no_background else flags

@@ -16,7 +16,7 @@ from actline.data.features import Features
 from actline.data.folder import Contents, read_folder
 from actline.data.folds import Fold, draw_folds, group_of
 from actline.data.label_files import assembly101_root
-from actline.data.options import DataOptions
+from actline.data.options import VIDEO_OPTIONS, DataOptions
 from actline.data.recording import Recording
 from actline.errors import Faults, InputError, format_list, notice, suggest_spelling
 from actline.files import StrPath, user_path
@@ -100,6 +100,8 @@ class Dataset(Collection[Recording]):
         points: str | None = None,
         extractor: StrPath | None = None,
         sample_fps: float | None = None,
+        detail: str | None = None,
+        crop: Sequence[float] | None = None,
     ) -> Self:
         """Read a dataset folder. Each option that is None comes from the folder's `actline.toml`.
 
@@ -119,6 +121,10 @@ class Dataset(Collection[Recording]):
             points: What point events are: "tags", or the "starts" of steps.
             extractor: What turns videos into features: "builtin", or an image model's name or path.
             sample_fps: How many frames a second are taken from videos.
+            detail: How closely an image model looks at videos: "fast", or "full" for every frame
+                at the model's own size.
+            crop: The region of the picture to read. It is the left, top, right and bottom edge,
+                each as a share of the picture.
 
         Example:
             `train, test = actline.Dataset.open("kitchen").fold(1)`
@@ -126,7 +132,7 @@ class Dataset(Collection[Recording]):
         stated = {"fps": fps, "background": background, "gaps": gaps, "groups": groups}
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
         name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
-        stated |= {"extractor": name, "sample_fps": sample_fps}
+        stated |= {"extractor": name, "sample_fps": sample_fps, "detail": detail, "crop": crop}
         # Features are read later, perhaps from another working directory.
         return cls.read(user_path(path).absolute(), stated, Faults())[0]
 
@@ -386,15 +392,15 @@ def read_layout(
         options = DataOptions.of(root, **stated)
         contents = read_folder(root, options, faults, from_videos=from_videos)
     if made := contents.extraction:
-        options = dataclasses.replace(options, extractor=made.extractor, sample_fps=made.sample_fps)
-    elif options.extractor or options.sample_fps:
+        options = dataclasses.replace(options, **made.options)
+    elif options.of_videos:
         faults.add(
             InputError(
-                f"An extractor or a sample rate is for videos, and {root} has none in videos/. "
-                "Add them, or leave out `extractor` and `sample_fps`."
+                f"`{next(iter(options.of_videos))}` is for videos, and {root} has none in videos/. "
+                "Add them, or leave it out."
             )
         )
-        options = dataclasses.replace(options, extractor=None, sample_fps=None)
+        options = dataclasses.replace(options, **dict.fromkeys(VIDEO_OPTIONS))
     return options, contents
 
 

@@ -134,7 +134,7 @@ def _map_file(path: Path) -> NDArray[Any]:
 
 
 class VideoFeatures(Features):
-    """Its length is known at once. Nothing here extracts: `training.extraction` does."""
+    """Its length is known at once. Nothing here extracts: `actline.extraction` does."""
 
     extraction: Extraction
 

@@ -43,8 +43,8 @@ def open_input(
     if made and features.extraction and not made.gives_same_as(features.extraction):
         raise InputError(
             f"{features.name} is read with {features.extraction}, but the model was trained "
-            f"with {made}, or other weights of it. Give the video itself, or extract it in that "
-            "way."
+            f"with {made}, or other weights of it. Give the video itself, or extract it with "
+            f"`actline extract DATA {made.flags}`."
         )
     if isinstance(features, VideoFeatures):
         made = metadata.require_extraction(features.name)

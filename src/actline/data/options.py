@@ -13,10 +13,11 @@ from actline.formats.annotation import compose_accents
 from actline.formats.annotation_file import Points, Reading, Rule
 from actline.settings import Rate, check_settings, read_toml
 from actline.timeline import BACKGROUND, Gaps
-from actline.video.extractors import SampleFps, extractor_named
+from actline.video.extractors import Crop, Detail, SampleFps, check_crop, extractor_named
 
 _FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
+VIDEO_OPTIONS = ("extractor", "sample_fps", "detail", "crop")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +34,11 @@ class DataOptions:
     # only then. They stay out of what names a run unless they are set: see `as_dict`.
     extractor: str | None = field(default=None, repr=False)
     sample_fps: SampleFps | None = field(default=None, repr=False)
+    detail: Detail | None = field(default=None, repr=False)
+    crop: Crop | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        check_crop(self.crop)
         try:
             re.compile(self.groups or "")
         except (re.error, OverflowError, RecursionError) as error:
@@ -54,8 +58,14 @@ class DataOptions:
     def reading(self) -> Reading:
         return Reading(track=self.track, overlaps=self.overlaps, points=self.points)
 
+    @property
+    def of_videos(self) -> dict[str, Any]:
+        """The options on how videos are read, as far as they are set."""
+        return {name: value for name in VIDEO_OPTIONS if (value := getattr(self, name))}
+
     def as_dict(self) -> dict[str, Any]:
-        unset = () if self.sample_fps else ("extractor", "sample_fps")
+        unset = {name for name in VIDEO_OPTIONS if name not in self.of_videos}
+        unset |= {"detail"} if self.detail == "full" else set()  # as in runs that had no choice
         return {k: v for k, v in dataclasses.asdict(self).items() if k not in unset}
 
     @classmethod

@@ -28,7 +28,7 @@ from actline.timeline import (
     rate_needed,
     with_gaps_labelled,
 )
-from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
+from actline.video.extractors import BUILTIN, DEFAULT_EXTRACTOR, Extraction
 from actline.video.probe import BrokenVideo, Video, is_video, picture_edges, probe, report_hdr
 
 # --- Which video files a dataset has, and whether its features come from them.
@@ -58,19 +58,15 @@ def record_extraction(folder: Path, extraction: Extraction) -> None:
 
 def uses_feature_files(root: Path, videos: Collection[str], options: DataOptions) -> bool:
     """The files in features/ come first, unless the options ask for features made another way."""
-    if options.extractor is None and options.sample_fps is None:
+    if not (asked := options.of_videos):
         return True
     made = recorded_extraction(root / "features")
-    if (
-        made is not None
-        and options.extractor in (None, made.extractor)
-        and options.sample_fps in (None, made.sample_fps)
-    ):
+    if made is not None and made.options | asked == made.options:
         return True
     if made is not None and not videos:
         raise InputError(
             f"The features of {root} were made with {made}, and it has no videos to make others "
-            "from. Put them in videos/, or leave out `extractor` and `sample_fps`."
+            f"from. Put them in videos/, or leave out `{'` and `'.join(asked)}`."
         )
     return False
 
@@ -123,6 +119,8 @@ def read_footage(
     steps = (s for a in timed.values() for s in a.timeline if s.label not in options.background)
     extraction = recorded or Extraction(
         extractor=options.extractor or DEFAULT_EXTRACTOR,
+        detail="full" if options.extractor == BUILTIN else options.detail or "fast",
+        crop=options.crop,
         sample_fps=options.sample_fps or choose_sample_fps(steps, [v.fps for v in videos.values()]),
     )
     _report_rate(extraction.sample_fps, timed, videos.values())

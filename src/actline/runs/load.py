@@ -130,9 +130,10 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
 
 
 def video_options(data: Path, metadata: ModelMetadata) -> dict[str, Any]:
-    """The model's extractor and rate, if it and the dataset both come from videos."""
+    """How the model reads videos, if it and the dataset both come from videos."""
     if "sample_fps" in metadata.reading and (
         find_videos(data) or recorded_extraction(data / "features")
     ):
-        return {name: metadata.reading[name] for name in ("extractor", "sample_fps")}
+        made = metadata.made_with.options if metadata.made_with else {}
+        return made | {name: metadata.reading[name] for name in ("extractor", "sample_fps")}
     return {}

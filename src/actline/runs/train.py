@@ -9,7 +9,7 @@ from typing import Any
 from actline.cluster import Cluster
 from actline.data.dataset import Dataset, read_dataset, refuse_options
 from actline.data.metadata import read_config
-from actline.data.options import DataOptions
+from actline.data.options import DataOptions, stated_options
 from actline.devices import pick_device
 from actline.errors import InputError, format_count, format_list, log, notice
 from actline.extraction import extract_needed
@@ -25,6 +25,7 @@ from actline.runs.load import model_folders, video_options
 from actline.runs.segmentation import SegmentationJob
 from actline.settings import check_settings, check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot
+from actline.video.extractors import BUILTIN
 
 # --- A training as a user asks for it: one flat table of settings, from flags or a file.
 
@@ -83,7 +84,7 @@ def train(
     pick_device(request.job.device)  # before a large dataset is read
     with report_to(progress):
         results = train_run(
-            request.job, request.open(), folder, request.fold, tensorboard=request.tensorboard
+            request.job, request.open(folder), folder, request.fold, tensorboard=request.tensorboard
         )
     if report:
         report_on_training(folder)
@@ -115,10 +116,16 @@ class Request:
         )
         self.job = choose("task", kind, JOBS)(rest, device, where)
 
-    def open(self) -> Dataset:
+    def open(self, output: Path | None = None) -> Dataset:
         options = self.data_options
         if isinstance(self.data, Dataset):
             return refuse_options(self.data, options)
+        if output and RunFolder(output).exists:  # a run goes on in the detail that it began in
+            began = RunFolder(output).record().get("data", {})
+            if began.get("extractor", BUILTIN) != BUILTIN and "detail" not in stated_options(
+                self.data
+            ):
+                options = {"detail": began.get("detail", "full")} | options
         if run := self.job.settings.get("segmenter"):  # videos are read as it was trained to
             metadata = read_config(model_folders(Path(run), None)[-1]).metadata
             options = video_options(self.data, metadata) | options

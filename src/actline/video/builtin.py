@@ -3,6 +3,8 @@
 Motion comes from earlier pictures only, so a frame's features never change as a video goes on.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,8 +26,8 @@ WIDTH = 3 * _COLOUR_GRID**2 + _EDGE_DIRECTIONS * _EDGE_GRID**2 + 5 * _MOTION_GRI
 class Describer:
     """Takes one video's samples in order. A row depends on the sample before, and no other."""
 
-    def __init__(self, orientation: Orientation) -> None:
-        self._resize = Resizer(orientation, _SIDE)
+    def __init__(self, orientation: Orientation, crop: Sequence[float] | None = None) -> None:
+        self._resize = Resizer(orientation, _SIDE, crop)
         self._last: tuple[Picture, Floats] | None = None
 
     def __call__(self, sample: Sample) -> Floats:

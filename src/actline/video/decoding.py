@@ -2,8 +2,9 @@
 
 import heapq
 import itertools
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from time import sleep
 from typing import Any, NamedTuple
 
@@ -32,19 +33,35 @@ class Sample(NamedTuple):
 
 
 class Resizer:
-    """Gives the whole picture, upright, as a square: a crop would lose what happens at an edge."""
+    """Gives the picture upright, squeezed to a square so that nothing at an edge is lost."""
 
-    def __init__(self, orientation: Orientation, side: int) -> None:
+    def __init__(
+        self, orientation: Orientation, side: int, crop: Sequence[float] | None = None
+    ) -> None:
         from av.video.reformatter import VideoReformatter
 
-        self._reformatter, self._orientation, self._side = VideoReformatter(), orientation, side
+        self._to_square, self._to_rgb = VideoReformatter(), VideoReformatter()
+        self._orientation, self._side, self._crop = orientation, side, crop
 
     def __call__(self, picture: Picture) -> Pixels:
-        side, (transpose, flip_rows, flip_columns) = self._side, self._orientation
-        small = self._reformatter.reformat(
-            picture.frame, side, side, "rgb24", interpolation="BICUBIC", threads=1
+        if self._crop is None:
+            return self._turn_upright(self._squeeze(picture.frame))
+        whole = self._to_rgb.reformat(picture.frame, format="rgb24", threads=1).to_ndarray()
+        upright = self._turn_upright(whole)
+        (left, top, right, bottom), (height, width, _) = self._crop, upright.shape
+        rows = slice(int(top * height), math.ceil(bottom * height))
+        columns = slice(int(left * width), math.ceil(right * width))
+        region = np.ascontiguousarray(upright[rows, columns])
+        return self._squeeze(type(picture.frame).from_ndarray(region, format="rgb24"))
+
+    def _squeeze(self, frame: Any) -> Pixels:
+        small = self._to_square.reformat(
+            frame, self._side, self._side, "rgb24", interpolation="BICUBIC", threads=1
         )
-        pixels = small.to_ndarray().astype(np.uint8, copy=False)
+        return small.to_ndarray().astype(np.uint8, copy=False)
+
+    def _turn_upright(self, pixels: NDArray[Any]) -> Pixels:
+        transpose, flip_rows, flip_columns = self._orientation
         pixels = pixels.transpose(1, 0, 2) if transpose else pixels
         return pixels[:: -1 if flip_rows else 1, :: -1 if flip_columns else 1]
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from actline.errors import InputError, log, suggest_spelling
 from actline.extras import require
@@ -28,6 +28,24 @@ _NETWORK_FILES = ("config.json", "model*.safetensors*")
 _PROCESSOR, _PREPROCESSOR = "processor_config.json", "preprocessor_config.json"
 _RATES = f"a number from {MIN_SAMPLE_FPS:g} to {MAX_SAMPLE_FPS:,}"
 SampleFps = Annotated[float, Rule(lambda x: MIN_SAMPLE_FPS <= x <= MAX_SAMPLE_FPS, _RATES)]
+# "full" shows an image model every frame, at its own size and in float32. Stored features depend
+# on what each of these names means, so another recipe needs another name.
+Detail = Literal["fast", "full"]
+Crop = tuple[float, ...]  # left, top, right and bottom, as shares of the upright picture
+_LEAST_CROP = 0.01
+
+
+def check_crop(crop: Crop | None) -> None:
+    if crop is not None and (
+        len(crop) != 4
+        or not all(0 <= edge <= 1 for edge in crop)
+        or min(crop[2] - crop[0], crop[3] - crop[1]) < _LEAST_CROP - 1e-9
+    ):
+        raise InputError(
+            f"`crop` is {','.join(f'{edge:g}' for edge in crop)}, which is no region. Give its "
+            "left, top, right and bottom edge as shares of the picture, such as 0.5,0,1,0.5 for "
+            "the top right quarter."
+        )
 
 
 @dataclass(frozen=True)
@@ -63,9 +81,12 @@ class Extraction:
     version: Count = VERSION
     weights: str | None = None  # the digest of the image model's files, once they have been found
     revision: str | None = None  # the hub's commit that holds those files
+    detail: Detail = "full"  # which is what a document that doesn't say was made with
+    crop: Crop | None = None
 
     def __post_init__(self) -> None:
         check_value(self.sample_fps, SampleFps, "`sample_fps`")
+        check_crop(self.crop)
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any], where: str) -> Self:
@@ -77,15 +98,35 @@ class Extraction:
             ) from None
 
     def __str__(self) -> str:
-        return f"{self.extractor} at {self.sample_fps:g} fps"
+        detail = "" if self.extractor == BUILTIN or self.detail == "fast" else " in full detail"
+        region = f", cropped to {self._edges}" if self.crop else ""
+        return f"{self.extractor} at {self.sample_fps:g} fps{detail}{region}"
+
+    @property
+    def _edges(self) -> str:
+        return ",".join(map(str, self.crop or ()))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The dataset options that ask for this extraction."""
+        options = {"extractor": self.extractor, "sample_fps": self.sample_fps, "crop": self.crop}
+        return options | {"detail": None if self.extractor == BUILTIN else self.detail}
 
     @property
     def flags(self) -> str:
-        return f"--extractor {self.extractor} --sample-fps {self.sample_fps!r}"
+        flags = f"--extractor {self.extractor} --sample-fps {self.sample_fps!r}"
+        flags += " --detail full" if self.options["detail"] == "full" else ""
+        return flags + (f" --crop {self._edges}" if self.crop else "")
+
+    @property
+    def _recipe(self) -> tuple[object, ...]:
+        """All that counts besides the model. It grows only by what is set, so that keys last."""
+        fast = ("fast",) if self.detail == "fast" else ()
+        return self.sample_fps, self.version, *fast, *(self.crop or ())
 
     def gives_same_as(self, other: "Extraction") -> bool:
         """A model's folder may have moved, so its files count for more than its name."""
-        if (self.sample_fps, self.version) != (other.sample_fps, other.version):
+        if self._recipe != other._recipe:
             return False
         if self.weights and other.weights:
             return self.weights == other.weights
@@ -102,7 +143,7 @@ class Extraction:
     def key(self, video: Path) -> str:
         """Names the features of a video's content, wherever the video and the model lie."""
         made_by = self.pin().weights or BUILTIN
-        parts = content_digest(video), made_by, self.sample_fps, self.version
+        parts = content_digest(video), made_by, *self._recipe
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
     def model_files(self) -> ModelFiles | None:

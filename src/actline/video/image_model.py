@@ -10,16 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actline.devices import seed_block
+from actline.devices import extraction_precision, seed_block
 from actline.errors import InputError, notice
 from actline.extras import require
 from actline.files import read_json
 from actline.limits import MAX_EXTRACTOR_SIDE
-from actline.video.extractors import ModelFiles
+from actline.video.extractors import Detail, ModelFiles
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _UNUSED_WEIGHTS = ("pooler", "mask_token", "num_batches_tracked")
 _LEAST_CHANGE = 1e-3  # where nothing moves, every patch then counts alike
+# DINOv2 was trained on pictures down to 7 patches a side, so it alone is shown smaller ones.
+_FAST_DINOV2_PATCHES = 10
 
 
 class ImageModel:
@@ -29,9 +31,13 @@ class ImageModel:
     would need torchvision.
     """
 
-    def __init__(self, name: str, files: ModelFiles, device: str) -> None:
+    def __init__(self, name: str, files: ModelFiles, device: str, detail: Detail) -> None:
         require("transformers", f"The extractor {name}")
         self._device = torch.device(device)
+        self._is_fast = detail == "fast"
+        self._precision = (
+            extraction_precision(self._device) if self._is_fast else contextlib.nullcontext()
+        )
         self._first_patch = 1 + files.n_registers
         try:
             # Loading draws random weights first, which must not shift a training's seed.
@@ -70,6 +76,9 @@ class ImageModel:
 
     def _prepare(self, stated: dict[str, Any]) -> None:
         self.side = _side(stated, self.network.config)
+        config = self.network.config
+        if self._is_fast and config.model_type.startswith("dinov2"):
+            self.side = min(self.side, _FAST_DINOV2_PATCHES * config.patch_size)
         if self.side > MAX_EXTRACTOR_SIDE:
             raise ValueError(f"its pictures are {self.side} pixels wide, over {MAX_EXTRACTOR_SIDE}")
         normalises = stated.get("do_normalize", True)
@@ -89,7 +98,8 @@ class ImageModel:
     def _tokens(self, pixels: NDArray[np.uint8]) -> tuple[Tensor, Tensor]:
         x = torch.from_numpy(pixels).to(self._device).float()
         x = ((x * self._scale - self._mean) / self._std).permute(0, 3, 1, 2)  # (B, 3, side, side)
-        hidden = self.network(pixel_values=x).last_hidden_state
+        with self._precision:
+            hidden = self.network(pixel_values=x).last_hidden_state.float()
         if hidden.ndim == 4:  # a convolutional network's (B, D, rows, columns)
             hidden = hidden.flatten(2).transpose(1, 2)
         elif self._has_class_token:
