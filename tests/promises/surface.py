@@ -29,7 +29,7 @@ _OF_BACKBONES = (
 INTERNAL = {
     "Dataset": "check_features check_videos compute_fingerprint drop extend_classes find_truths "
     "fold_number given_folds has_features name options path read select_labelled truths "
-    "with_recordings",
+    "with_recordings with_time_blocks",
     "Recording": "class_numbers feature_source label_file label_frames label_gaps label_names "
     "label_source label_timeline n_label_frames name_classes rate track untrimmed_labels",
     "Segmenter": _OF_MODELS,

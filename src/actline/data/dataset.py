@@ -14,7 +14,7 @@ from actline.data.assembly101 import implied_options, read_assembly101
 from actline.data.feature_files import check_width
 from actline.data.features import Features
 from actline.data.folder import Contents, read_folder
-from actline.data.folds import Fold, draw_folds, group_of
+from actline.data.folds import Fold, draw_blocks, draw_folds, group_of
 from actline.data.label_files import assembly101_root
 from actline.data.options import VIDEO_OPTIONS, DataOptions
 from actline.data.recording import Recording
@@ -307,6 +307,12 @@ class Dataset(Collection[Recording]):
         folds = {n: Fold(kept(fold.train), kept(fold.test)) for n, fold in self._folds.items()}
         vars(rest)["_folds"], rest.given_folds = folds, self.given_folds and folds
         return rest
+
+    def with_time_blocks(self) -> Self:
+        """Give a dataset that has no folds those of `draw_blocks`, if it is one long recording."""
+        blocked = copy.copy(self)
+        vars(blocked)["_folds"] = self._folds or draw_blocks(self._recordings)
+        return blocked
 
     def select_labelled(self) -> Self:
         return self.with_recordings(recording for recording in self if recording.label_timeline)

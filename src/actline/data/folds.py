@@ -1,9 +1,12 @@
 """Which recordings train and which test: read from split files, or drawn by group."""
 
+import copy
 import hashlib
+import itertools
+import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from actline.data.recording import Recording
 from actline.errors import Faults, InputError, notice, suggest_spelling
 from actline.files import read_numbered_lines, visible_files
 from actline.formats.annotation import compose_accents
+from actline.timeline import Timeline
 
 _DRAWN_FOLDS = 5
 
@@ -127,3 +131,60 @@ def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[
         )
         for number, groups in enumerate(held_out, 1)
     }
+
+
+# --- Folds of a single long recording: blocks of time.
+
+
+_BLOCK = " (block {})"
+
+
+def draw_blocks(recordings: Sequence[Recording]) -> Mapping[int, Fold]:
+    """Give up to five folds of the only labelled recording, each testing on a block of its time.
+
+    Both sides are the whole recording, each with only its own labels. Blocks are cut between
+    steps, and each has as many steps as there are classes. Shorter work gets no folds.
+    """
+    labelled = [recording for recording in recordings if recording.label_timeline]
+    if len(labelled) != 1:
+        return {}
+    [whole] = labelled
+    timeline = whole.label_timeline
+    assert timeline is not None
+    n_blocks = min(_DRAWN_FOLDS, len(timeline) // len(timeline.labels))
+    if n_blocks < 2:
+        return {}
+    cuts = [timeline[len(timeline) * n // n_blocks].start for n in range(1, n_blocks)]
+    others = [recording for recording in recordings if recording is not whole]
+    folds = {}
+    for number, (start, end) in enumerate(itertools.pairwise([0, *cuts, math.inf]), 1):
+        train = _keep_labels(whole, [(0, start), (end, math.inf)])
+        test = _keep_labels(whole, [(start, end)])
+        test.id += _BLOCK.format(number)
+        folds[number] = Fold((train, *others), (test,))
+    return folds
+
+
+def is_block(name: str) -> bool:
+    """Say whether an id is one that `draw_blocks` gave."""
+    return any(name.endswith(_BLOCK.format(number + 1)) for number in range(_DRAWN_FOLDS))
+
+
+def _keep_labels(recording: Recording, spans: Sequence[tuple[float, float]]) -> Recording:
+    """Give a copy that is labelled only within the spans, at whose edges no segment is cut."""
+
+    def is_kept(time: float) -> bool:
+        return any(start <= time < end for start, end in spans)
+
+    def keep(timeline: Timeline, to_time: Callable[[float], float]) -> Timeline:
+        kept = (s for s in timeline if is_kept(to_time((s.start + s.end) / 2)))
+        return Timeline(kept, timeline.duration)
+
+    part = copy.copy(recording)
+    assert recording.label_timeline is not None
+    part.label_timeline = keep(recording.label_timeline, float)
+    part.tags = tuple(tag for tag in recording.tags if is_kept(tag.time))
+    if (own := recording.label_frames) is not None:
+        kept = keep(own.timeline, lambda time: own.middles[int(time * own.rate)])
+        part.label_frames = own._replace(timeline=kept)
+    return part

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from actline.data.folds import is_block
 from actline.errors import format_count, format_list
 from actline.metrics.counts import known_mean
 from actline.reports.measures import horizon_name
@@ -67,7 +68,8 @@ def _tiles(study: Study, row: Row, baseline: Row) -> list[Tile]:
 
 
 def _tested_on(study: Study) -> str:
-    return format_count(len(study.outcomes_of(study.first)), "recording")
+    outcomes = study.outcomes_of(study.first)
+    return format_count(len(outcomes), "time block" if is_block(outcomes[0].id) else "recording")
 
 
 def _on_testing(study: Study, row: Row, n_ahead: int) -> Iterator[str]:

@@ -225,6 +225,12 @@ def find_unseen(
         if seen <= {recording.id for recording in train}:
             return str(number), test.select_labelled()
 
+    if seen and not dataset.folds and number in (blocked := dataset.with_time_blocks()).folds:
+        train, test = blocked.fold(number)
+        # The model has seen the recording, so only its count of labels shows that this is its fold.
+        if train.frame_counts() == metadata.frames_by_class:
+            return str(number), test
+
     if not metadata.trained_on:
         if asked is not None:
             raise InputError(

@@ -155,12 +155,12 @@ def train_run(
         require("tensorboard", "`tensorboard`")
     run = RunFolder(output)
     check_beside_data(output, dataset)
-    parts = _split_parts(dataset, fold, whole_run)
+    parts = _split_parts(dataset, job, fold, whole_run)
     if dataset.options.sample_fps:
         if not run.exists:
             run.check_free_for({})  # before an extraction that may take hours
         dataset = extract_for_job(dataset, job)
-        parts = _split_parts(dataset, fold, whole_run)
+        parts = _split_parts(dataset, job, fold, whole_run)
     notes: dict[str, Any] = {
         "data": {"path": str(dataset.path.resolve() if dataset.path else "recordings")}
     }
@@ -181,7 +181,7 @@ def train_run(
     with run.held(None if whole_run else next(iter(parts))):
         run.write_record(identity, notes)
         log.info("Training %s on %s", own.description, dataset.name)
-        _report_left_out(dataset, own)
+        _report_left_out(dataset, own, is_scored=[*parts] != [None])
         for number, (_, test) in parts.items():
             folder, own = run.part(number), prepared.pop(number)  # and so frees it once trained
             if (folder / SCORES).exists():
@@ -232,12 +232,14 @@ def _choose_folds(dataset: Dataset, fold: str | None) -> list[int]:
 
 
 def _split_parts(
-    dataset: Dataset, fold: str | None, final: bool
+    dataset: Dataset, job: Job, fold: str | None, final: bool
 ) -> dict[int | None, tuple[Dataset, Dataset | None]]:
     """What to train and test on, by fold; under None, the model that is fitted on everything."""
     parts: dict[int | None, tuple[Dataset, Dataset | None]] = {}
-    for number in _choose_folds(dataset, fold):
-        train, test = dataset.fold(number)
+    # A block out of the middle of the work is nothing to forecast.
+    folded = dataset.with_time_blocks() if job.kind == "segment" else dataset
+    for number in _choose_folds(folded, fold):
+        train, test = folded.fold(number)
         if not test.select_labelled():
             raise InputError(
                 f"{dataset.name}: no test recording of fold {number} has a timeline, so nothing "
@@ -250,14 +252,19 @@ def _split_parts(
     return parts
 
 
-def _report_left_out(dataset: Dataset, prepared: PreparedFold) -> None:
+def _report_left_out(dataset: Dataset, prepared: PreparedFold, *, is_scored: bool) -> None:
     bare = [r.id for r in dataset if not r.label_timeline and not r.tags]
     if bare and not prepared.uses_unlabelled:
         notice(
             f"Left out, having no labels: {format_count(len(bare), 'recording')} "
             f"({format_list(bare)})."
         )
-    if not dataset.folds:
+    if not dataset.folds and is_scored:
+        notice(
+            "There is one labelled recording, so blocks of its time are held out for scoring. "
+            "Another day or person may score lower."
+        )
+    elif not dataset.folds:
         notice("Scoring needs labelled recordings from two groups or more, so none is held out.")
 
 
