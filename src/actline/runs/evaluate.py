@@ -114,21 +114,19 @@ def _load_models(
     model: Segmenter | Forecaster | StrPath, fold: int | str | None, device: str
 ) -> Iterator[tuple[int | None, list[FittedSegmenter | FittedForecaster], str]]:
     """For each fold to score: its number, its model for each observed fraction, and their name."""
-    if not isinstance(model, str | os.PathLike):
-        fitted = open_model(model, fold=None, device=device).fitted
-        model, path = "The model", None
-    else:
-        path = user_path(model)
+    path = user_path(model) if isinstance(model, str | os.PathLike) else None
     for number in _choose_run_folds(path, None if fold is None else str(fold)):
         if path is None:
-            models, name = [fitted], "the model"
+            models, name = [open_model(model, fold=None, device=device).fitted], "the model"
         else:
             folders = model_folders(path, number if RunFolder(path).exists else None)
             models = [load_fitted(folder, device) for folder in folders]
             name = f"the model in {folders[0] if len(folders) == 1 else folders[0].parents[1]}"
         metadata = models[0].metadata
         if number is not None and metadata.trained_on and metadata.fold != number:
-            raise InputError(f"{model} was not trained on fold {number}. Leave out `fold`.")
+            raise InputError(
+                f"{path or 'The model'} was not trained on fold {number}. Leave out `fold`."
+            )
         yield number, models, name
 
 
