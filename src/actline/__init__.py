@@ -11,6 +11,7 @@ from actline._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from actline import metrics as metrics
+    from actline.analysis.procedure import Finding as Finding
     from actline.data.dataset import Dataset as Dataset
     from actline.data.recording import Recording as Recording
     from actline.errors import ActlineError as ActlineError
@@ -28,7 +29,10 @@ if TYPE_CHECKING:
     from actline.live.watcher import Watcher as Watcher
     from actline.onnx_export import export as export
     from actline.progress import Progress as Progress
+    from actline.rendering import render as render
+    from actline.reports.check_report import check as check
     from actline.reports.run_report import report as report
+    from actline.reports.stats_report import stats as stats
     from actline.runs.evaluate import evaluate as evaluate
     from actline.runs.load import load as load
     from actline.runs.train import train as train
@@ -56,6 +60,7 @@ _MODULE_OF = {
     "CrossEntropyLoss": "segment.losses",
     "Dataset": "data.dataset",
     "DiffAct": "segment.diffact",
+    "Finding": "analysis.procedure",
     "FocalLoss": "segment.losses",
     "Forecast": "forecast.result",
     "Forecaster": "forecast.forecaster",
@@ -73,12 +78,15 @@ _MODULE_OF = {
     "Timeline": "timeline",
     "Update": "live.watcher",
     "Watcher": "live.watcher",
+    "check": "reports.check_report",
     "evaluate": "runs.evaluate",
     "export": "onnx_export",
     "extract": "extraction",
     "load": "runs.load",
     "read_timeline": "formats.reading",
+    "render": "rendering",
     "report": "reports.run_report",
+    "stats": "reports.stats_report",
     "train": "runs.train",
     "write_timeline": "formats.saving",
 }

@@ -1,20 +1,27 @@
-"""What `actline convert` does: one timeline, from one annotation format to another."""
+"""What `actline convert` does: one timeline into another format, or many into one table."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from actline.analysis.inputs import read_timelines
 from actline.errors import InputError, format_count, log
-from actline.formats.annotation import report_alike
+from actline.formats.annotation import Annotation, report_alike
 from actline.formats.annotation_file import Reading
 from actline.formats.reading import check_in_seconds, read_file
-from actline.formats.saving import check_from_name, format_to_write, write_annotation
+from actline.formats.saving import (
+    check_from_name,
+    format_to_write,
+    write_annotation,
+    write_annotations,
+)
+from actline.timeline import rate_needed
 from actline.video.probe import with_media_facts
 
 
-def convert_file(
-    source: Path,
+def convert_files(
+    sources: Sequence[Path],
     output: Path,
     options: Mapping[str, Any],
     *,
@@ -27,7 +34,17 @@ def convert_file(
     name = format_to_write(output, to)
     check_from_name(from_name, to)
     reading = Reading.of(**options)
-    file = read_file(source, fps)
+    source, *others = sources
+    file = None if others or source.is_dir() else read_file(source, fps)
+    holds_many = file is None or sum(not entry.is_empty for entry in file.entries) > 1
+    if holds_many and name == "csv" and recording is None:
+        _join(sources, output, {**options, "fps": fps})
+        return
+    if file is None:
+        raise InputError(
+            "Several files are converted whole, into one table. Give a .csv file to write, and "
+            "no `recording`."
+        )
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the input, which would be lost. Write a new file.")
     entry = file.entry(recording)
@@ -42,3 +59,13 @@ def convert_file(
         named = with_media_facts(named)
     write_annotation(named, output, fps, to)
     log.info("Wrote %s to %s", format_count(len(annotation.timeline), "segment"), output)
+
+
+def _join(sources: Sequence[Path], output: Path, options: Mapping[str, Any]) -> None:
+    found = read_timelines(sources, options, keep_tags=True)
+    found.check_spared_by(output)
+    if found.in_frames:
+        raise rate_needed(f"Writing seconds to {output}")
+    annotations = [Annotation(one.timeline, one.tags, recording=one.id) for one in found.recordings]
+    write_annotations(annotations, output)
+    log.info("Wrote %s to %s", format_count(len(annotations), "recording"), output)

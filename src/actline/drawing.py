@@ -59,6 +59,11 @@ def time_text(time: float, *, in_frames: bool = False) -> str:
     return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
 
 
+def format_length(time: float, *, in_frames: bool) -> str:
+    """'2:05', or '125 frames'."""
+    return time_text(time, in_frames=in_frames) + (" frames" if in_frames else "")
+
+
 def round_step(least: float) -> float:
     """The first of 1, 2, 5, 10, ... in any power of ten that is at least `least`."""
     power = 10.0 ** math.floor(math.log10(least))

@@ -1,20 +1,20 @@
 """What a run folder stores, and how it is read and written. Nothing here needs torch."""
 
 import contextlib
-import itertools
 import json
 import os
 import platform
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from actline._version import __version__
+from actline.data.metadata import CONFIG
 from actline.data.recording import Recording
-from actline.errors import InputError
+from actline.errors import InputError, format_list
 from actline.files import (
     is_vacant,
     lock_file,
@@ -30,7 +30,7 @@ from actline.formats.frame_spans import Span
 from actline.limits import MAX_FRAMES
 from actline.metrics.summary import average_scores
 from actline.metrics.tally import Cut, Outcome
-from actline.timeline import Indices, Segment, Timeline, runs
+from actline.timeline import Indices, runs
 
 # --- The layout of a run folder, and the guard that keeps two writers out of one.
 
@@ -163,6 +163,44 @@ class RunFolder:
             write_json(self.path / RUN, _merge(record, notes))
 
 
+def model_folders(path: Path, fold: int | None) -> list[Path]:
+    """The model that `path` means, or its models for each observed fraction."""
+    run = RunFolder(path)
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give a model folder, or a training's `output` folder."
+        )
+    if path.is_file():
+        raise InputError(
+            f"{path} is a file, and a model is a folder. If it is a checkpoint from the MS-TCN or "
+            "ASFormer code, make a model of it with `actline import`."
+        )
+    if not run.exists:
+        folders = [path] if (path / CONFIG).exists() else run.models(None)  # or one fold of a run
+        if not folders:
+            raise InputError(
+                f"{path} is not a model or a run: it has no {CONFIG} or run.json. "
+                "Give the `output` folder of a training."
+            )
+        if fold is not None:
+            raise InputError(f"{path} is not a run, so it has no folds. Leave out `fold`.")
+        return folders
+
+    run.record()  # refuses a run from a later version
+    trained = run.trained_folds()
+    if fold is not None and fold not in trained:
+        raise InputError(
+            f"{path} has no trained model for fold {fold}. "
+            + (f"It has folds {format_list(trained, 10)}." if trained else "Leave out `fold`.")
+        )
+    for number in [fold] if fold is not None else [None, *trained]:
+        if folders := run.models(number):
+            return folders
+    raise InputError(
+        f"{path} has no trained model yet. Run its training command again to finish it."
+    )
+
+
 def results_of(folds: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """The results document, from each fold's `scores` and `baseline`."""
 
@@ -288,35 +326,6 @@ def read_outcomes(folder: Path) -> list[Outcome]:
             )
             for one in document["recordings"]
         ]
-
-
-# --- Which step followed which in a model's training recordings: `orders.json`, beside the model.
-
-
-ORDERS = "orders.json"
-
-
-def changes(timeline: Timeline, background: Collection[str]) -> list[tuple[Segment, Segment]]:
-    """Each step with the different one after it, whatever pause lies between."""
-    steps = (segment for segment in timeline if segment.label not in background)
-    return [(a, b) for a, b in itertools.pairwise(steps) if a.label != b.label]
-
-
-def write_orders(folder: Path, timelines: Iterable[Timeline], background: Collection[str]) -> None:
-    seen = {(a.label, b.label) for one in timelines for a, b in changes(one, background)}
-    write_json(folder / ORDERS, {"format_version": FORMAT_VERSION, "orders": sorted(seen)})
-
-
-def read_orders(folder: Path) -> set[tuple[str, str]] | None:
-    """None for a model that lies outside a run."""
-    path = folder / ORDERS
-    if not path.is_file():
-        return None
-    with refuse_damaged(path):
-        return {
-            (check_text(a), check_text(b))
-            for a, b in read_versioned(path, FORMAT_VERSION)["orders"]
-        }
 
 
 # --- Refuses a run's file that is valid JSON, but not what actline wrote.

@@ -35,7 +35,7 @@ def read(path):
 
 def test_a_run_folder_has_the_documented_files(runs):
     files = {str(p.relative_to(runs)) for p in runs.rglob("[!.]*") if p.is_file()}
-    model = ["model/config.json", "model/weights.safetensors", "history.json", "orders.json"]
+    model = ["model/config.json", "model/weights.safetensors", "history.json"]
     in_fold = {
         "segment": [*model, "scores.json", "predictions/rec6.txt", "predictions/rec7.txt"],
         "forecast": [f"observe-{o}/{name}" for o in (0.2, 0.3) for name in model]
@@ -63,7 +63,8 @@ def test_results_score_and_evaluate_agree(actline, data, runs, task, output, fig
     flags = ["--data", data, "--fold", 2, "--json"]
     scored = actline("score", data / "groundTruth", runs / task / "fold-2" / output, *flags)
     # The edit test needs the model, which `score` doesn't have.
-    assert scored.json == {key: value for key, value in folds["2"].items() if key != "departures"}
+    expected = {key: value for key, value in folds["2"].items() if key != "departures"}
+    assert expected.items() <= scored.json.items()
     assert actline("evaluate", runs / task, data, "--fold", "all", "--json").json["folds"] == folds
     alone = actline("evaluate", runs / task / "fold-2", data, "--json").json
     assert alone[figure] == folds["2"][figure]
@@ -84,7 +85,7 @@ def test_segment_takes_many_inputs(actline, data, runs, tmp_path):
     assert [recording["id"] for recording in printed["recordings"]] == list(kitchen())
     expected = runs / "segment" / "fold-2" / "predictions" / "rec0.txt"
     assert (tmp_path / "out" / "rec0.txt").read_text() == expected.read_text()
-    actline(*command, "-o", tmp_path / "one.csv").assert_refused("Give a folder")
+    actline(*command, "-o", tmp_path / "one.json").assert_refused("Give a folder")
 
 
 def test_forecast_prints_the_documented_keys(actline, data, runs):

@@ -24,7 +24,8 @@ def test_the_real_labels_are_read_as_they_lie(actline, shared, tmp_path):
     scored = actline(
         "score", root / "coarse_labels", tmp_path / "fold-1" / "forecasts.csv", "--json"
     )
-    assert scored.json == {key: run["mean"][key] for key in run["mean"] if key != "departures"}
+    expected = {key: run["mean"][key] for key in run["mean"] if key != "departures"}
+    assert expected.items() <= scored.json.items()
 
 
 @pytest.fixture

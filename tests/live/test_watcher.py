@@ -194,7 +194,15 @@ def test_a_video_file_gives_the_offline_labels(actline, of_videos, tmp_path):
     lines = lines_of(actline("watch", of_videos, tmp_path / "new.mp4"))
     offline = load(of_videos).predict_frames(tmp_path / "new.mp4")
     assert [line["label"] for line in lines] == offline and len(set(offline)) == 3
-    assert lines[0].keys() == {"time", "label", "since", "confidence", "unfamiliar"}
+    assert lines[0].keys() == {
+        "time",
+        "label",
+        "since",
+        "confidence",
+        "unfamiliar",
+        "findings",
+        "doubtful",
+    }
 
 
 def test_a_cameras_pictures_give_what_their_video_gives(actline, of_videos, tmp_path):

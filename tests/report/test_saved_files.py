@@ -42,7 +42,7 @@ def test_labels_are_text_in_svg_and_pdf(saved):
 
 def test_a_character_that_no_font_has_is_reported(caplog):
     canvas = Canvas(200, 40, [Text(4, 20, "cut \U000e0fff")])
-    pdf = pdf_of(canvas, fonts_for([canvas]))
+    pdf = pdf_of(canvas, fonts_for([canvas], "it has boxes"))
     assert "cut" in pypdf.PdfReader(io.BytesIO(pdf)).pages[0].extract_text()
     assert "No installed font" in caplog.text
 

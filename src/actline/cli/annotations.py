@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from actline.cli import options as o
 from actline.cli.options import DATASET, LABELS, READING, DataFlags, with_data_flags
-from actline.cli.show import show_json, show_scores
+from actline.cli.show import show_agreement, show_json, show_scores
 from actline.cli.show_inspection import show_inspection
 
 
@@ -32,7 +32,10 @@ def inspect(
 
 @with_data_flags(READING)
 def convert(
-    source: Annotated[Path, Argument(metavar="IN", help="An annotation file, in any format.")],
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="IN", help="An annotation file. For a .csv: several, or a folder."),
+    ],
     output: Annotated[
         Path, Argument(metavar="OUT", help="A .csv, .json, .eaf, .boris, .srt, .vtt or .txt file.")
     ],
@@ -45,11 +48,11 @@ def convert(
     data_flags: DataFlags,
     recording: o.Recording = None,
 ) -> None:
-    """Write one timeline of an annotation file in another format."""
-    from actline.conversion import convert_file
+    """Write a timeline in another format, or many recordings into one table."""
+    from actline.conversion import convert_files
 
-    convert_file(
-        source, output, data_flags, to=to, from_name=from_name, fps=fps, recording=recording
+    convert_files(
+        sources, output, data_flags, to=to, from_name=from_name, fps=fps, recording=recording
     )
 
 
@@ -70,9 +73,14 @@ def score(
     end: o.End = None,
     aggregation: o.Aggregation = None,
     covered_only: o.CoveredOnly = False,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="OUT.html", help="A page of the disagreements."),
+    ] = None,
+    playable: o.Playable = False,
     as_json: o.Json = False,
 ) -> None:
-    """Score anyone's predictions against the truth."""
+    """Score anyone's predictions against the truth, or one annotator against another."""
     from actline.runs.score import score_predictions
 
     scores = score_predictions(
@@ -84,8 +92,11 @@ def score(
         fold=fold,
         covered_only=covered_only,
         recording=recording,
+        output=output,
+        playable=playable,
     )
     if as_json:
         show_json(scores)
     else:
         show_scores({"": scores})
+        show_agreement(scores)

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from actline._version import __version__
-from actline.cli import annotations, demo, prediction, training
+from actline.cli import analysis, annotations, demo, prediction, training
 from actline.cli.options import name_flags
 from actline.drawing import printable
 from actline.errors import ActlineError, InputError, is_out_of_memory, log
@@ -33,6 +33,9 @@ app.command()(annotations.score)
 app.command()(prediction.segment)
 app.command()(prediction.forecast)
 app.command()(prediction.watch)
+app.command()(analysis.stats)
+app.command()(analysis.check)
+app.command()(analysis.render)
 app.command()(prediction.export)
 app.command()(training.sweep)
 app.command()(training.report)

@@ -16,6 +16,10 @@ Data = Annotated[Path, Argument(metavar="DATA", help="A dataset folder.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or a run.")]
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+Playable = Annotated[
+    bool,
+    Option("--playable", help="For a page, make copies of the videos that browsers can't play."),
+]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="auto (the default), cpu, cuda, cuda:N or mps.")
 ]
@@ -133,9 +137,12 @@ BACKGROUND = [
         default=False,
     ),
 ]
+GROUPS = [
+    _flag("groups", str, "REGEX", "Takes a person or place from each id; drawn folds split none.")
+]
 SCORING = [
     _flag("gaps", str, "MEANING", "What has no annotation is: background (default), unlabelled."),
-    _flag("groups", str, "REGEX", "Takes a person or place from each id; drawn folds split none."),
+    *GROUPS,
     _flag(
         "tail", list[str], "LABEL", "A tail class; may be repeated. Default: those under the mean."
     ),
@@ -145,6 +152,7 @@ READING = [
     _flag("overlaps", str, "RULE", "Settles overlapping segments: later, earlier or combine."),
     _flag("points", str, "MEANING", "Point events are: tags (default), or the starts of steps."),
 ]
+TIMELINES = RATE + BACKGROUND + GROUPS + READING
 LABELS = RATE + BACKGROUND + SCORING + READING
 DATASET = RATE + VIDEO + BACKGROUND + SCORING + READING
 

@@ -38,6 +38,7 @@ def segment(
         Option(metavar="FORMAT", help=f"{o.WRITTEN_FORMATS}. Default: by the suffix, or csv."),
     ] = None,
     from_name: o.FromName = None,
+    playable: o.Playable = False,
     decoder: o.Decoder = None,
     fold: o.ModelFold = None,
     fps: o.Fps = None,
@@ -57,6 +58,7 @@ def segment(
         fold=fold,
         fps=fps,
         device=device or "auto",
+        playable=playable,
     )
     if as_json:
         show_json({"recordings": list(map(describe_prediction, recordings, predictions))})
@@ -123,6 +125,10 @@ def watch(
     fold: o.ModelFold = None,
     fps: o.Fps = None,
     device: o.Device = None,
+    against: Annotated[
+        Path | None,
+        Option(metavar="PROCEDURE", help="As for check. Default: what the model was trained on."),
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON lines on a terminal too.")] = False,
 ) -> None:
     """Follow a recording live, with a model that was trained with --causal.
@@ -133,7 +139,9 @@ def watch(
 
     from actline.live.sources import from_address, from_rows
 
-    watcher = actline.Watcher(actline.load(model, fold=fold, device=device or "auto"), fps=fps)
+    watcher = actline.Watcher(
+        actline.load(model, fold=fold, device=device or "auto"), fps=fps, against=against
+    )
     if source == "-":
         if sys.stdin is None:
             raise InputError("stdin is closed. Pipe rows of numbers into it, or name a file.")

@@ -51,6 +51,18 @@ def show_scores(rows: Mapping[str, Mapping[str, Any]]) -> None:
     print(printable(first["signature"]))
 
 
+def show_agreement(scores: Mapping[str, Any]) -> None:
+    """Kappa and each class's figures, which forecasts don't have."""
+    if "kappa" in scores:
+        kappa = "undefined" if scores["kappa"] is None else f"{scores['kappa']:.3f}"
+        print(f"\nCohen's kappa: {kappa}")
+        rows = [
+            [one["label"], str(one["frames"]), _percent(one["precision"]), _percent(one["recall"])]
+            for one in scores["classes"]
+        ]
+        show_table([["class", "frames", "precision", "recall"], *rows])
+
+
 def show_results(results: Mapping[str, Any]) -> None:
     folds, baseline = results["folds"], results["baseline"]
     rows = {f"fold {n}" if n.isdecimal() else n: scores for n, scores in folds.items()}

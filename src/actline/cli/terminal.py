@@ -45,22 +45,26 @@ def _block(swatch: Swatch) -> Text:
 # --- The view that `actline watch` keeps up to date on a terminal.
 
 
-_EARLIER_STEPS, _CANDIDATES = 5, 3
+_EARLIER_STEPS, _CANDIDATES, _FINDINGS = 5, 3, 5
 
 
 def show_live(updates: Iterable["Update"], console: Console | None = None) -> None:
     steps: deque[Update] = deque(maxlen=_EARLIER_STEPS + 1)  # the last update of each
+    findings: deque[str] = deque(maxlen=_FINDINGS)
 
     # Drawn by the clock and not for each frame, which would cost more than the model.
-    with Live(console=console, get_renderable=lambda: _view(list(steps)), refresh_per_second=8):
+    with Live(
+        console=console, get_renderable=lambda: _view([*steps], [*findings]), refresh_per_second=8
+    ):
         for update in updates:
+            findings += (finding.message for finding in update.findings)
             if steps and steps[-1].label == update.label:
                 steps[-1] = update
             else:
                 steps.append(update)
 
 
-def _view(steps: Sequence["Update"]) -> RenderableType:
+def _view(steps: Sequence["Update"], findings: Sequence[str]) -> RenderableType:
     if not steps:
         return Text("Waiting for the first frame")
     *earlier, now = steps
@@ -81,6 +85,8 @@ def _view(steps: Sequence["Update"]) -> RenderableType:
     for name, left in (("step ends", now.step_remaining), ("work ends", now.remaining)):
         if left is not None:
             add(name, f"in {_clock(left.p50)} ({_clock(left.p10)} to {_clock(left.p90)})")
+    for message in findings:
+        add("finding", message, "yellow")
     return table
 
 

@@ -217,10 +217,11 @@ def report(
         Path | None,
         Option(metavar="DIR", help="Where the dataset lies now, for the links to its videos."),
     ] = None,
+    playable: o.Playable = False,
     as_json: o.Json = False,
 ) -> None:
     """Write one HTML page about a run, or comparing several. It works offline."""
-    document = actline.report(runs, output, figures=figures, data=data)
+    document = actline.report(runs, output, figures=figures, data=data, playable=playable)
     if as_json:
         show_json(document)
     else:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +20,7 @@ from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.boris import NO_SUBJECT
 from actline.limits import MAX_CLASSES, MAX_WIDTH
 from actline.settings import Positive, Rate, Whole, between, check_settings, check_value
-from actline.timeline import BACKGROUND
+from actline.timeline import BACKGROUND, Segment, Timeline
 from actline.video.extractors import Extraction
 
 FORMAT_VERSION = 1
@@ -54,6 +54,8 @@ class ModelMetadata:
     extraction: dict[str, Any] | None = None  # how its features were made of videos
     feature_names: tuple[str, ...] | None = None  # where the training files had a header
     track: str | None = None  # the commonest name that the training annotations gave their track
+    # What `check` learns its procedure from: see `pack_timelines`.
+    timelines: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def frames_by_class(self) -> dict[str, int]:
@@ -84,6 +86,19 @@ class ModelMetadata:
         """The rate of annotation files that count frames, as in training."""
         return self.reading.get("fps", self.fps)
 
+    def unpack_timelines(self, rate: float = 1) -> list[Timeline]:
+        """Give the training timelines, with their times divided by `rate`."""
+        try:
+            return [
+                Timeline(
+                    Segment(float(start) / rate, float(end) / rate, self.classes[int(index)])
+                    for index, start, end in map(str.split, filter(None, packed.split(",")))
+                )
+                for packed in self.timelines
+            ]
+        except (ValueError, IndexError):
+            raise InputError(f"The model's {CONFIG} is damaged. Restore it from a copy.") from None
+
     def has_seen(self, recording: Recording) -> bool:
         """Another dataset may use the same ids, so the length must agree as well."""
         n_frames = self.trained_on.get(recording.id)
@@ -107,6 +122,16 @@ class ModelMetadata:
                 "how they were made. Give features made the same way, or train on videos."
             )
         return made
+
+
+def pack_timelines(recordings: Iterable[Recording], classes: Iterable[str]) -> tuple[str, ...]:
+    """Give each timeline as one line of text, with "class start end" for each segment."""
+    index = {name: number for number, name in enumerate(classes)}
+    return tuple(
+        ",".join(f"{index[s.label]} {s.start} {s.end}" for s in timeline if s.label in index)
+        for recording in recordings
+        if (timeline := recording.label_timeline)
+    )
 
 
 def describe_training_data(
@@ -139,6 +164,7 @@ def describe_training_data(
         extraction=dataclasses.asdict(made.pin()) if made else None,
         feature_names=next((features.columns for features in files if features.columns), None),
         track=max(tracks, key=tracks.__getitem__, default=None),
+        timelines=pack_timelines(train, class_frames),
     )
 
 

@@ -22,6 +22,7 @@ from actline.data.metadata import (
     ModelMetadata,
     damaged_model,
     describe_training_data,
+    pack_timelines,
     read_config,
 )
 from actline.data.model_input import open_input, read_frames
@@ -273,7 +274,8 @@ def _read_training_data(
         for one in samples
         if one.is_full and one.labels is not None
     }
-    metadata = dataclasses.replace(metadata, work_ends=ends)
+    visible = pack_timelines((r for r in known if r.id in ends), metadata.classes)
+    metadata = dataclasses.replace(metadata, work_ends=ends, timelines=visible)
     if given is not None:
         _check_segmenter(given.metadata, train, metadata)
     method.check(samples, metadata, settings)

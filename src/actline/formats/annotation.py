@@ -111,6 +111,7 @@ class Event(NamedTuple):
     end: float
     label: str
     place: str = ""  # where the file has it, such as "line 3"
+    confidence: float | None = None  # a model's
 
 
 @dataclass
@@ -147,7 +148,13 @@ class Entry:
         return [name for name in self.tracks if name not in self.spare_tracks]
 
     def add(
-        self, start: float, end: float, label: str, place: str = "", track: str = DEFAULT_TRACK
+        self,
+        start: float,
+        end: float,
+        label: str,
+        place: str = "",
+        track: str = DEFAULT_TRACK,
+        confidence: object = None,
     ) -> None:
         label, track = compose_accents(label.strip()), compose_accents(track.strip())
         if not label:
@@ -168,7 +175,9 @@ class Entry:
             events = self.tracks.setdefault(track or DEFAULT_TRACK, [])
             if len(events) == MAX_SEGMENTS:
                 raise TooManySegments
-            events.append(Event(start, end, label, place))
+            # An annotator's own scale of confidence, such as 1 to 5, is not a model's.
+            chance = confidence if isinstance(confidence, float) and 0 <= confidence <= 1 else None
+            events.append(Event(start, end, label, place, chance))
 
     def beyond_limits(self, end: float) -> str | None:
         """What is wrong with a time so late."""

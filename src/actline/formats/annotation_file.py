@@ -126,7 +126,7 @@ class AnnotationFile:
             notice(f"{where}: nothing says when the last step ends, so its point stays a tag.")
         spans = [event for event in events if event.start < event.end]
         spans = without_overlaps(spans, reading.overlaps, entry.frame_s, where)
-        segments = [Segment(event.start, event.end, event.label) for event in spans]
+        segments = [Segment(e.start, e.end, e.label, confidence=e.confidence) for e in spans]
         duration = max(entry.duration or 0.0, segments[-1].end if segments else 0.0)
         return Annotation(
             Timeline(segments, duration),

@@ -20,6 +20,7 @@ from actline.formats.table import (
     find_table,
     format_table,
     match_header,
+    parse_cell,
     read_rows,
 )
 from actline.formats.writing import check_labels
@@ -83,7 +84,8 @@ def read_segments_table(source: Source) -> list[Entry]:
     last = "end" if _time_names(table.header, "end") else "duration"
     times = {column: _time_names(table.header, column) for column in ("start", last)}
     label = next(names for names in (LABEL_HEADERS, *_VAGUER_LABELS) if table.has(names))
-    rows = table.rows(times | key_columns(table) | {"label": label}, [*times])
+    others = {"label": label, "confidence": ["confidence"]}
+    rows = table.rows(times | key_columns(table) | others, [*times])
     titles = {c: table.header[table.position(c, names)] for c, names in times.items()}
     _check_clocks(rows, [c for c, title in titles.items() if title.endswith(CLOCK_UNITS)])
     units = {column: _TIMES[column][title] for column, title in titles.items()}
@@ -119,7 +121,8 @@ def read_segments_table(source: Source) -> list[Entry]:
             entries[name] = Entry.in_frames(source.rate) if in_frames else Entry()
             entries[name].id = name
         track = row.cells.get("track") or DEFAULT_TRACK
-        entries[name].add(start, end, row.text("label"), row.place, track)
+        confidence = parse_cell(row.cells.get("confidence", ""))
+        entries[name].add(start, end, row.text("label"), row.place, track, confidence)
     return list(entries.values()) or [Entry()]
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from actline.errors import InputError, log, notice
 from actline.files import StrPath, user_path, write_text
@@ -12,7 +13,8 @@ from actline.formats.catalogue import FORMATS, WRITABLE
 from actline.formats.media import is_media
 from actline.formats.reading import format_of, read_file
 from actline.formats.source import Source
-from actline.formats.writing import report_lost_tags
+from actline.formats.table import format_table
+from actline.formats.writing import check_labels, report_lost_tags
 from actline.limits import MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS, check_limit
 from actline.settings import Rate, check_value, choose
 from actline.timeline import Timeline, rate_needed
@@ -88,6 +90,33 @@ def write_annotation(annotation: Annotation, path: Path, fps: float | None, to: 
             "back as a label a frame. A .csv has no such trouble."
         )
     write_text(path, text)
+
+
+def write_annotations(annotations: Sequence[Annotation], path: Path) -> None:
+    """Write many recordings as one table, which reads back as they were."""
+    has_confidence = any(s.confidence is not None for a in annotations for s in a.timeline)
+    rows: list[Sequence[str | float]] = []
+    for annotation in annotations:
+        _check_limits(annotation, path)
+        check_labels(annotation, path, r"[\0\r]", "a control character")
+        own: list[list[Any]] = [[tag.time, tag.time, tag.label, ""] for tag in annotation.tags]
+        for s in annotation.timeline:
+            own.append([s.start, s.end, s.label, "" if s.confidence is None else s.confidence])
+        own.sort(key=lambda row: row[:2])
+        rows += [[annotation.recording or "", *row[: 3 + has_confidence]] for row in own]
+    write_table(
+        path, ["recording", "start", "end", "label", *["confidence"] * has_confidence], rows
+    )
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
+    """Write a CSV file about many recordings."""
+    if path.is_file():  # it may replace an earlier one of its kind, but not somebody's project
+        with path.open("rb") as file:
+            if not file.readline(10_000).startswith(",".join(header[:4]).encode()):
+                _check_replaceable(path)
+    # The header goes in as a row, since it may hold a user's text and only rows are guarded.
+    write_text(path, format_table([], [header, *rows])[1:])
 
 
 def format_to_write(path: Path, to: str | None) -> str:

@@ -32,7 +32,8 @@ def read_timeline_json(source: Source) -> list[Entry]:
             entry.tracks.setdefault(compose_accents(track.strip()) or DEFAULT_TRACK, [])
             for number, item in enumerate(content["segments"], 1):
                 start, end = json_seconds(item["start"]), json_seconds(item["end"])
-                entry.add(start, end, item["label"], f"segment {number}", track)
+                place = f"segment {number}"
+                entry.add(start, end, item["label"], place, track, item.get("confidence"))
             for number, item in enumerate(content.get("tags", ()), 1):
                 time = json_seconds(item["time"])
                 entry.add(time, time, item["label"], f"tag {number}", track)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from actline.analysis.procedure import Finding
+from actline.analysis.reference import make_monitor
 from actline.data.features import as_array
 from actline.errors import InputError, notice
 from actline.extras import require
@@ -21,7 +23,7 @@ from actline.segment.familiarity import ADVICE, FamiliarityStream
 from actline.segment.inference import FittedSegmenter, Stream
 from actline.segment.segmenter import Segmenter
 from actline.settings import Rate, check_value
-from actline.timeline import Indices, rate_needed, runs
+from actline.timeline import Indices, Segment, rate_needed, runs
 from actline.video.decoding import Picture, Sampler
 from actline.video.extractors import Extraction
 from actline.video.pipeline import load_pipeline
@@ -44,6 +46,8 @@ class Update:
         next: The candidates for the following step, likeliest first.
         step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
         remaining: The same percentiles of the time until the work ends.
+        findings: The departures from the procedure that come to light with this frame.
+        doubtful: Those that may be only the model's doubt.
     """
 
     time: float
@@ -54,10 +58,13 @@ class Update:
     next: tuple[Candidate, ...] | None = None
     step_remaining: Interval | None = None
     remaining: Interval | None = None
+    findings: tuple[Finding, ...] = ()
+    doubtful: tuple[Finding, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Give the update as `actline watch` prints it."""
         document = dataclasses.asdict(self)
+        document |= {name: list(document[name]) for name in ("findings", "doubtful")}
         if self.next is None:
             return {name: value for name, value in document.items() if value is not None}
         return document | {"next": list(document["next"])}
@@ -70,12 +77,16 @@ class Watcher:
         model: A segmenter or a forecaster that was trained with `causal=True`, so that it never
             reads ahead.
         fps: The frames a second of what it is fed. By default it is the model's rate.
+        against: The procedure to check the work against, as for `check`. By default it is learnt
+            from the timelines that the model was trained on.
 
     Example:
         `update = actline.Watcher(actline.load("live")).feed(row)`
     """
 
-    def __init__(self, model: Segmenter | Forecaster, *, fps: float | None = None) -> None:
+    def __init__(
+        self, model: Segmenter | Forecaster, *, fps: float | None = None, against: Any = None
+    ) -> None:
         segmenter = _causal_segmenter(model)
         rate = segmenter.metadata.fps or model.fps
         self.metadata = dataclasses.replace(segmenter.metadata, fps=rate)
@@ -91,6 +102,7 @@ class Watcher:
         self._row = np.zeros(self.metadata.feature_width or 0, dtype=np.float32)
         self._label, self._step_start = -1, 0
         self._camera: Camera | None = None
+        self._monitor = make_monitor(segmenter.metadata, against, rate)
 
     def feed(self, features: ArrayLike) -> Update:
         """Take the next frame, and say how things stand.
@@ -111,7 +123,7 @@ class Watcher:
                 "A frame has an infinite value. Give a number, or NaN if it's missing."
             )
         self._row = np.where(np.isnan(row), self._row, row)
-        return self._take(self._row[None])
+        return self._check(self._take(self._row[None]))
 
     def feed_picture(self, picture: ArrayLike, time: float) -> list[Update]:
         """Take a camera's next picture. Give it every picture, and it keeps to the model's rate.
@@ -158,6 +170,19 @@ class Watcher:
             unfamiliar=self._is_unfamiliar,
             **self._forecast(labels),
         )
+
+    def _check(self, update: Update) -> Update:
+        if self._monitor is None:
+            return update
+        start, confidence = self._step_start / self.fps, update.confidence * (not update.unfamiliar)
+        found = self._monitor.follow(
+            Segment(start, update.time, update.label, confidence=confidence)
+        )
+        if not found:
+            return update
+        doubtful = tuple(filter(self._monitor.is_doubtful, found))
+        firm = tuple(finding for finding in found if finding not in doubtful)
+        return dataclasses.replace(update, findings=firm, doubtful=doubtful)
 
     @torch.inference_mode()
     def _forecast(self, labels: Indices) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from actline.drawing import (
     Canvas,
     Dot,
     Line,
+    Palette,
     Swatch,
     Text,
     round_step,
@@ -30,6 +31,7 @@ HALF, FULL = 548, 1158  # widths, in pixels
 BASELINE_COLOUR = "#9aa3af"
 
 _SERIES = ("#5a7fd0", "#e8962e", "#14625c", "#b8457e", "#9fd3f2", "#7a5a2b", "#d8d25a")
+N_SERIES = len(_SERIES)
 _SMALL, _LONGEST_NAME = 11, 230
 
 
@@ -275,4 +277,115 @@ def intervals(rows: Sequence[tuple[str, Sequence[Interval]]], title: str) -> Can
     canvas.add(Text((left + HALF) / 2, y + 32, shorten(title, SIZE, HALF - left), "middle"))
     canvas.height += 42
     canvas.legend([*{one.name: Swatch(one.colour) for one in every}.items()], 8)
+    return canvas
+
+
+class Range(NamedTuple):
+    """A line from `low` to `high`. Its middle is a dot, or with a `box` a stroke across that."""
+
+    low: float
+    middle: float
+    high: float
+    swatch: Swatch
+    tip: str
+    box: Sequence[float] = ()
+
+
+Ranges = tuple[str, Sequence[Range]]
+
+
+def ranges(rows: Sequence[Ranges], title: str) -> Canvas:
+    """Named rows of ranges. The axis is logarithmic where the middles differ greatly."""
+    every = [one for _, own in rows for one in own]
+    least, most = min(one.low for one in every), max(one.high for one in every) or 1
+    floor = max(least, min(one.middle for one in every) / 10)
+    is_log = floor > 0 and most > 30 * floor and not any(one.box and not one.low for one in every)
+    if is_log:
+        powers = range(math.floor(math.log10(floor)), math.ceil(math.log10(most)) + 1)
+        ticks = [f * 10.0**p for p in powers for f in ((1, 3) if len(powers) < 6 else (1,))]
+        first, last = max(t for t in ticks if t <= floor), min(t for t in ticks if t >= most)
+        ticks = [tick for tick in ticks if first <= tick <= last]
+    else:
+        step = round_step(most / 6)
+        ticks = [index * step for index in range(math.ceil(most / step - 1e-9) + 1)]
+    scale = math.log if is_log else float
+    names = [shorten(name, _SMALL, _LONGEST_NAME) for name, _ in rows]
+    left = 12 + max(text_width(name, _SMALL) for name in names)
+    canvas = Canvas(HALF, sum(10 + 11 * len(own) for _, own in rows))
+
+    def at(value: float) -> float:
+        start, end = scale(ticks[0]), scale(ticks[-1])
+        return left + (scale(max(value, ticks[0])) - start) / (end - start) * (HALF - left - 20)
+
+    for tick in ticks:
+        canvas.add(Line([(at(tick), 0), (at(tick), canvas.height)], FAINT))
+        canvas.add(Text(at(tick), canvas.height + 12, f"{tick:g}", "middle", MUTED, _SMALL))
+    y = 0.0
+    for name, (_, own) in zip(names, rows, strict=True):
+        canvas.add(Text(left - 8, y + 5 + 5.5 * len(own), name, "end", size=_SMALL))
+        for low, middle, high, swatch, tip, box in own:
+            y += 11
+            ends = [(at(low), y), (at(high), y)]
+            if not box:
+                canvas.add(Line(ends, swatch.fill, 2, tip=tip))
+                canvas.add(Dot(at(middle), y, 3.5, swatch.fill, tip=tip))
+                continue
+            canvas.add(Line(ends, MUTED, tip=tip))
+            canvas.swatch(at(box[0]), y - 6, max(at(box[1]) - at(box[0]), 1), 12, swatch, tip)
+            canvas.add(Line([(at(middle), y - 7.5), (at(middle), y + 7.5)], INK, 1.5, tip=tip))
+        y += 10
+    title += ", on a logarithmic scale" if is_log else ""
+    canvas.add(Text((left + HALF) / 2, y + 32, title, "middle"))
+    canvas.height += 42
+    return canvas
+
+
+def process_map(
+    nodes: Sequence[tuple[str, int]], edges: Sequence[tuple[str, str, int]], palette: Palette
+) -> Canvas:
+    """Steps in a column. Arrows go onward at the right, and back at the left."""
+    width, height, pitch = 230, 24, 44
+    left, right = (HALF - width) / 2, (HALF + width) / 2
+    canvas, row = Canvas(HALF, pitch * len(nodes) - 12), {n: i for i, (n, _) in enumerate(nodes)}
+    most = max((count for _, _, count in edges), default=1)
+    longest = max((abs(row[b] - row[a]) for a, b, _ in edges), default=0)
+    counts = []
+    for a, b, count in reversed(edges):  # the commonest on top
+        start, end = (4 + pitch * row[name] + height / 2 for name in (a, b))
+        span, share = row[b] - row[a], count / most
+        if span == 1:
+            x, bottom = HALF / 2, end - height / 2
+            points, heading = [(x, start + height / 2), (x, bottom - 6)], (0, 1)
+            counts.append(Text(x + 12, bottom - 10, f"{count:,}", "start", MUTED, 10))
+        else:
+            side, x = (1, right) if span > 0 else (-1, left)
+            reach = 14 + (left - 56) * (abs(span) / max(longest, 3)) ** 0.7
+            start, end = start + side * 6, end - side * 6  # so that arrivals and departures part
+            turns = (math.pi * index / 24 for index in range(25))
+            points = [(x, start)] + [
+                (
+                    x + side * (7 + reach * math.sin(t)),
+                    start + (end - start) * (1 - math.cos(t)) / 2,
+                )
+                for t in turns
+            ]
+            heading = (-side, 0)
+            if share >= 0.15 or len(edges) <= 15:
+                place = x + side * (reach + 12), (start + end) / 2
+                counts.append(Text(*place, f"{count:,}", "start" if side > 0 else "end", MUTED, 10))
+        colour, tip = _shade(0.12 + 0.88 * share), f"{a} → {b}: {count:,}"
+        (x, y), (dx, dy), size = points[-1], heading, 2 + 2 * share
+        head = [
+            (x - dy * size, y - dx * size),
+            (x + 5 * dx, y + 5 * dy),
+            (x + dy * size, y + dx * size),
+        ]
+        canvas.add(Line(points, colour, 1 + 3.5 * share, tip=tip))
+        canvas.add(Line([*head, head[0]], colour, 2, tip=tip))
+    canvas.add(*counts)
+    for index, (name, count) in enumerate(nodes):
+        y, swatch = 4 + pitch * index, palette[name]
+        canvas.swatch(left, y, width, height, swatch, f"{name}: {count:,} times")
+        middle = y + height / 2 - (3 if swatch.stripe else 0)
+        canvas.add(Text(HALF / 2, middle, shorten(name, SIZE, width - 8), "middle", swatch.ink))
     return canvas

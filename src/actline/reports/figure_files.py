@@ -1,17 +1,21 @@
 """Every figure and table of a page as files, for a paper."""
 
+import contextlib
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import matplotlib.figure
 import matplotlib.style
+import numpy as np
 from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_pdf import FigureCanvasPdf
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Rectangle
 from matplotlib.transforms import Affine2D
+from numpy.typing import NDArray
 
 from actline.drawing import BASELINE, FONTS, PAPER, Box, Canvas, Dot, Line, Text, printable
 from actline.errors import format_list, notice
@@ -20,7 +24,10 @@ from actline.reports.page import Figure, Page, table_files
 
 
 def write_parts(page: Page, folder: Path) -> list[Path]:
-    fonts = fonts_for(part.canvas for part in page.parts() if isinstance(part, Figure))
+    fonts = fonts_for(
+        (part.canvas for part in page.parts() if isinstance(part, Figure)),
+        "the PDF files show boxes for them. Use the page's PDF buttons, or the SVG files",
+    )
     written = []
     for part in page.parts():
         if isinstance(part, Figure):
@@ -33,7 +40,7 @@ def write_parts(page: Page, folder: Path) -> list[Path]:
     return written
 
 
-# --- A canvas as a PDF, with its text as text and its fonts embedded.
+# --- A canvas as a PDF, with its text as text and its fonts embedded, or as pixels.
 
 
 _PIXELS, _POINTS = 96, 72  # to the inch
@@ -41,8 +48,8 @@ _SCALE = _POINTS / _PIXELS
 _ALIGN = {"start": "left", "middle": "center", "end": "right"}
 
 
-def fonts_for(canvases: Iterable[Canvas]) -> list[str]:
-    """The usual family, and then as many installed ones as the text needs."""
+def fonts_for(canvases: Iterable[Canvas], otherwise: str) -> list[str]:
+    """The usual family, and as many more as the text needs. `otherwise` says what boxes mean."""
     texts = (mark.text for canvas in canvases for mark in canvas.marks if isinstance(mark, Text))
     lacking = {ord(character) for text in texts for character in printable(text)}
     installed = {f.name: f.fname for f in font_manager.fontManager.ttflist if f.style == "normal"}
@@ -56,14 +63,28 @@ def fonts_for(canvases: Iterable[Canvas]) -> list[str]:
         families += [name] if covered else []
         if not (lacking := lacking - covered):
             return families or [FONTS[-1]]
-    notice(
-        f"No installed font has {format_list(map(chr, sorted(lacking)))}, so the PDF files show "
-        "boxes for them. Use the page's PDF buttons, or the SVG files."
-    )
+    notice(f"No installed font has {format_list(map(chr, sorted(lacking)))}, so {otherwise}.")
     return families or [FONTS[-1]]
 
 
 def pdf_of(canvas: Canvas, fonts: list[str]) -> bytes:
+    file = io.BytesIO()
+    with _draw(canvas, fonts) as figure:
+        FigureCanvasPdf(figure).print_figure(file, format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()
+
+
+def pixels_of(canvas: Canvas, fonts: list[str]) -> NDArray[np.uint8]:
+    """(rows, columns, RGBA), clear where nothing is drawn."""
+    with _draw(canvas, fonts) as figure:
+        figure.set(dpi=_PIXELS, facecolor="none")
+        surface = FigureCanvasAgg(figure)
+        surface.draw()
+        return np.array(surface.buffer_rgba())
+
+
+@contextlib.contextmanager
+def _draw(canvas: Canvas, fonts: list[str]) -> Iterator[matplotlib.figure.Figure]:
     # Type 42, since publishers refuse Type 3. The user's own style might turn on LaTeX.
     settings = {"pdf.fonttype": 42, "font.family": fonts, "text.parse_math": False}
     with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
@@ -95,6 +116,4 @@ def pdf_of(canvas: Canvas, fonts: list[str]) -> bytes:
                     rotation=mark.angle,
                     rotation_mode="anchor",
                 )
-        file = io.BytesIO()
-        FigureCanvasPdf(figure).print_figure(file, format="pdf", metadata={"CreationDate": None})
-    return file.getvalue()
+        yield figure

@@ -18,9 +18,16 @@ _ALL, _CLASSES, _MOC, _PLANS = "Overall", "Per class", "MoC", "Next step and tim
 _DELAY, _DEPARTURES = "Delay", "Departures"
 
 
-def measures_for(cells: Sequence[Cell]) -> list[Measure]:
-    """The first is the one that the verdict rests on."""
-    return _of_forecasts(cells) if cells else _of_segmentation()
+def measures_for(cells: Sequence[Cell], *, per_class_first: bool) -> list[Measure]:
+    """The first is the one that the verdict rests on. Forecasts are always scored per class."""
+    if cells:
+        return _of_forecasts(cells)
+    measures = _of_segmentation()
+    if not per_class_first:
+        return measures
+    plain = {f"per_class.f1.{OVERLAPS[-1]}": "The average step found"}
+    leading = [m._replace(plain=plain.get(m.key, m.plain)) for m in measures if m.table == _CLASSES]
+    return leading + [measure for measure in measures if measure.table != _CLASSES]
 
 
 def horizon_name(cell: Cell) -> str:

@@ -20,6 +20,7 @@ from actline.errors import InputError
 from actline.files import write_text
 from actline.formats.table import format_table, markdown_table
 from actline.reports.charts import HALF
+from actline.reports.viewer import link_videos
 
 # --- What a page is made of. All text in it is plain, and is escaped by whatever writes it out.
 
@@ -29,6 +30,10 @@ Value = str | int | float | None
 
 class Gain(float):
     """A number that is shown with its sign."""
+
+
+class Time(float):
+    """A number that keeps its decimals when it is small."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Table:
     rows: Sequence[Sequence[Value]]
     # For each row, the recording's place on the page and a stretch of it, which a click shows.
     links: Sequence[tuple[int, float, float]] = ()
+    is_wide: bool = False  # however few its columns
 
     @property
     def is_text(self) -> list[bool]:
@@ -90,6 +96,7 @@ class Page:
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     signature: str = ""
+    first: str = "Verdict"  # the name of the link to the top
 
     def parts(self) -> Iterator[Figure | Table]:
         return (part for section in self.sections for part in section.parts)
@@ -123,6 +130,8 @@ def format_value(value: Value) -> str:
         return ""
     if isinstance(value, int):
         return f"{value:,}"
+    if isinstance(value, Time):
+        return f"{value:,.{2 if abs(value) < 10 else 1}f}".replace("-", "−")
     return (f"{value:+.1f}" if isinstance(value, Gain) else f"{value:.1f}").replace("-", "−")
 
 
@@ -181,10 +190,30 @@ def check_page_path(path: Path) -> None:
         )
 
 
-def write_page(page: Page, path: Path) -> None:
+def check_playable(playable: bool, *, is_page: bool) -> None:
+    if playable and not is_page:
+        raise InputError("`playable` makes videos for a page. Give `output` an .html file.")
+
+
+def choose_output(path: Path | None, suffixes: Sequence[str], *, playable: bool) -> str | None:
+    """Give which of the `suffixes` an output has. ".html" stands for any page."""
+    suffix = None if path is None else path.suffix.lower()
+    suffix = ".html" if suffix in SUFFIXES else suffix
+    if path is not None and (suffix not in suffixes or path.is_dir()):
+        raise InputError(
+            f"{path} can't be written. Give `output` a file whose name ends in "
+            f"{' or '.join(suffixes)}."
+        )
+    check_playable(playable, is_page=suffix == ".html")
+    return suffix
+
+
+def write_page(page: Page, path: Path, *, playable: bool = False) -> None:
+    """With `playable`, it first makes copies of the videos that browsers can't play."""
+    timelines = next((s.timelines for s in page.sections if s.timelines), None)
     data = {
         "tables": {p.name: table_files(p) for p in page.parts() if isinstance(p, Table)},
-        "timelines": next((s.timelines for s in page.sections if s.timelines), None),
+        "timelines": timelines and link_videos(timelines, path, make_copies=playable),
     }
     # With no "<" in it, no label can end the script element or open a comment.
     embedded = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
@@ -195,7 +224,7 @@ def write_page(page: Page, path: Path) -> None:
 def _is_wide(part: Figure | Table) -> bool:
     if isinstance(part, Figure):
         return part.canvas.width > HALF
-    return len(part.header) > 6 or sum(map(len, part.header)) > 70
+    return part.is_wide or len(part.header) > 6 or sum(map(len, part.header)) > 70
 
 
 def _make_printable(value: Any) -> Any:

@@ -1,51 +1,54 @@
 """The page about new recordings, which have no truth: what was found, and what to check."""
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
-from actline.drawing import Palette, time_text
+from actline.analysis.inputs import Labelled
+from actline.analysis.procedure import UNSURE, Checked, Procedure
+from actline.drawing import Palette, format_length
 from actline.errors import format_count
 from actline.reports import charts
+from actline.reports.check_report import describe_findings, list_flags, tabulate_findings
 from actline.reports.page import Figure, Page, Section, Table, Tile, Value, Verdict
 from actline.reports.viewer import Viewer
-from actline.run_folder import changes
-from actline.timeline import Segment, Timeline
+from actline.timeline import Segment
 
-_UNSURE = 0.5  # below it, the network itself thinks the label likelier wrong than right
 _MOST_TO_CHECK = 100
-
-
-class Segmented(NamedTuple):
-    id: str
-    timeline: Timeline
-    video: Path | None
 
 
 @dataclass(frozen=True)
 class Review:
     model: str
-    recordings: Sequence[Segmented]
+    recordings: Sequence[Labelled]
     classes: Sequence[str]
     background: Collection[str]
-    orders: Collection[tuple[str, str]] | None  # those seen in training, if known
-    in_frames: bool
+    procedure: Procedure | None  # that of the model's training timelines, if it keeps them
 
-    def page(self, path: Path) -> Page:
+    @property
+    def in_frames(self) -> bool:
+        return self.recordings[0].in_frames
+
+    @functools.cached_property
+    def _checked(self) -> list[Checked]:
+        if self.procedure is None:
+            return [Checked("", [], [])] * len(self.recordings)
+        return [self.procedure.check(one.timeline) for one in self.recordings]
+
+    def page(self) -> Page:
         palette = Palette(self.classes, self.background)
         sections = [
             Section(
                 "Timelines",
-                "A mark above a step means an order never seen in training. The bar beneath it is "
+                "A mark above a step means a departure from the procedure. The bar beneath it is "
                 "taller the less sure the model is.",
-                timelines=self._viewer(palette, path),
+                timelines=self._viewer(palette),
             ),
             Section(
                 "To check",
                 "Where the model, or the work, most likely went wrong. Click a row to see it.",
-                [self._least_confident(), *self._unseen_table()],
+                [*tabulate_findings(self.recordings, self._checked), self._least_confident()],
             ),
             Section("Time in each step", "As the model labelled it.", [*self._time_spent(palette)]),
         ]
@@ -53,11 +56,8 @@ class Review:
         title = f"Steps in {format_count(len(self.recordings), 'recording') if more else one.id}"
         return Page(title, f"Labelled by the model {self.model}", self._verdict(), sections)
 
-    def _time(self, time: float) -> str:
-        return time_text(time, in_frames=self.in_frames)
-
     def _length(self, time: float) -> str:
-        return self._time(time) + (" frames" if self.in_frames else "")
+        return format_length(time, in_frames=self.in_frames)
 
     @property
     def _unit(self) -> str:
@@ -65,12 +65,6 @@ class Review:
 
     def _segments(self) -> list[tuple[int, Segment]]:
         return [(i, segment) for i, one in enumerate(self.recordings) for segment in one.timeline]
-
-    def _unseen(self, timeline: Timeline) -> list[tuple[Segment, Segment]]:
-        if self.orders is None:
-            return []
-        found = changes(timeline, self.background)
-        return [(a, b) for a, b in found if (a.label, b.label) not in self.orders]
 
     def _times(self) -> dict[str, dict[int, list[float]]]:
         """The durations of each class's segments, by recording. The longest class comes first."""
@@ -82,66 +76,49 @@ class Review:
     def _verdict(self) -> Verdict:
         segments = [segment for _, segment in self._segments()]
         n_steps = sum(segment.label not in self.background for segment in segments)
-        n_unsure = sum(_confidence(segment) < _UNSURE for segment in segments)
-        unseen = [self._unseen(one.timeline) for one in self.recordings]
-        n_unseen, total = sum(map(len, unseen)), sum(o.timeline.duration for o in self.recordings)
+        n_unsure = sum(_confidence(segment) < UNSURE for segment in segments)
+        n_findings = sum(len(own.findings) for own in self._checked)
+        total = sum(one.timeline.duration for one in self.recordings)
         times, points = self._times(), []
         for label in [label for label in times if label not in self.background][:1]:
             share = sum(map(sum, times[label].values())) / total
             points.append(f"“{label}” takes the most time: {share:.0%} of it.")
-        if self.orders is None:
+        if self.procedure is None:
             points.append(
-                "The order of the steps is not checked, since this model comes without the orders "
-                "that it saw in training. Give its run folder, which has them."
-            )
-        elif n_unseen:
-            where = format_count(sum(map(bool, unseen)), "recording")
-            points.append(
-                f"In {where}, a step follows one that it never followed in training: either the "
-                "work was done differently, or the model is wrong there."
+                "The steps are not checked, since this model keeps no timelines from its training. "
+                "Use `actline check` against its dataset."
             )
         else:
-            points.append("Every step follows one that it also followed in training.")
+            points += describe_findings(self._checked)
+            points += [] if n_findings else ["Nothing clearly departs from the procedure."]
         points.append("These are a model's labels. Check the least confident first.")
         tiles = [
             Tile("Recordings", f"{self._length(total)} in all", f"{len(self.recordings):,}"),
             Tile("Steps found", "pauses aside", f"{n_steps:,}"),
-            Tile("Unsure", f"segments under {_UNSURE:.0%} confidence", f"{n_unsure:,}"),
+            Tile("Unsure", f"segments under {UNSURE:.0%} confidence", f"{n_unsure:,}"),
         ]
-        if self.orders is not None:
-            tiles.append(Tile("New orders", "never seen in training", f"{n_unseen:,}"))
+        if self.procedure is not None:
+            tiles.append(Tile("Departures", "from the work in training", f"{n_findings:,}"))
         headline = (
             f"The model found {format_count(n_steps, 'step')} in "
             f"{format_count(len(self.recordings), 'recording')}, and is unsure of "
             f"{format_count(n_unsure, 'segment') if n_unsure else 'none'}."
         )
-        if n_unsure or n_unseen:
+        if n_unsure or n_findings:
             return Verdict("mixed", "Some places need a look", headline, points, tiles)
         return Verdict("plain", "Nothing stands out", headline, points, tiles)
 
-    def _viewer(self, palette: Palette, path: Path) -> dict[str, object]:
-        viewer, sureness, n_unseen = Viewer(palette, path), [], []
-        for name, timeline, video in self.recordings:
-            steps = [(round(s.start, 3), round(s.end, 3), s.label) for s in timeline]
-            flags = [
-                (round(b.start, 3), f"{b.label} never followed {a.label} in training")
-                for a, b in self._unseen(timeline)
-            ]
+    def _viewer(self, palette: Palette) -> dict[str, object]:
+        viewer, sureness = Viewer(palette), []
+        for one, checked in zip(self.recordings, self._checked, strict=True):
+            timeline, flags = one.timeline, list_flags(checked)
             sureness.append(sum(_confidence(s) * s.duration for s in timeline) / timeline.duration)
-            n_unseen.append(-len(flags))
             facts = [f"confidence {sureness[-1]:.0%}"]
-            confidence = [round(100 * _confidence(segment)) for segment in timeline]
-            viewer.add(
-                name,
-                facts + ([format_count(len(flags), "new order")] if flags else []),
-                rate=None if self.in_frames else 1,
-                end=round(timeline.duration, 3),
-                video=video,
-                tracks=[viewer.track("predicted", steps, confidence=confidence)],
-                flags=flags,
-            )
+            facts += [format_count(len(flags), "departure")] if flags else []
+            viewer.add_timeline(one, facts, flags)
         orders: dict[str, Sequence[float]] = {"least confident first": sureness}
-        orders |= {"most new orders first": n_unseen} if any(n_unseen) else {}
+        if any(counts := [-len(own.findings) for own in self._checked]):
+            orders["most departures first"] = counts
         orders["longest first"] = [-one.timeline.duration for one in self.recordings]
         return viewer.document(orders)
 
@@ -167,23 +144,6 @@ class Review:
             rows,
             [(index, segment.start, segment.end) for index, segment in least],
         )
-
-    def _unseen_table(self) -> Iterator[Table]:
-        found = [
-            (i, *p) for i, one in enumerate(self.recordings) for p in self._unseen(one.timeline)
-        ]
-        if found:
-            yield Table(
-                "unseen-orders",
-                "Orders never seen in training",
-                "Pauses between the two steps are ignored.",
-                ["recording", "after", "came", f"at ({self._unit})"],
-                [
-                    [self.recordings[i].id, a.label, b.label, self._place(b.start)]
-                    for i, a, b in found
-                ],
-                [(index, b.start, b.end) for index, _, b in found],
-            )
 
     def _time_spent(self, palette: Palette) -> Iterator[Figure | Table]:
         bars, unit = [], self._unit

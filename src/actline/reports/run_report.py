@@ -29,6 +29,7 @@ def report(
     *,
     figures: StrPath | None = None,
     data: StrPath | None = None,
+    playable: bool = False,
 ) -> dict[str, Any]:
     """Write one HTML page about a run, or one that compares several. It works offline.
 
@@ -41,6 +42,7 @@ def report(
         figures: A folder to which each figure is also written as SVG and PDF, and each table as
             CSV, Markdown and LaTeX.
         data: Where the dataset lies now, if it has moved, for the links to its videos.
+        playable: Whether to make copies, beside the page, of videos that browsers can't play.
 
     Returns:
         The page's path as `report`, its `verdict` in sentences, the scores of the `methods` and
@@ -58,10 +60,10 @@ def report(
     path = path or (folders[0] if len(folders) == 1 else Path()) / REPORT
     check_page_path(path)
     check_output_folder(figure_folder)
-    made = Report(folders, path, dataset)
+    made = Report(folders, dataset)
     for note in made.page.notes:
         notice(note)
-    write_page(made.page, path)
+    write_page(made.page, path, playable=playable)
     log.info("The report is in %s", path)
     files: list[Path] = []
     if figure_folder is not None:
@@ -75,7 +77,7 @@ def report(
 def report_on_training(run: Path, notes: Sequence[str] = ()) -> None:
     """No failure here may make a finished training look failed."""
     try:
-        write_page(Report([run], run / REPORT, notes=notes).page, run / REPORT)
+        write_page(Report([run], notes=notes).page, run / REPORT)
     except Exception as error:
         is_known = isinstance(error, ActlineError | OSError)
         cause = str(error) if is_known else f"{type(error).__name__}: {error}"
@@ -89,15 +91,13 @@ def report_on_training(run: Path, notes: Sequence[str] = ()) -> None:
 
 
 class Report:
-    """`path` is where the page will lie, which its links to videos depend on."""
-
     def __init__(
-        self, runs: Sequence[Path], path: Path, data: Path | None = None, notes: Sequence[str] = ()
+        self, runs: Sequence[Path], data: Path | None = None, notes: Sequence[str] = ()
     ) -> None:
         self.study = study = Study(runs, data)
         self.differences = compute_differences(study)
         sections = [comparison(study, self.differences)] if self.differences else []
-        sections += [timelines(study, path), scores(study)] if study.folds else []
+        sections += [timelines(study), scores(study)] if study.folds else []
         sections += [forecasts(study)] if study.cells else []
         sections += [classes(study), training(study), settings(study)]
         subtitle = describe_run(study.first)

@@ -65,9 +65,13 @@ class Study:
         }
 
         self.rows = [self._row(method) for method in self.methods]
+        pauses = sum(frames.get(label, 0) for label in first.background)
+        self.background_share = pauses / max(sum(frames.values()), 1)
+        # Saying "background" throughout would then get most of the frames right.
+        self.is_mostly_background = self.background_share > 0.5 and not self.cells
         self.measures = [
             measure
-            for measure in measures_for(self.cells)
+            for measure in measures_for(self.cells, per_class_first=self.is_mostly_background)
             if any(row.mean(measure.key) is not None for row in self.rows)
         ]
         self._note_gaps()

@@ -38,6 +38,11 @@ def _of_one(study: Study) -> Verdict:
             f"It forecasts {ours:.{digits}f}% of a typical step's time correctly. Assuming that "
             f"the current step just goes on gets {theirs:.{digits}f}%."
         )
+    elif study.is_mostly_background:
+        headline = (
+            f"It gets {ours:.{digits}f}% of the average class's time right. Always guessing the "
+            f"commonest one gets {theirs:.{digits}f}%."
+        )
     else:
         headline = (
             f"It names the right step {ours:.{digits}f}% of the time. Always guessing the "
@@ -93,7 +98,13 @@ def _on_testing(study: Study, row: Row, n_ahead: int) -> Iterator[str]:
 
 
 def _on_classes(study: Study, row: Row) -> Iterator[str]:
-    head, tail = (row.mean(f"{group}.{study.measures[0].key}") for group in ("head", "tail"))
+    if study.is_mostly_background:
+        yield (
+            f"Background fills {study.background_share:.0%} of the time, so plain accuracy "
+            f"({row.mean('accuracy'):.0f}%) says little. Here every class counts alike."
+        )
+    key = study.measures[0].key.removeprefix("per_class.")
+    head, tail = (row.mean(f"{group}.{key}") for group in ("head", "tail"))
     if head is not None and tail is not None:
         common = f"Common steps (the head) are right {head:.0f}% of the time"
         yield f"{common}, and rare ones (the tail) {tail:.0f}%."

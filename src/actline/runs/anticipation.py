@@ -18,10 +18,10 @@ from actline.forecast.fitting import (
 )
 from actline.forecast.settings import ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
-from actline.run_folder import RunFolder
+from actline.run_folder import RunFolder, model_folders
 from actline.runs.clock import place_cuts, score_on_a_clock
 from actline.runs.job import PreparedFold
-from actline.runs.load import load_fitted, model_folders
+from actline.runs.load import load_fitted
 from actline.runs.protocols import (
     RecognisedLabels,
     check_fractions,

@@ -18,10 +18,10 @@ from actline.forecast.forecaster import Forecaster
 from actline.metrics.anticipation import OBSERVE
 from actline.metrics.segmentation import Protocol
 from actline.progress import Listener, report_to
-from actline.run_folder import RunFolder, results_of
+from actline.run_folder import RunFolder, model_folders, results_of
 from actline.runs.anticipation import check_protocol
 from actline.runs.clock import score_on_a_clock
-from actline.runs.load import load_fitted, model_folders, open_model, video_options
+from actline.runs.load import load_fitted, open_model, video_options
 from actline.runs.protocols import RecognisedLabels, check_unseen, parse_observe, score_fractions
 from actline.runs.segmentation import score_segmenter
 from actline.segment.inference import FittedSegmenter

@@ -10,7 +10,7 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.files import write_json
-from actline.run_folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD, write_orders
+from actline.run_folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD
 from actline.training.loop import Trainer
 from actline.training.model import FittedModel, PreparedFit
 
@@ -50,12 +50,6 @@ class PreparedFold:
     def _save(self, fitted: FittedModel, folder: Path) -> None:
         """The model folder comes last, so it marks the work as done."""
         write_json(folder / HISTORY, {"epochs": fitted.history})
-        metadata = fitted.metadata
-        visible = (
-            metadata.work_ends or metadata.trained_on
-        )  # a forecaster may not see every timeline
-        timelines = (r.label_timeline for r in self.train if r.id in visible and r.label_timeline)
-        write_orders(folder, timelines, metadata.background)
         fitted.save(folder / MODEL)
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import nn
 
-from actline.data.metadata import CONFIG, ModelMetadata, read_config
+from actline.data.metadata import ModelMetadata, read_config
 from actline.data.videos import find_videos, recorded_extraction
 from actline.devices import pick_device
 from actline.errors import InputError, format_list, log
 from actline.files import StrPath, user_path
 from actline.forecast.fitting import FittedForecaster, load_forecaster
 from actline.forecast.forecaster import Forecaster
-from actline.run_folder import RunFolder
+from actline.run_folder import model_folders
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter, load_segmenter
 from actline.settings import Fraction, check_value
@@ -89,44 +89,6 @@ def load_fitted(
             raise InputError(f"{folder} holds one of actline's networks. Leave out network=.")
         return load_forecaster(config, pick_device(device))
     raise InputError(f"{folder} holds a {config.kind!r}, which this actline lacks. Upgrade it.")
-
-
-def model_folders(path: Path, fold: int | None) -> list[Path]:
-    """The model that `path` means, or its models for each observed fraction."""
-    run = RunFolder(path)
-    if not path.exists():
-        raise InputError(
-            f"{path} does not exist. Give a model folder, or a training's `output` folder."
-        )
-    if path.is_file():
-        raise InputError(
-            f"{path} is a file, and a model is a folder. If it is a checkpoint from the MS-TCN or "
-            "ASFormer code, make a model of it with `actline import`."
-        )
-    if not run.exists:
-        folders = [path] if (path / CONFIG).exists() else run.models(None)  # or one fold of a run
-        if not folders:
-            raise InputError(
-                f"{path} is not a model or a run: it has no {CONFIG} or run.json. "
-                "Give the `output` folder of a training."
-            )
-        if fold is not None:
-            raise InputError(f"{path} is not a run, so it has no folds. Leave out `fold`.")
-        return folders
-
-    run.record()  # refuses a run from a later version
-    trained = run.trained_folds()
-    if fold is not None and fold not in trained:
-        raise InputError(
-            f"{path} has no trained model for fold {fold}. "
-            + (f"It has folds {format_list(trained, 10)}." if trained else "Leave out `fold`.")
-        )
-    for number in [fold] if fold is not None else [None, *trained]:
-        if folders := run.models(number):
-            return folders
-    raise InputError(
-        f"{path} has no trained model yet. Run its training command again to finish it."
-    )
 
 
 def video_options(data: Path, metadata: ModelMetadata) -> dict[str, Any]:

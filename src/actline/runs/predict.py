@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actline import run_folder
+from actline.analysis.inputs import Labelled
+from actline.analysis.reference import learn_from_model
 from actline.data.feature_files import feature_files
 from actline.data.features import VideoFeatures
 from actline.data.label_files import LABEL_FOLDERS
@@ -26,11 +28,12 @@ from actline.formats.saving import (
     format_to_write,
     looks_like_a_file,
     write_annotation,
+    write_annotations,
 )
-from actline.reports.page import SUFFIXES, write_page
-from actline.reports.review import Review, Segmented
-from actline.run_folder import ORDERS, TIMELINES, read_orders
-from actline.runs.load import load, model_folders
+from actline.reports.page import SUFFIXES, check_playable, write_page
+from actline.reports.review import Review
+from actline.run_folder import TIMELINES
+from actline.runs.load import load
 from actline.segment.inference import FittedSegmenter, Prediction
 from actline.settings import choose
 from actline.timeline import Segment, Timeline, frame_at, rate_needed
@@ -55,6 +58,7 @@ def segment_files(
     fold: int | None,
     fps: float | None,
     device: str,
+    playable: bool = False,
 ) -> SegmentedFiles:
     """Label videos, feature files or folders of them, and write the timelines to `output`."""
     if to is not None and output is None:
@@ -72,9 +76,11 @@ def segment_files(
 
     # Whatever can be refused is, before an extraction that may take hours.
     paths: dict[str, Path] = {}
+    n_inputs = len(opened.recordings) + len(opened.broken)
     is_page = output is not None and _is_page(output, to)
+    check_playable(playable, is_page=is_page)
     if output is not None and opened.recordings and not is_page:
-        paths = output_paths(output, opened.recordings, to, len(opened.broken))
+        paths = output_paths(output, opened.recordings, to, n_inputs)
         opened.check_spared_by(paths.values())
     segmenter.choose_decoder(decoder)
     opened.extract(device)
@@ -84,13 +90,23 @@ def segment_files(
     timelines = [prediction.timeline for prediction in predictions]
     if output is not None:
         videos = opened.videos()
-        if not is_page:
+        if is_page and recordings:
+            labelled = [
+                Labelled(recording.id, timeline, recording.fps is None, video)
+                for recording, timeline, video in zip(recordings, timelines, videos, strict=True)
+            ]
+            procedure = learn_from_model(metadata, {"fps": recordings[0].fps})
+            review = Review(
+                model.resolve().name, labelled, metadata.classes, metadata.background, procedure
+            )
+            write_page(review.page(), output, playable=playable)
+        elif n_inputs > 1 and output in paths.values():
+            named = zip(recordings, timelines, strict=True)
+            write_annotations([Annotation(t, recording=r.id) for r, t in named], output)
+        else:
             for recording, timeline, video in zip(recordings, timelines, videos, strict=True):
                 path = paths[recording.id]
                 write_prediction(timeline, recording, video, metadata, path, to, fps, from_name)
-        elif recordings:
-            folder = model_folders(model, fold)[-1]
-            _write_page(output, model, folder, metadata, recordings, timelines, videos)
         log.info("Wrote %s to %s", format_count(len(timelines), "timeline"), output)
     return SegmentedFiles(metadata, recordings, predictions, opened.broken)
 
@@ -102,27 +118,6 @@ def _is_page(output: Path, to: str | None) -> bool:
             f"`to='{to}'` writes annotation files, and {output} is a page. Change either."
         )
     return is_page
-
-
-def _write_page(
-    output: Path,
-    model: Path,
-    folder: Path,
-    metadata: ModelMetadata,
-    recordings: Sequence[Recording],
-    timelines: Sequence[Timeline],
-    videos: Sequence[Path | None],
-) -> None:
-    """`folder` is the model folder that `model` stands for."""
-    review = Review(
-        model=model.resolve().name,
-        recordings=[*map(Segmented, (r.id for r in recordings), timelines, videos)],
-        classes=metadata.classes,
-        background=metadata.background,
-        orders=read_orders(folder.resolve().parent),
-        in_frames=recordings[0].fps is None,
-    )
-    write_page(review.page(output), output)
 
 
 def describe_prediction(recording: Recording, prediction: Prediction) -> dict[str, Any]:
@@ -217,7 +212,7 @@ _CORRECTED_IN_PLACE = ("elan", "boris")
 _STORED = (
     *(
         CONFIG,
-        ORDERS,
+        "orders.json",  # of runs from before models kept their timelines
         TIMELINES,
         run_folder.RUN,
         run_folder.RESULTS,
@@ -229,17 +224,19 @@ _STORED = (
 
 
 def output_paths(
-    output: Path, recordings: Sequence[Recording], to: str | None, n_broken: int
+    output: Path, recordings: Sequence[Recording], to: str | None, n_inputs: int
 ) -> dict[str, Path]:
     has_rate = recordings[0].fps is not None
     chosen = choose("format to write", to or ("csv" if has_rate else "frames"), WRITABLE)
     if output.is_dir() or not (output.suffix[1:].isalpha() or looks_like_a_file(output)):
         paths = [output / f"{recording.id}{chosen.suffix}" for recording in recordings]
-    elif (n_inputs := len(recordings) + n_broken) > 1:
-        raise InputError(f"{output} can hold one timeline, not {n_inputs}. Give a folder.")
+    elif n_inputs > 1 and format_to_write(output, to) != "csv":
+        raise InputError(
+            f"{output} can hold one timeline, not {n_inputs}. Give a folder, or a .csv file."
+        )
     else:
-        paths = [output]
-    if len(set(paths)) < len(paths):
+        paths = [output] * len(recordings)
+    if len({recording.id for recording in recordings}) < len(recordings):
         raise InputError("Two inputs have the same name, and so one output. Give them separately.")
     for path in paths:
         if path.exists() and path.resolve().parent.name in LABEL_FOLDERS:

@@ -15,18 +15,24 @@ from actline.data.label_files import (
 )
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch, report_early_ends
 from actline.data.options import DataOptions
-from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
+from actline.errors import (
+    Faults,
+    InputError,
+    format_count,
+    format_list,
+    log,
+    notice,
+    suggest_spelling,
+)
 from actline.files import unreadable
 from actline.formats.annotation import UNSTATED_FPS, Annotation, report_alike
 from actline.formats.frame_spans import Forecasts, is_forecast_table, read_forecasts
 from actline.formats.reading import read_file
 from actline.limits import check_totals
+from actline.metrics.agreement import score_agreement
 from actline.metrics.anticipation import score_forecasts, window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
 from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
-
-if TYPE_CHECKING:  # so that scoring two files starts sooner
-    from actline.data.dataset import Dataset
 
 if TYPE_CHECKING:  # so that scoring two files starts sooner
     from actline.data.dataset import Dataset
@@ -42,8 +48,14 @@ def score_predictions(
     fold: int | None,
     covered_only: bool,
     recording: str | None,
+    output: Path | None = None,
+    playable: bool = False,
 ) -> Scores:
     """Do `actline score`. `stated` are options on reading, and `rules` those of the `Protocol`."""
+    if output is not None or playable:  # only then, so that scoring two files starts sooner
+        from actline.reports.page import choose_output
+
+        choose_output(output, [".html"], playable=playable)
     data = data or assembly101_root(truth)
     if fold is not None and data is None:
         raise InputError("`fold` chooses a fold of a dataset. Name the dataset with `data`.")
@@ -69,6 +81,8 @@ def score_predictions(
         dataset=dataset,
         covered_only=covered_only,
         recording=recording,
+        output=output,
+        playable=playable,
     )
 
 
@@ -82,15 +96,20 @@ def score_files(
     train_frames: Mapping[str, int] | None = None,
     covered_only: bool = False,
     recording: str | None = None,
+    output: Path | None = None,
+    playable: bool = False,
 ) -> Scores:
     """Two files, two folders, or a folder and a table of forecasts.
 
-    `dataset` knows each recording's length, which a table of segments doesn't state.
+    `dataset` knows each recording's length, which a table of segments doesn't state. `output`
+    is a page of the disagreements.
     """
     for path in (truth, predicted):
         if not path.exists():
             raise unreadable(path, FileNotFoundError())
     if predicted.is_file() and is_forecast_table(predicted):
+        if output is not None:
+            raise InputError(f"{predicted} holds forecasts, which get no page. Leave out `output`.")
         forecasts = {
             cell: {name: spans for name, spans in by_name.items() if recording in (None, name)}
             for cell, by_name in read_forecasts(predicted).items()
@@ -102,7 +121,8 @@ def score_files(
             annotations, forecasts, predicted, options, lengths, covered_only
         )
 
-    pairs = read_pairs(truth, predicted, dataset, options, recording)
+    named = read_pairs(truth, predicted, dataset, options, recording)
+    pairs = list(named.values())
     classes = _classes([annotation for pair in pairs for annotation in pair], options)
     report_alike(classes)
     _check_vocabulary(pairs, options, truth, predicted)
@@ -112,14 +132,29 @@ def score_files(
         tables = [(pair[side], n) for pair, n in sized if not pair[side].per_frame]
         ended = [(a, n) for a, n in tables if a.timeline and a.unfinished is None]
         report_early_ends({str(a.path): (_length(a, options), n) for a, n in ended})
-    return score_segmentation(
-        [_frames(true, n, classes, options) for (true, _), n in sized],
-        [_frames(guess, n, classes, options) for (_, guess), n in sized],
+    true, guessed = ([_frames(pair[i], n, classes, options) for pair, n in sized] for i in (0, 1))
+    scores = score_segmentation(
+        true,
+        guessed,
         classes=classes,
         protocol=dataclasses.replace(protocol, gaps=options.gaps),
         train_frames=train_frames,
         tail=options.tail,
-    )
+    ) | score_agreement(true, guessed, classes=classes)
+    if output is not None:
+        from actline.analysis.inputs import find_videos_of
+        from actline.reports.disagreements import Compared, Disagreements
+        from actline.reports.page import write_page
+
+        videos = find_videos_of(
+            {name: pair[0] for name, pair in named.items()}, dataset.path if dataset else None
+        )
+        compared = [*map(Compared, named, true, guessed, map(videos.get, named))]
+        sides = str(truth), str(predicted)
+        found = Disagreements(sides, compared, classes, options.background, options.fps, scores)
+        write_page(found.page(), output, playable=playable)
+        log.info("The disagreements are in %s", output)
+    return scores
 
 
 def _score_forecast_table(
@@ -225,14 +260,14 @@ def read_pairs(
     dataset: "Dataset | None",
     options: DataOptions,
     recording: str | None,
-) -> list[tuple[Annotation, Annotation]]:
-    """Each prediction, after its truth."""
+) -> dict[str, tuple[Annotation, Annotation]]:
+    """Each recording's prediction, after its truth."""
     if truth.is_file() and predicted.is_file():
         true, guess = (read_file(path, options.fps) for path in (truth, predicted))
         if recording is not None or not (true.entries[1:] or guess.entries[1:]):
             # A file of one recording needs no name to be paired.
             a, b = (Labels(f, f.entry(recording if f.entries[1:] else None)) for f in (true, guess))
-            return [(_read(a, options), _read_prediction(b, options))]
+            return {recording or file_id(truth): (_read(a, options), _read_prediction(b, options))}
     true_names = {file_id(path) for path in _label_files(truth)}
     guesses = labels_by_id(_label_files(predicted), true_names, options.fps, Faults())
     if recording is not None:
@@ -244,7 +279,7 @@ def read_pairs(
             )
         guesses = {recording: guesses[recording]}
     truths = read_truths(truth, predicted, guesses, dataset, options)
-    return [(truths[name], _read_prediction(guesses[name], options)) for name in guesses]
+    return {name: (truths[name], _read_prediction(guesses[name], options)) for name in guesses}
 
 
 def read_truths(

@@ -18,10 +18,10 @@ from actline.files import StrPath, user_path
 from actline.formats.saving import check_output_folder
 from actline.progress import Listener, report_to
 from actline.reports.run_report import report_on_training
-from actline.run_folder import SCORES, TENSORBOARD, RunFolder
+from actline.run_folder import SCORES, TENSORBOARD, RunFolder, model_folders
 from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
-from actline.runs.load import model_folders, video_options
+from actline.runs.load import video_options
 from actline.runs.segmentation import SegmentationJob
 from actline.settings import check_settings, check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot

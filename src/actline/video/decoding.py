@@ -97,14 +97,14 @@ class Sampler:
 def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]:
     """Frames `start` to `stop`."""
     sampler = Sampler(fps, start)
-    for picture in _pictures(video, start / fps):
+    for picture in read_pictures(video, start / fps):
         if frame_at(picture.time, fps) >= stop and sampler.has_begun:
             break
         yield from sampler.until(picture)
     yield from sampler.rest(stop)
 
 
-def _pictures(video: Video, needed_from: float) -> Iterator[Picture]:
+def read_pictures(video: Video, needed_from: float) -> Iterator[Picture]:
     """In order, and at least one. Two come before `needed_from`, or else they are all there."""
     if needed_from > 2 and video.is_indexed:
         pictures = _decode(video, needed_from - 1)

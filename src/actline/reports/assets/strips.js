@@ -52,7 +52,7 @@ function mistakes(truth, steps) {
 }
 
 function tracksOf(recording, cut) {
-  const truth = recording.truth ? [{ name: "truth", steps: recording.truth }] : [];
+  const truth = recording.truth ? [{ name: DATA.timelines.truth, steps: recording.truth }] : [];
   return [...truth, ...(cut ?? recording).tracks];
 }
 

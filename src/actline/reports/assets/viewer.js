@@ -19,7 +19,7 @@ function details(recording, cut, time) {
   for (const track of tracksOf(recording, cut)) {
     const index = track.steps.findIndex(([start, end]) => start <= time && time < end);
     if (index < 0) {
-      if (track.steps === recording.truth) lines.push([small("truth: unlabelled")]);
+      if (track.steps === recording.truth) lines.push([small(`${track.name}: unlabelled`)]);
       continue;
     }
     const [start, end, label] = track.steps[index];

@@ -64,10 +64,11 @@ def comparison(study: Study, differences: Differences) -> Section:
 
 def scores(study: Study) -> Section:
     parts: list[Figure | Table] = [*_spread(study)]
-    for index, title in enumerate(dict.fromkeys(measure.table for measure in study.measures)):
+    for title in dict.fromkeys(measure.table for measure in study.measures):
         measures = [measure for measure in study.measures if measure.table == title]
         header = ["", *(measure.name for measure in measures)]
-        name = "-".join(["scores", *title.lower().split()[:2]]) if index else "scores"
+        words = [] if title in ("Overall", "MoC") else title.lower().split()[:2]
+        name = "-".join(["scores", *words])
         rows = [row for row in _rows(study, measures) if any(map(format_value, row[1:]))]
         parts.append(Table(name, title, _CAPTIONS[title], header, rows))
     lead = "Scores are in percent unless in seconds. A fold is one way to hold recordings out."
@@ -95,6 +96,8 @@ def _rows(study: Study, measures: Sequence[Measure]) -> Iterator[list[Value]]:
 
 def _spread(study: Study) -> Iterator[Figure]:
     repeats = next((method.repeats for method in study.methods if len(method.runs) > 1), None)
+    if len(study.folds) == 1 and not repeats:
+        return
     others = [m for m in study.measures if m.key in ("f1.50", "tail.moc_mean")]
     for index, measure in enumerate([study.measures[0], *others]):
         groups = [

@@ -28,7 +28,7 @@ _LEADS = {
 Said = Sequence[tuple[str, Outcome]]  # about one recording, by each method; the reference first
 
 
-def timelines(study: Study, page: Path) -> Section:
+def timelines(study: Study) -> Section:
     folds, said = [], []
     names = [method.name for method in study.methods]
     if len(names) == 1:
@@ -48,7 +48,7 @@ def timelines(study: Study, page: Path) -> Section:
     else:
         orders["best accuracy first"] = [-value for value in scores["accuracy"]]
 
-    viewer, videos = Viewer(study.palette, page), _videos(study.first.data)
+    viewer, videos = Viewer(study.palette), _videos(study.first.data)
     for index, (fold, own) in enumerate(zip(folds, said, strict=True)):
         first = own[0][1]
         known = ((name, v[index]) for name, v in scores.items() if not np.isnan(v[index]))

@@ -1,0 +1,81 @@
+"""Finds the procedure that work is checked against: in a file, in a model, or in timelines."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from actline.analysis.inputs import read_timelines
+from actline.analysis.learning import learn_procedure
+from actline.analysis.monitor import Monitor
+from actline.analysis.procedure import Procedure
+from actline.analysis.procedure_file import read_procedure
+from actline.data.metadata import ModelMetadata, is_model, read_config
+from actline.errors import InputError
+from actline.files import user_path
+from actline.run_folder import RunFolder, model_folders
+
+_READING = ("track", "overlaps", "points")
+
+
+def read_reference(
+    against: Any,
+    stated: Mapping[str, Any],
+    *,
+    implied: Mapping[str, Any] | None = None,
+    fold: int | None = None,
+    cache: dict[Any, Any] | None = None,
+) -> tuple[Procedure, dict[str, Any]]:
+    """Give the procedure, and the options with which its own timelines were read."""
+    metadata = getattr(getattr(against, "fitted", None), "metadata", None)  # of a loaded model
+    if metadata is not None and fold is not None:
+        raise InputError("`fold` chooses among a run's models. Give its folder, or leave it out.")
+    if isinstance(against, str | os.PathLike):
+        path = user_path(against)
+        if path.suffix.lower() == ".toml" and not path.is_dir():
+            if fold is not None:
+                raise InputError(f"{path} is a written procedure. Leave out `fold`.")
+            written = read_procedure(path)
+            background = [*written.background, *stated.get("background", ())]
+            return dataclasses.replace(written, background=background), {}
+        if is_model(path) or RunFolder(path).exists or RunFolder(path).models(None):
+            metadata = read_config(model_folders(path, fold)[-1]).metadata
+    if metadata is not None:
+        procedure = learn_from_model(metadata, stated)
+        if procedure is None:
+            raise InputError(
+                "This model keeps no timelines, since it was imported or is older than `actline "
+                "check`. Give `against` the dataset that it was trained on."
+            )
+        reading = {name: metadata.reading.get(name) for name in _READING}
+        return procedure, reading | {"fps": metadata.label_fps, "background": metadata.background}
+
+    found = read_timelines(against, stated, implied=implied, fold=fold, cache=cache)
+    timelines = (one.timeline for one in found.recordings)
+    procedure = learn_procedure(timelines, found.options.background, in_frames=found.in_frames)
+    return procedure, {n: getattr(found.options, n) for n in (*_READING, "fps", "background")}
+
+
+def make_monitor(metadata: ModelMetadata, against: Any, fps: float) -> Monitor | None:
+    """Give what checks a live model's labels: `against`, or else the model's own procedure."""
+    own = learn_from_model(metadata, {"fps": fps})
+    procedure = own if against is None else read_reference(against, {}, implied={"fps": fps})[0]
+    if procedure is None:
+        return None
+    pauses = [label for label in metadata.background if label not in procedure.labels]
+    procedure = dataclasses.replace(procedure, background=[*procedure.background, *pauses])
+    tasks = reversed(own.tasks) if own else ()  # so that the commonest task's lengths hold
+    return Monitor(procedure, {k: v for task in tasks for k, v in task.lengths.items()})
+
+
+def learn_from_model(
+    metadata: ModelMetadata, stated: Mapping[str, Any] | None = None
+) -> Procedure | None:
+    """Learn the procedure of a model's training timelines, if it keeps them."""
+    stated = stated or {}
+    fps, background = metadata.fps or stated.get("fps"), metadata.background
+    background = stated.get("background", background)
+    timelines = metadata.unpack_timelines(1 if metadata.fps else fps or 1)
+    if all(step.label in background for timeline in timelines for step in timeline):
+        return None
+    return learn_procedure(timelines, background, in_frames=fps is None)
