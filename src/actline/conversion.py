@@ -35,7 +35,7 @@ def convert_files(
     check_from_name(from_name, to)
     reading = Reading.of(**options)
     source, *others = sources
-    file = None if others or source.is_dir() else read_file(source, fps)
+    file = None if others or source.is_dir() else read_file(source, fps, reading)
     holds_many = file is None or sum(not entry.is_empty for entry in file.entries) > 1
     if holds_many and name == "csv" and recording is None:
         _join(sources, output, {**options, "fps": fps})

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import logging
+import re
 from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("actline")
@@ -50,8 +51,17 @@ def format_count(number: int, noun: str) -> str:
 
 
 def suggest_spelling(name: str, known: Iterable[str]) -> str:
-    """A hint at the known name that `name` may be a misspelling of, or nothing."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
+    """A hint at the known name that `name` may be a misspelling of, or nothing.
+
+    A name with another number is another trial or person, however alike it looks.
+    """
+
+    def list_numbers(text: str) -> list[str]:
+        return [digits.lstrip("0") for digits in re.findall(r"\d+", text)]
+
+    own = list_numbers(name)
+    alike = (k for k in known if all(a == b for a, b in zip(own, list_numbers(k), strict=False)))
+    by_folded = {candidate.casefold(): candidate for candidate in alike}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75)
     return f" (did you mean {by_folded[close[0]]!r}?)" if close else ""
 

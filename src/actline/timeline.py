@@ -17,6 +17,7 @@ from actline.errors import InputError
 from actline.limits import MAX_FPS, MAX_FRAMES, MIN_FPS
 
 Indices = NDArray[np.int64]  # a class index for each frame
+Stretch = tuple[float, float]  # a start and an end, in seconds
 Gaps = Literal["background", "unlabelled"]  # what a stretch with no annotation means
 
 UNLABELLED = -1
@@ -228,6 +229,26 @@ def with_gaps_labelled(timeline: Timeline, label: str, fps: float) -> Timeline:
         if frame_at(start, fps) < frame_at(end, fps)
     ]
     return Timeline([*timeline, *gaps], timeline.duration) if gaps else timeline
+
+
+def with_holes(timeline: Timeline, holes: Iterable[Stretch]) -> Timeline:
+    """The timeline with no label inside the holes."""
+    ordered = sorted(holes)
+    if not ordered:
+        return timeline
+    reached = list(itertools.accumulate((end for _, end in ordered), max))
+    kept = []
+    for segment in timeline:
+        start = segment.start
+        for first, last in itertools.islice(ordered, bisect.bisect_right(reached, start), None):
+            if first >= segment.end:
+                break
+            if start < first:
+                kept.append(dataclasses.replace(segment, start=start, end=first))
+            start = max(start, last)
+        if start < segment.end:
+            kept.append(dataclasses.replace(segment, start=start))
+    return Timeline(kept, timeline.duration)
 
 
 def rate_needed(purpose: str) -> InputError:

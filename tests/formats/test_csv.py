@@ -56,14 +56,10 @@ def test_a_bad_row_is_named(tmp_path, rows, message):
 @pytest.mark.parametrize(
     "text",
     [
-        "0,1,a\n1,2,b\n",
-        "000000010\t000000150\ta\n",
         "1 30 pour\n31 40 a\n",
-        "video1\t0\t5\tpour\n",
         "{\n}",
-        "pour,0,5\n",
         "0 pour\n1 pour\n",
-        "step,start,end,what\n1,0,5,pour\n",
+        "step,start,end\n1,0,5\n",
     ],
 )
 def test_another_kind_of_table_is_never_taken_for_frame_labels(tmp_path, name, text):

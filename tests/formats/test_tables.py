@@ -34,7 +34,7 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
         ("id,start,end,label\nv1,0,1,a\nv1,1,2,b\nv2,3,4,b\n", "2 values of 'id'"),
         ("start,duration_ms,label\n1000,2000,a\n", "name their column start_ms"),
         ("start,end,label\n0,99,a\n100,250,b\n", "start_frame and end_frame"),
-        ("start,end,label\n00:00:00,00:45:00,a\n00:45:00,01:30:00,b\n", "type 0:01:30"),
+        ("start,end,label\n00:00:00,00:45:00,a\n00:45:00,01:30:00,b\n", "time_unit='m:ss'"),
         ("start,label\n0,a\n5,b\n", "`points='starts'`"),
     ],
 )
@@ -75,9 +75,8 @@ def test_a_row_for_every_fifth_frame_lasts_until_the_next(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("Steps\nDébut;Fin;Action\n0;1;a\n", "line 2: .*none is known as 'start' or 'end'"),
-        ("Description,,\nDébut,Fin,Action\n0,1,a\n", "line 2: .*columns Début, Fin, Action,"),
-        ("Début;Fin;Action\n0:00;0:05;a\n0:05;0:09;b\n", "none is known as 'start' or 'end'"),
+        ("Steps\nDébut;Fin;Action\nearly;late;a\n", "line 2: .*none is known as 'start' or 'end'"),
+        ("#REF!,1.5,a\n1.5,2.5,b\n2.5,3,a\n3,4,b\n4,5,a\n", "line 1: the start '#REF!'"),
         ("start (mm.ss),end (mm.ss),label\n0.00,1.30,a\n", "line 2: the end is '1.30', but"),
         ("start,end,label\n12:00:05 AM,12:00:45 AM,a\n", "line 2: .*no date, AM or PM"),
     ],

@@ -438,8 +438,6 @@ def test_drop_frame_time_codes_keep_up_with_the_clock(events):
             "file_list,temporal_segment_start,temporal_segment_end,metadata\na.mp4,,2,{}\n",
             "line 2: the start is empty",
         ),
-        ("T\t1.0\t2.5\t9.9\tcut\n", "no format"),
-        ("time,until,label\n1,2,a\n", "no format"),
         ("start,end,label\n00:00:01:12,00:00:02:00,a\n", "frame 12 of a second at 2 fps"),
         ('{"observations": {},\n "behaviors_conf": {', "line 2: not valid JSON"),
         ('{"database": {"v": {"annotations": [{"segment": [0, 1]}]}}}', "'label' is missing"),

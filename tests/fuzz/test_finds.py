@@ -23,7 +23,7 @@ BORIS = {"behaviors_conf": {}, "observations": {"a": {"file": {"1": ["a", True]}
         (json.dumps(ONE_STEP).replace("cut", r"\ud800"), "half a character"),
         (json.dumps(ONE_STEP | {"duration": float("nan")}), "lasts nan s"),
         (json.dumps(ONE_STEP | {"format_version": "1"}), "Give the number 1"),
-        ("start,end,label\n0,1," + "a" * 200_000, "line 2: a cell has more than"),
+        ("start,end,label\n0,1," + "a" * 200_000, "line 2: the label has more than"),
     ],
     ids=lambda value: value[:20],
 )

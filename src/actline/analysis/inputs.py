@@ -216,7 +216,9 @@ class _Reader:
         if (key := (*paths, options.fps, options.reading)) not in self._annotations:
             self._annotations[key] = {
                 name: labels.annotation(options.reading)
-                for name, labels in labels_by_id(paths, known, options.fps, Faults()).items()
+                for name, labels in labels_by_id(
+                    paths, known, options.fps, Faults(), options.reading
+                ).items()
             }
         annotations: dict[str, Annotation] = self._annotations[key]
         in_frames = {n for n, a in annotations.items() if not (a.in_seconds or options.fps)}

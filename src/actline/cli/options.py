@@ -151,6 +151,19 @@ READING = [
     _flag("track", list[str], "NAME", "The tier or subject to read; repeat it to join several."),
     _flag("overlaps", str, "RULE", "Settles overlapping segments: later, earlier or combine."),
     _flag("points", str, "MEANING", "Point events are: tags (default), or the starts of steps."),
+    _flag(
+        "columns",
+        list[str],
+        "ROLE=NAME",
+        "A table's columns, by name or number, as start=Beginn,end=Ende,label=3. "
+        "Default: found by their names and contents.",
+    ),
+    _flag(
+        "time_unit",
+        str,
+        "UNIT",
+        "Of a table that states none: s, ms, us, ns, min, h, frames, h:mm, m:ss or m:ss:ff.",
+    ),
 ]
 TIMELINES = RATE + BACKGROUND + GROUPS + READING
 LABELS = RATE + BACKGROUND + SCORING + READING

@@ -102,6 +102,8 @@ class Dataset(Collection[Recording]):
         sample_fps: float | None = None,
         detail: str | None = None,
         crop: Sequence[float] | None = None,
+        columns: Mapping[str, str | int] | str | None = None,
+        time_unit: str | None = None,
     ) -> Self:
         """Read a dataset folder. Each option that is None comes from the folder's `actline.toml`.
 
@@ -125,14 +127,22 @@ class Dataset(Collection[Recording]):
                 at the model's own size.
             crop: The region of the picture to read. It is the left, top, right and bottom edge,
                 each as a share of the picture.
+            columns: What the columns of annotation tables are, such as `{"label": "Step"}`.
+            time_unit: The unit of the tables' times, where they state none, such as "ms".
 
         Example:
             `train, test = actline.Dataset.open("kitchen").fold(1)`
         """
-        stated = {"fps": fps, "background": background, "gaps": gaps, "groups": groups}
+        stated: dict[str, Any] = {
+            "fps": fps,
+            "background": background,
+            "gaps": gaps,
+            "groups": groups,
+        }
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
         name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
         stated |= {"extractor": name, "sample_fps": sample_fps, "detail": detail, "crop": crop}
+        stated |= {"columns": columns, "time_unit": time_unit}
         # Features are read later, perhaps from another working directory.
         return cls.read(user_path(path).absolute(), stated, Faults())[0]
 

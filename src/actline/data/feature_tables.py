@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from actline.errors import InputError, format_count, format_list, notice
 from actline.files import detect_encoding, read_text
-from actline.formats.plain_csv import missing_columns
+from actline.formats.columns import list_missing_columns
 from actline.formats.table import COMMENT, find_separator, header_name, parse_cell, split_line
 from actline.formats.times import decimal_mark, parse_number
 from actline.limits import MAX_FILE_BYTES, MAX_LINE_LENGTH
@@ -220,7 +220,7 @@ def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[in
         and all(cell[0].isalpha() and parse_cell(cell) is None for cell in cells)
         and not (_COUNTER.fullmatch(name.casefold()) or _CLOCK.fullmatch(name.casefold()))
     ]
-    is_timed = "start" not in missing_columns([*map(header_name, names)])
+    is_timed = "start" not in list_missing_columns([*map(header_name, names)])
     return [] if is_timed or 2 * len(found) >= len(names) else found
 
 

@@ -302,7 +302,7 @@ def read_labels(
     paths: Collection[Path], known: Collection[str], options: DataOptions, faults: Faults
 ) -> tuple[dict[str, Annotation], set[str]]:
     """The annotations by id, and the ids of those that can't be read."""
-    found = labels_by_id(paths, known, options.fps, faults)
+    found = labels_by_id(paths, known, options.fps, faults, options.reading)
     read = {labels.file.path for labels in found.values()}
     unreadable = {file_id(path) for path in paths if path not in read and faults.found}
     annotations, strays = {}, defaultdict(list)

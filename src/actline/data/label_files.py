@@ -32,7 +32,9 @@ class Labels:
     def shares_file(self) -> bool:
         return len(self.file.entries) > 1
 
-    def annotation(self, reading: Reading, *, ends_later: bool = False) -> Annotation:
+    def annotation(
+        self, reading: Reading, *, ends_later: bool = False, has_clock: bool = False
+    ) -> Annotation:
         """One choice of tracks serves many files, and not each of them has every track."""
         if wanted := reading.track:
             known = self.file.track_names()
@@ -43,7 +45,7 @@ class Labels:
                 for name in sorted(set(wanted) - set(present)):
                     notice(f"Some annotation files have no track {name!r}.")
                 reading = dataclasses.replace(reading, track=present)
-        return self.file.annotation(self.entry, reading, ends_later=ends_later)
+        return self.file.annotation(self.entry, reading, ends_later=ends_later, has_clock=has_clock)
 
 
 def assembly101_root(path: Path) -> Path | None:
@@ -84,7 +86,11 @@ def files_by_id(
 
 
 def labels_by_id(
-    paths: Iterable[Path], known: Collection[str], fps: float | None, faults: Faults
+    paths: Iterable[Path],
+    known: Collection[str],
+    fps: float | None,
+    faults: Faults,
+    reading: Reading | None = None,
 ) -> dict[str, Labels]:
     """Each recording in the files, under the `known` id that it matches, or else its own name.
 
@@ -97,7 +103,7 @@ def labels_by_id(
     nearly = {plain: names[0] for plain, names in alike.items() if plain and not names[1:]}
     for path in paths:
         with faults.collect():
-            for name, labels in _name_entries(read_file(path, fps), known, nearly):
+            for name, labels in _name_entries(read_file(path, fps, reading), known, nearly):
                 if name in found:
                     both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
                     faults.add(InputError(f"{both} are both for {name}. Keep one of them."))

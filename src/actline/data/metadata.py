@@ -30,6 +30,7 @@ HELD = "segmenter"  # the folder of a model that this one holds
 UNKNOWN_END = -1  # the labels stop early, and the work may have gone on
 
 _READING_OPTIONS = ("track", "overlaps", "points")
+_KEPT_IF_SET = ("columns", "time_unit")
 _RATE_TOLERANCE = 0.01  # 29.97 passes for 30
 
 
@@ -140,6 +141,7 @@ def describe_training_data(
     files = [r.feature_source for r in train if r.feature_source is not None]
     stored = [features.time_first for features in files]
     reading = {name: getattr(train.options, name) for name in _READING_OPTIONS}
+    reading |= {k: v for k, v in train.options.as_dict().items() if k in _KEPT_IF_SET}
     made = next((features.extraction for features in files if features.extraction), None)
     if made is not None:
         # The model's rate is not that at which its annotations count frames.

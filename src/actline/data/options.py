@@ -10,7 +10,8 @@ from typing import Any, Self
 from actline.errors import InputError
 from actline.files import check_version
 from actline.formats.annotation import compose_accents
-from actline.formats.annotation_file import Points, Reading, Rule
+from actline.formats.annotation_file import Points, Reading, Rule, parse_columns
+from actline.formats.times import TimeUnit
 from actline.settings import Rate, check_settings, read_toml
 from actline.timeline import BACKGROUND, Gaps
 from actline.video.extractors import Crop, Detail, SampleFps, check_crop, extractor_named
@@ -30,8 +31,11 @@ class DataOptions:
     track: tuple[str, ...] | None = None
     overlaps: Rule | None = None
     points: Points | None = None
+    # The rest stay out of what names a run unless they are set: see `as_dict`.
+    columns: dict[str, str] | None = field(default=None, repr=False)
+    time_unit: TimeUnit | None = field(default=None, repr=False)
     # For videos. Once a dataset is open, they are set if its features come from videos, and
-    # only then. They stay out of what names a run unless they are set: see `as_dict`.
+    # only then.
     extractor: str | None = field(default=None, repr=False)
     sample_fps: SampleFps | None = field(default=None, repr=False)
     detail: Detail | None = field(default=None, repr=False)
@@ -56,7 +60,7 @@ class DataOptions:
 
     @property
     def reading(self) -> Reading:
-        return Reading(track=self.track, overlaps=self.overlaps, points=self.points)
+        return Reading(**{f.name: getattr(self, f.name) for f in dataclasses.fields(Reading)})
 
     @property
     def of_videos(self) -> dict[str, Any]:
@@ -64,7 +68,7 @@ class DataOptions:
         return {name: value for name in VIDEO_OPTIONS if (value := getattr(self, name))}
 
     def as_dict(self) -> dict[str, Any]:
-        unset = {name for name in VIDEO_OPTIONS if name not in self.of_videos}
+        unset = {f.name for f in dataclasses.fields(self) if not (f.repr or getattr(self, f.name))}
         unset |= {"detail"} if self.detail == "full" else set()  # as in runs that had no choice
         return {k: v for k, v in dataclasses.asdict(self).items() if k not in unset}
 
@@ -75,7 +79,7 @@ class DataOptions:
         """Those `implied` by a layout, under the folder's, under each override that isn't None."""
         given = {name: value for name, value in overrides.items() if value is not None}
         stated = {} if folder is None else stated_options(folder)
-        options = check_settings(cls, {**(implied or {}), **stated, **given}, "Dataset options")
+        options = check_data_options({**(implied or {}), **stated, **given}, "Dataset options")
         if "extractor" in given:
             options["extractor"] = extractor_named(options["extractor"], Path())
         for name in ("background", "tail"):  # as the files' labels are
@@ -86,12 +90,18 @@ class DataOptions:
         return cls(**options)
 
 
+def check_data_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """As `check_settings`, for options that may also be written as their flags are."""
+    parsed = {"columns": parse_columns(given["columns"])} if "columns" in given else {}
+    return check_settings(DataOptions, {**given, **parsed}, where)
+
+
 def stated_options(folder: Path) -> dict[str, Any]:
     """What the folder's actline.toml says, if it has one."""
     path = folder / _FILE_NAME
     stated = read_toml(path) if path.exists() else {}
     check_version(path, stated.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-    options = check_settings(DataOptions, stated, str(path))
+    options = check_data_options(stated, str(path))
     if "extractor" in options:
         try:
             options["extractor"] = extractor_named(options["extractor"], folder)

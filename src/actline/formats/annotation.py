@@ -4,14 +4,15 @@ import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from actline.errors import notice
+from actline.formats.times import unit_of_unix_time
 from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH, MAX_SECONDS, MAX_SEGMENTS
-from actline.timeline import Segment, Tag, Timeline
+from actline.timeline import Segment, Stretch, Tag, Timeline
 
 # --- Names that are one name, or probably are, spelled in two ways.
 
@@ -76,6 +77,26 @@ class Annotation:
     classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
     # The last of `tags` that start steps, where its file doesn't say when the recording ends.
     unfinished: Tag | None = None
+    unlabelled: tuple[Stretch, ...] = ()  # stretches that nobody looked at, so never background
+    started: float | None = None  # the Unix time of 0, where the file gives dates
+    in_ticks: bool = False  # its times are those of a sensor's clock, in whatever unit that has
+
+    def retime(self, convert: Callable[[float], float]) -> Self:
+        """With every time converted. What then lies before 0 is cut off."""
+
+        def at(time: float) -> float:
+            return time if math.isinf(time) else max(round(convert(time), 6), 0.0)
+
+        moved = ((at(s.start), at(s.end), s.label) for s in self.timeline)
+        segments = [Segment(*segment) for segment in moved if segment[0] < segment[1]]
+        last = self.unfinished
+        return replace(
+            self,
+            timeline=Timeline(segments, at(self.timeline.duration)),
+            tags=tuple(Tag(at(tag.time), tag.label) for tag in self.tags),
+            unfinished=last and Tag(at(last.time), last.label),
+            unlabelled=tuple((a and at(a), at(b)) for a, b in self.unlabelled),
+        )
 
     def ended_at(self, end: float) -> Self:
         """With the unfinished step lasting until `end`, unless a segment lies in its way."""
@@ -134,6 +155,17 @@ class Entry:
     doubts: list[tuple[str | None, str]] = field(default_factory=list)
     # Other ways to label the same stretches, which are read only when they are asked for.
     spare_tracks: set[str] = field(default_factory=set)
+    default_track: str | None = None  # read, with a notice, where several are in use
+    # These three are as in an Annotation.
+    unlabelled: tuple[Stretch, ...] = ()
+    started: float | None = None
+    in_ticks: bool = False
+    has_features: bool = False  # its file holds measurements as well
+
+    @classmethod
+    def starting_at(cls, first: float) -> "Entry":
+        """For a recording whose earliest time is `first`, which may be a Unix time."""
+        return cls(started=first if unit_of_unix_time(first) == "s" else None)
 
     @classmethod
     def in_frames(cls, fps: float, *, per_frame: bool = False) -> "Entry":

@@ -1,7 +1,8 @@
 """A file's recordings and tracks, and the choice of one timeline among them."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -9,6 +10,7 @@ from typing import Any, Literal, Self
 from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
 from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, Event, compose_accents
 from actline.formats.media import as_id, base_name, stem
+from actline.formats.times import TimeUnit, format_moment
 from actline.limits import MAX_AT_ONCE, check_limit
 from actline.settings import check_settings
 from actline.timeline import Segment, Tag, Timeline
@@ -17,20 +19,42 @@ Rule = Literal["later", "earlier", "combine"]
 
 Points = Literal["tags", "starts"]
 
+ROLES = ("start", "end", "duration", "time", "label", "recording", "track")  # of a table's columns
+
+
+def parse_columns(stated: object) -> dict[str, str] | None:
+    """The option `columns`, from a table or from text such as 'start=Beginn,label=3'."""
+    if isinstance(stated, str | list | tuple):
+        texts = [stated] if isinstance(stated, str) else map(str, stated)
+        parts = (part for text in texts for part in re.split(r",\s*(?=\w+=)", text))
+        stated = {role.strip(): name for role, _, name in (p.partition("=") for p in parts)}
+    if stated is not None and not isinstance(stated, Mapping):
+        raise InputError(f"`columns` must pair roles with columns, as label=Step, not {stated!r}.")
+    for role, name in (stated or {}).items():
+        if role not in ROLES or not isinstance(name, str | int) or name == "":
+            raise InputError(
+                f"`columns` has {role!r}{suggest_spelling(str(role), ROLES)}. Give a role and a "
+                f"column's name or number, as label=Step. The roles are {', '.join(ROLES)}."
+            )
+    return {role: str(name).strip() for role, name in stated.items()} if stated else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How a recording's tracks become one timeline."""
+    """How a file's tables are understood, and how a recording's tracks become one timeline."""
 
     track: tuple[str, ...] | None = None  # several are laid over each other
     overlaps: Rule | None = None
     points: Points | None = None
+    columns: dict[str, str] | None = None
+    time_unit: TimeUnit | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "track", self.track and tuple(map(compose_accents, self.track)))
 
     @classmethod
     def of(cls, **flags: Any) -> Self:
+        flags["columns"] = parse_columns(flags.get("columns"))
         given = {name: value for name, value in flags.items() if value is not None}
         return cls(**check_settings(cls, given, "Reading annotations"))
 
@@ -96,6 +120,13 @@ class AnnotationFile:
                     )
             return list(dict.fromkeys(wanted))
         used = [name for name in entry.main_tracks if entry.tracks[name]]
+        if len(used) > 1 and entry.default_track in used:
+            others = (name for name in used if name != entry.default_track)
+            notice(
+                f"{self.where(entry)}: the track {entry.default_track!r} is read. For another, "
+                f"pass `track`: {format_list(map(repr, others), 30)}."
+            )
+            return [name for name in used if name == entry.default_track]
         if len(used) > 1:
             raise InputError(
                 f"{self.where(entry)} has {len(used)} tracks. Choose with `track`, or repeat it to "
@@ -107,9 +138,24 @@ class AnnotationFile:
         names = dict.fromkeys(name for entry in self.entries for name in entry.tracks)
         return list(names) or [DEFAULT_TRACK]
 
-    def annotation(self, entry: Entry, reading: Reading, *, ends_later: bool = False) -> Annotation:
-        """With `ends_later`, the caller will learn the recording's length: see `ended_at`."""
+    def annotation(
+        self, entry: Entry, reading: Reading, *, ends_later: bool = False, has_clock: bool = False
+    ) -> Annotation:
+        """With `ends_later`, the caller will learn the recording's length: see `ended_at`.
+
+        With `has_clock`, it will line the times up with those of the recording.
+        """
         self.check(entry)
+        if entry.started is not None and not has_clock:
+            notice(
+                f"{self.where(entry)} gives dates, so its times count from its first label, at "
+                f"{format_moment(entry.started)}. In a dataset, they follow the features' clock."
+            )
+        elif entry.in_ticks and not has_clock:
+            notice(
+                f"{self.where(entry)}: its times are those of the sensor file's time column, and "
+                "are read as seconds. If that has another unit, pass `time_unit`."
+            )
         names = self.tracks(entry, reading.track)
         where = self.where(entry)
         if len(entry.main_tracks) > 1:
@@ -140,6 +186,9 @@ class AnnotationFile:
             media_s=entry.media_s,
             track=names[0] if len(names) == 1 else DEFAULT_TRACK,
             unfinished=tags[-1] if is_unfinished else None,
+            unlabelled=entry.unlabelled,
+            started=entry.started,
+            in_ticks=entry.in_ticks,
         )
 
 

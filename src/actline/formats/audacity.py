@@ -16,7 +16,7 @@ _COLUMNS = ("start", "end", "label")
 
 def is_audacity(source: Source) -> bool:
     rows = [cells for _, cells in tab_records(source.lines(5))[:1]]
-    return any(
+    return not source.is_explained and any(
         len(cells) > 1
         and all(map(_TIME.fullmatch, cells[:2]))
         and not any(cells[3:])
@@ -36,7 +36,7 @@ def read_audacity(source: Source) -> list[Entry]:
     if all((cells["start"] + cells["end"]).isdecimal() for _, cells in body):
         notice(
             f"{source.path} has no header, and its whole numbers are read as seconds. If they are "
-            "frames, name the columns start_frame, end_frame and label."
+            "frames or milliseconds, pass `time_unit`."
         )
     if not all(cells["label"] for _, cells in body):
         notice(f"{source.path}: labels with no text are called {_UNNAMED!r}.")

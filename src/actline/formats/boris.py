@@ -13,7 +13,7 @@ from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry, compose
 from actline.formats.media import as_path, base_name, is_url
 from actline.formats.source import Source
 from actline.formats.table import Row, Table, has_columns, header_name, split_records, table_with
-from actline.formats.times import json_seconds
+from actline.formats.times import json_seconds, unit_of_unix_time
 from actline.formats.writing import (
     MILLISECONDS,
     find_media,
@@ -30,7 +30,6 @@ from actline.timeline import frame_at
 
 
 NO_SUBJECT = "No focal subject"
-_FIX = "Pair its start and stop events in BORIS."
 
 # Of both exports, in their several versions.
 OBSERVATION_COLUMNS = {
@@ -39,6 +38,7 @@ OBSERVATION_COLUMNS = {
     "media": ["media_file_name", "media_file_path", "media_file"],
     "lengths": ["media_duration_s", "total_length"],
     "offset": ["time_offset_s"],
+    "source": ["source"],
 }
 
 
@@ -51,7 +51,7 @@ class Mark(NamedTuple):
     place: str
 
 
-def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
+def add_marks(entry: Entry, marks: Iterable[Mark], offset: float, tool: str = "BORIS") -> None:
     """Pair starts with stops. `offset` is what BORIS added to the video's own time."""
     begun: dict[tuple[str, str, str], Mark] = {}
     by_time: dict[tuple[float, str, str, str], list[Mark]] = {}
@@ -76,21 +76,26 @@ def add_marks(entry: Entry, marks: Iterable[Mark], offset: float) -> None:
             if mark.kind == "point":
                 entry.add(time, time, label, mark.place, subject)
             elif mark.kind == "stop" and state not in begun:
-                entry.fault(mark.place, f"{label!r} stops at {time:g} s, but never started. {_FIX}")
+                _report_unpaired(entry, mark, "stops at {:g} s, but never started", tool)
             elif state not in begun:
                 begun[state] = mark
             elif mark.kind == "start":
-                _left_open(entry, begun[state])
+                _report_unpaired(entry, begun[state], _LEFT_OPEN, tool)
                 begun[state] = mark
             else:
                 first = begun.pop(state)
                 entry.add(first.time, time, label, first.place, subject)
     for mark in begun.values():
-        _left_open(entry, mark)
+        _report_unpaired(entry, mark, _LEFT_OPEN, tool)
 
 
-def _left_open(entry: Entry, mark: Mark) -> None:
-    entry.fault(mark.place, f"{mark.label!r} starts at {mark.time:g} s and never stops. {_FIX}")
+_LEFT_OPEN = "starts at {:g} s and never stops"
+
+
+def _report_unpaired(entry: Entry, mark: Mark, problem: str, tool: str) -> None:
+    whose = "" if mark.subject == NO_SUBJECT else f", for the subject {mark.subject!r}"
+    remedy = f"Pair its start and stop events in {tool}."
+    entry.fault(mark.place, f"{mark.label!r} {problem.format(mark.time)}{whose}. {remedy}")
 
 
 def set_media(entry: Entry, files: Mapping[str, float | None]) -> None:
@@ -116,12 +121,33 @@ def observations(rows: Sequence[Row], name: str | None = None) -> list[tuple[Ent
         files = {file: None for file in files if file not in ("", "NA")}
         set_media(entry, files)
         lengths = own[0].cells.get("lengths", "")
-        if re.search(r"\d;\s*\d", lengths):  # more files, with no events
+        if played := _read_first_player(own[0].cells.get("source", ""), lengths):
+            entry.media, entry.playlist = (), {}
+            set_media(entry, played)
+        elif re.search(r"\d;\s*\d", lengths):  # more files, with no events
             entry.media, entry.playlist = (), dict(files)
         elif re.fullmatch(r"\d{1,7}([.,]\d+)?", lengths):
             entry.media_s = float(lengths.replace(",", ".")) or None
         found.append((entry, own))
     return found
+
+
+def _read_first_player(source: str, lengths: str) -> dict[str, float | None]:
+    """Newer exports list the videos as `player #1:a.mp4;b.mp4`, and their lengths as `4.0;4.0`."""
+    players = re.split(r"[\s|;]?player #\d:", source)[1:]
+    files = [file.strip() for player in players[:1] for file in player.split(";")]
+    seconds = re.findall(r"\d{1,7}(?:[.,]\d+)?", lengths)
+    if not files or len(seconds) < len(files) or ";" not in lengths:
+        return {}
+    return {f: float(s.replace(",", ".")) or None for f, s in zip(files, seconds, strict=False)}
+
+
+def _check_not_dated(row: Row, column: str) -> None:
+    if unit_of_unix_time(row.seconds(column) - offset_of(row)) == "s":
+        raise row.error(
+            "the time includes the video's creation date, which the export doesn't state. Use the "
+            "BORIS project."
+        )
 
 
 def offset_of(row: Row) -> float:
@@ -178,8 +204,25 @@ def _read_observation(name: str, observation: dict[str, Any], kinds: dict[str, s
             )
         else:
             entry.fault(place, f"{code!r} is not in the ethogram. Add it there, in BORIS.")
-    add_marks(entry, marks, json_seconds(observation.get("time offset") or 0))
+    offset = json_seconds(observation.get("time offset") or 0)
+    if observation.get("media_creation_date_as_offset") and info.get("media_creation_time"):
+        created = {base_name(f): json_seconds(t) for f, t in info["media_creation_time"].items()}
+        videos = [(created[base_name(file)], entry.playlist.get(file) or 0) for file in files]
+        marks = [m._replace(time=_without_creation_date(m.time, offset, videos)) for m in marks]
+    add_marks(entry, marks, offset)
     return entry
+
+
+def _without_creation_date(
+    time: float, offset: float, videos: Sequence[tuple[float, float]]
+) -> float:
+    """BORIS adds the date of the video that is playing. `videos` has each one's date and length."""
+    start, misses = 0.0, []
+    for created, length in videos:
+        own = round(time - created, 6)
+        misses.append((max(start - (own - offset), own - offset - start - length, 0), own))
+        start += length
+    return min(misses)[1] if misses and unit_of_unix_time(time - offset) else time
 
 
 def write_project(annotation: Annotation, path: Path, fps: float | None) -> str:
@@ -287,6 +330,7 @@ def read_aggregated(source: Source) -> list[Entry]:
             if row.cells[last] in ("", "NA", "UNPAIRED"):
                 entry.fault(row.place, "a state has no stop. Pair its events in BORIS.")
                 continue
+            _check_not_dated(row, "start")
             start, end = (round(row.seconds(c) - offset_of(row), 9) for c in ("start", last))
             subject = row.cells.get("subject") or NO_SUBJECT
             entry.add(start, end, row.text("label"), row.place, subject)
@@ -317,6 +361,7 @@ def read_tabular(source: Source) -> list[Entry]:
                 raise row.error(
                     f"the status is {row.cells['status']!r}. Give START, STOP or POINT."
                 )
+            _check_not_dated(row, "time")
             modified = [row.cells[name] for name in modifiers]
             subject, label = row.cells.get("subject", ""), row.text("label")
             marks.append(Mark(row.seconds("time"), subject, label, modified, kind, row.place))

@@ -1,5 +1,6 @@
 """CVAT's XML 1.1, with actions as tracks of shapes or as tags on frames."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,6 +56,8 @@ def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int)
     entry.media = tuple(filter(None, [task.findtext(".//source")]))
     if last := task.findtext(".//stop_frame"):
         entry.media_s = (int(last) + 1) / rate
+        first = int(task.findtext(".//start_frame") or 0) / rate
+        entry.unlabelled = ((0.0, first),) * (first > 0) + ((entry.media_s, math.inf),)
 
     def add(start: int, end: int, label: str, place: str, track: str = DEFAULT_TRACK) -> None:
         entry.add((start - offset) / rate, (end - offset) / rate, label, place, track)
@@ -91,6 +94,15 @@ def _entry(source: Source, task: Element, marks: Sequence[Element], offset: int)
         )
     if not entry.tracks and any(len(image) for image in images):
         entry.fault("", "it has shapes on images, not tracks. Export it 'for video'.")
+    root = source.xml
+    assert root is not None
+    has_tags = any(label.findtext("type") == "tag" for label in root.iter("label"))
+    if has_tags and all(root.find(kind) is None for kind in _MARKS):
+        entry.fault(
+            "",
+            "its labels are tags, and it holds none. CVAT's export 'for video' drops tags: export "
+            "it 'for images'.",
+        )
     return entry
 
 

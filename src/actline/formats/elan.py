@@ -225,10 +225,9 @@ class _Layout:
 
 
 def is_tab_export(source: Source) -> bool:
-    return (
-        _find_titled_table(source) is not None
-        or _layout(_records(source, _SAMPLED_ROWS)) is not None
-    )
+    if _find_titled_table(source) is not None:
+        return True
+    return not source.is_explained and _layout(_records(source, _SAMPLED_ROWS)) is not None
 
 
 def read_tab_export(source: Source) -> list[Entry]:

@@ -10,17 +10,25 @@ from urllib.parse import unquote
 from actline.errors import InputError, log, notice
 from actline.formats.annotation import DEFAULT_TRACK, Annotation, Entry
 from actline.formats.boris import NO_SUBJECT
-from actline.formats.media import base_name, is_media
+from actline.formats.media import base_name, is_media, stem
 from actline.formats.source import Source
 from actline.formats.table import Table, find_table
-from actline.formats.times import json_seconds
+from actline.formats.times import (
+    SECONDS_IN,
+    is_moment,
+    json_seconds,
+    parse_moments,
+    unit_of_unix_time,
+)
 from actline.formats.writing import offered_labels, on_grid, report_lost_tags, video_of
 from actline.settings import Rate, check_value
 
 _OWN_FPS = 24.0  # Label Studio's, where a project sets none
 _OWN_FROM_NAME = "videoLabels"  # that of the TimelineLabels tag in its video template
-_TYPES = ("timelinelabels", "labels", "videorectangle")
+_TYPES = ("timelinelabels", "labels", "timeserieslabels", "videorectangle")
+_LABEL_KEYS = ("timelinelabels", "labels", "timeserieslabels")
 _MEDIA_KEYS = ("video", "video_url", "audio", "audio_url", "url")
+_SENSOR_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
 
 
 def is_export(source: Source) -> bool:
@@ -80,16 +88,20 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
     paths = [text for text in texts.values() if is_media(text)]
     paths = paths or [texts[key] for key in _MEDIA_KEYS if key in texts]
+    paths = paths or [t for t in texts.values() if base_name(t).lower().endswith(_SENSOR_SUFFIXES)]
     entry = Entry(f"task {task.get('id', 1)}", tuple(paths[:1]))
     if paths:
         name = base_name(unquote(paths[0].rpartition("?d=")[2].partition("?")[0]))
         bare = re.sub(r"^[0-9a-f]{8}-", "", name)  # an upload's prefix, or a local file's date
         entry.id, alias = (name, bare) if "?d=" in paths[0] else (bare, name)
         entry.aliases = (alias,)
+        if entry.id.lower().endswith(_SENSOR_SUFFIXES):
+            entry.id = stem(entry.id)
 
     stated = json_seconds(data["fps"]) if data.get("fps") else None
     check_value(stated, Rate | None, f"{source.path}: a task's fps")
-    for track, value in _regions(source, task, kind) if "data" in task else _bare_regions(task):
+    regions = _regions(source, task, kind) if "data" in task else list(_bare_regions(task))
+    for track, value in _time_sensor_regions(source, entry, regions):
         if "sequence" in value:
             notice(f"{source.path}: boxes are left out. Mark steps with TimelineLabels.")
             continue
@@ -99,13 +111,39 @@ def _entry(source: Source, task: dict[str, Any], kind: str) -> Entry:
             entry.frame_s = 1 / fps
             first, last = json_seconds(frames["start"]), json_seconds(frames["end"])
             spans.append((max(first - 1, 0) / fps, last / fps))
-        labels = value.get("timelinelabels") or value.get("labels") or []
+        labels = next((value[key] for key in _LABEL_KEYS if value.get(key)), ())
         if not labels:
             notice(f"{source.path}: regions with no label are left out.")
         for start, end in spans:
             for label in labels:
                 entry.add(json_seconds(start), json_seconds(end), str(label), "", track)
     return entry
+
+
+def _time_sensor_regions(
+    source: Source, entry: Entry, regions: list[tuple[str, Any]]
+) -> list[tuple[str, Any]]:
+    """A time series' regions hold the values of its time column, which may be dates."""
+    series = [value for _, value in regions if "timeserieslabels" in value]
+    written = [value[edge] for value in series for edge in ("start", "end")]
+    if not written:
+        return regions
+    if isinstance(written[0], str) and is_moment(written[0]):
+        times = parse_moments(written)
+    else:
+        times = [*map(json_seconds, written)]
+        unit = source.time_unit or unit_of_unix_time(times[0])
+        scale = 1 / source.rate if unit == "frames" else SECONDS_IN.get(unit or "s", 1)
+        times = [time * scale for time in times]
+        entry.in_ticks, entry.counts_frames = unit is None, unit == "frames"
+    entry.started = Entry.starting_at(min(times)).started
+    moved = (round(time - (entry.started or 0), 6) for time in times)
+    return [
+        (track, value | {"start": next(moved), "end": next(moved)})
+        if "timeserieslabels" in value
+        else (track, value)
+        for track, value in regions
+    ]
 
 
 def _users_rate(source: Source) -> float:
@@ -129,7 +167,7 @@ def _regions(source: Source, task: dict[str, Any], kind: str) -> list[tuple[str,
     if timed and not steps:
         notice(
             f"{source.path}: regions of the type {timed[0].get('type')!r} are left out. Mark steps "
-            "with TimelineLabels, or with Labels on audio."
+            "with TimelineLabels, TimeSeriesLabels, or Labels on audio."
         )
     return [(result["from_name"], result["value"]) for result in steps]
 
@@ -137,7 +175,7 @@ def _regions(source: Source, task: dict[str, Any], kind: str) -> list[tuple[str,
 def _bare_regions(task: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for track, values in task.items():
         for value in values if isinstance(values, list) else ():
-            if _is_timed(value) and ("timelinelabels" in value or "labels" in value):
+            if _is_timed(value) and any(key in value for key in _LABEL_KEYS):
                 yield track, value
 
 

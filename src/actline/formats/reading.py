@@ -1,13 +1,13 @@
 """Recognises an annotation file by its content, and reads it."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from actline.errors import InputError, format_list, notice
 from actline.files import StrPath, user_path
 from actline.formats import frame_labels
-from actline.formats import plain_csv as segments_csv
 from actline.formats.annotation import (
     SURROGATE,
     Entry,
@@ -17,6 +17,7 @@ from actline.formats.annotation import (
 )
 from actline.formats.annotation_file import AnnotationFile, Reading
 from actline.formats.catalogue import DOCUMENTS, FORMATS
+from actline.formats.columns import list_missing_columns
 from actline.formats.media import base_name
 from actline.formats.source import Source, open_sources
 from actline.formats.table import Table, find_table
@@ -33,6 +34,8 @@ def read_timeline(
     recording: str | None = None,
     overlaps: str | None = None,
     points: str | None = None,
+    columns: Mapping[str, str | int] | str | None = None,
+    time_unit: str | None = None,
 ) -> Timeline:
     """Read an annotation file of any supported tool. Its format is recognised from its content.
 
@@ -44,20 +47,29 @@ def read_timeline(
         overlaps: What to do where segments overlap: keep the "later" or the "earlier" one, or
             "combine" their labels. By default an overlap is refused.
         points: With "starts", each point event starts a step that lasts until the next one.
+        columns: What a plain table's columns are, by name or number, such as
+            `{"start": "Beginn", "label": 3}`. By default they are found by their names and cells.
+        time_unit: The unit of a table's times, where it states none: "s", "ms", "us", "ns", "min",
+            "h", "frames", "h:mm", "m:ss" or "m:ss:ff".
 
     Example:
         `actline.read_timeline("tea.eaf", track="steps")`
     """
-    reading = Reading.of(track=track, overlaps=overlaps, points=points)
-    file = read_file(user_path(path), fps)
+    reading = Reading.of(
+        track=track, overlaps=overlaps, points=points, columns=columns, time_unit=time_unit
+    )
+    file = read_file(user_path(path), fps, reading)
     entry = file.entry(recording)
     check_in_seconds(file, entry, fps)
     return file.annotation(entry, reading).timeline
 
 
-def read_file(path: Path, fps: float | None) -> AnnotationFile:
+def read_file(path: Path, fps: float | None, reading: Reading | None = None) -> AnnotationFile:
     """Every recording and track in a file, as it stands."""
     sources = open_sources(path, check_value(fps, Rate | None, "`fps`"))
+    if reading is not None:
+        columns, unit = reading.columns or {}, reading.time_unit
+        sources = [dataclasses.replace(s, columns=columns, time_unit=unit) for s in sources]
     named = [(source, name) for source in sources if (name := format_of(source))]
     if not named:
         raise _explain_unknown_format(sources[0])
@@ -149,20 +161,21 @@ def _check(entry: Entry, path: Path) -> None:
 
 def _explain_unknown_format(source: Source) -> InputError:
     first_line = source.text.strip().partition("\n")[0][:60]
-    if first_line.startswith("scorer"):
+    if first_line.startswith(("scorer", "track,frame_idx")):
+        tool = "DeepLabCut" if first_line.startswith("scorer") else "SLEAP"
         return InputError(
-            f"{source.path} holds DeepLabCut poses, which are features, not annotations. "
+            f"{source.path} holds {tool} poses, which are features, not annotations. "
             "Give the file that names the behaviours."
         )
     table = _nearest_table(source)
     if table and source.xml is None and source.json is None:
-        missing = " or ".join(map(repr, segments_csv.missing_columns(table.header)))
+        missing = " or ".join(map(repr, list_missing_columns(table.header) or ["start"]))
         titles = format_list(filter(None, table.titles), 8)
         return source.error(
             table.line,
             f"it is in no format that actline reads: of the columns {titles}, "
-            f"none is known as {missing}. Name them start, end and label (in seconds), or "
-            "start_frame, end_frame and label.",
+            f"none is known as {missing}. Name them start, end and label, or say which they "
+            "are, as in `columns='start=2,end=3,label=1'`.",
         )
     return InputError(
         f"{source.path} is in no format that actline reads: it begins {first_line!r}. Give an "
@@ -175,6 +188,6 @@ def _nearest_table(source: Source) -> Table | None:
     """Under the first line that has several names, one of them known: not under a title."""
 
     def fits(header: Sequence[str]) -> bool:
-        return sum(map(bool, header)) > 1 and len(segments_csv.missing_columns(header)) < 3
+        return sum(map(bool, header)) > 1 and len(list_missing_columns(header)) < 3
 
     return find_table(source.path, source.text, fits)

@@ -11,7 +11,8 @@ import re
 import warnings
 import zipfile
 import zlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,11 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 from defusedxml.ElementTree import iterparse
 
-from actline.errors import InputError, notice
+from actline.errors import InputError, format_list, notice
 from actline.files import decode_text, read_bytes
 from actline.formats.annotation import UNSTATED_FPS
-from actline.formats.media import is_media
+from actline.formats.media import base_name, is_media
+from actline.formats.table import header_name
 from actline.limits import (
     MAX_CELLS,
     MAX_DOCUMENT_BYTES,
@@ -47,6 +49,18 @@ class Source:
     fps: float | None  # as the user stated it
     raw: bytes = b""
     sheet: str | None = None
+    # What the user states about plain tables.
+    columns: Mapping[str, str] = field(default_factory=dict)
+    time_unit: str | None = None
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether the user says what a table means. One with no header is then no tool's."""
+        return bool(self.columns or self.time_unit)
+
+    def stated_names(self, *roles: str) -> set[str]:
+        """The names that `columns` gives for those roles, as a table's header spells them."""
+        return {header_name(self.columns[role]) for role in roles if role in self.columns} - {""}
 
     @property
     def rate(self) -> float:
@@ -116,6 +130,8 @@ def open_sources(path: Path, fps: float | None) -> list[Source]:
     if raw.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old or locked Excel file. Save it as plain .xlsx or CSV.")
     if raw.startswith(b"PK\x03\x04"):
+        raw = _take_from_archive(path, raw)
+    if raw.startswith(b"PK\x03\x04"):
         sources = [Source(path, text, fps, sheet=name) for name, text in sheets_as_csv(path, raw)]
     else:
         sources = [Source(path, decode_text(path, raw), fps, raw)]
@@ -133,6 +149,31 @@ def _check_kind(path: Path) -> None:
                     f"{path} is a recording or its features, not an annotation file. Give the file "
                     "that labels it, or the dataset's folder."
                 )
+
+
+def _take_from_archive(path: Path, raw: bytes) -> bytes:
+    """The annotations inside CVAT's zip or Datavyu's .opf. A workbook is left as it is."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+            names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            if "[Content_Types].xml" in names:
+                return raw
+            found = [name for name in names if base_name(name) in ("annotations.xml", "db")]
+            if len(found) != 1:
+                raise InputError(
+                    f"{path} is an archive of {format_list(names, 3) or 'nothing'}. actline reads "
+                    "those with one annotations.xml, which CVAT exports as 'CVAT for images' or "
+                    "'for video', and Datavyu's. Unpack any other, and save a workbook as .xlsx."
+                )
+            check_size(path, archive.getinfo(found[0]).file_size, MAX_DOCUMENT_BYTES, "unpacked")
+            return archive.read(found[0])
+    except InputError:
+        raise
+    except Exception:  # zipfile and its decompressors raise many kinds
+        raise InputError(
+            f"{path} is not a readable .xlsx workbook or zip archive: it is cut short, or locked. "
+            "Save it again."
+        ) from None
 
 
 def _unzip(path: Path, raw: bytes) -> bytes:

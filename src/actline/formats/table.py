@@ -13,11 +13,20 @@ from pathlib import Path
 
 from actline.errors import InputError, notice
 from actline.formats.annotation import compose_accents
-from actline.formats.times import decimal_mark, parse_number, parse_seconds
-from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH, MAX_ROWS, check_limit
+from actline.formats.times import (
+    SECONDS_IN,
+    complete_clock,
+    decimal_mark,
+    parse_number,
+    parse_seconds,
+)
+from actline.limits import MAX_FRAMES, MAX_LABEL_LENGTH, MAX_ROWS, MAX_TEXT_BYTES, check_limit
 
 # --- Splits delimited text into records of cells.
 
+
+# Label Studio puts all of a task's regions in one cell. The limit is the whole process's.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_BYTES))
 
 _TAB_CELL = re.compile(r'(?: *"((?:[^"]|"")*)" *|([^\t]*))\t')
 
@@ -33,12 +42,7 @@ def split_records(
         for cells in reader:
             yield line, [cell.strip() for cell in cells]
             line = first_line + reader.line_num
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(
-                f"{path}, line {line}: a cell has more than {csv.field_size_limit():,} characters. "
-                'Shorten it, or close any quote (") that is left open.'
-            ) from None
+    except csv.Error:
         raise InputError(
             f'{path}, line {line}: a quote (") is not closed where its cell ends. '
             "Close it, and write a quote inside a cell twice."
@@ -97,7 +101,7 @@ def find_separator(line: str) -> str | None:
 def split_line(line: str, separator: str | None) -> list[str]:
     if separator is None:
         return line.split()
-    # A cell too long for the csv module is no number, and is refused as that.
+    # A line that the csv module refuses is no row of numbers, and is refused as that.
     with contextlib.suppress(csv.Error):
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator)) or [""]]
     return [line]
@@ -114,7 +118,6 @@ def parse_cell(cell: str) -> float | None:
 
 
 _FORMULA = re.compile(r"'*(?!-\d+$)[=+\-@\t]")  # a spreadsheet would run this
-_SECONDS_IN = {"ms": 0.001, "min": 60.0}
 
 
 @dataclass(frozen=True)
@@ -160,9 +163,10 @@ class Row:
         unit = self.units.get(column, unit)
         if unit == "frame":
             raise self.error(f"the {column} is in frames. Give it in seconds.")
-        if unit in _SECONDS_IN and ":" not in self.cells[column]:
-            return round(self.number(column) * _SECONDS_IN[unit], 9)
-        return self._parse(column, lambda text: parse_seconds(text, self.decimal_mark, fps))
+        if unit in SECONDS_IN and unit != "s" and ":" not in self.cells[column]:
+            return round(self.number(column) * SECONDS_IN[unit], 9)
+        mark = self.decimal_mark
+        return self._parse(column, lambda t: parse_seconds(complete_clock(t, unit), mark, fps))
 
     def _parse(self, column: str, parse: Callable[[str], float], signed: bool = False) -> float:
         text = self.text(column)
@@ -208,23 +212,32 @@ def as_cell(cell: str | float) -> str:
 Columns = Mapping[str, Sequence[str]]
 
 LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class")
-FRAME_HEADERS = ("frame", "frames", "frame_index", "frame_idx", "frame_id", "frame_number")
+FRAME_HEADERS = (
+    *("frame", "frames", "frame_index", "frame_idx", "frame_id"),
+    *("frame_number", "frame_no", "frame_nr", "frame_num"),
+)
 INDEX_HEADERS = ("index", "unnamed_0", "")  # as pandas and R name the rows' own numbers
 
 _HEADER_WITHIN_LINES = 100
 _DELIMITERS = ",;\t|"
 _TOTALS = ("total", "totals", "grand_total", "sum")
-CLOCK_UNITS = tuple(
+_CLOCKS = tuple(
     clock + fraction
     for clock in ("hh_mm_ss", "h_mm_ss", "h_m_s", "mm_ss", "m_ss", "min_sec")
     for fraction in ("", "_ms", "_ff", "_fff", "_sss", "_mmm")
 )
 _UNITS = {
-    "s": ("s", "sec", "secs", "second", "seconds", *CLOCK_UNITS),
+    "s": ("s", "sec", "secs", "second", "seconds", *_CLOCKS),
     "ms": ("ms", "msec", "millisecond", "milliseconds"),
+    "us": ("us", "μs", "usec", "microseconds"),
+    "ns": ("ns", "nanoseconds"),
     "min": ("min", "mins", "minute", "minutes"),
+    "h": ("h", "hour", "hours"),
+    "h:mm": ("hh_mm", "h_mm", "h_min"),
+    "m:ss:ff": ("mm_ss_ff", "m_ss_ff", "min_sec_frame"),
     "frame": ("frame", "frames"),
 }
+CLOCK_UNITS = (*_CLOCKS, *_UNITS["h:mm"])
 UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in names}
 
 
@@ -232,7 +245,7 @@ UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in names}
 class Table:
     path: Path
     text: str
-    line: int  # of the header
+    line: int  # of the header, or the one before the first row where there is none
     delimiter: str
     titles: tuple[str, ...]  # the header as written
     header: tuple[str, ...]  # and as `header_name` spells it
@@ -246,7 +259,7 @@ class Table:
         if others and name != names[0]:
             raise InputError(
                 f"{where}: {name!r} and {others[0]!r} could each be the {column}. "
-                f"Rename the right one to {names[0]!r}."
+                f"Rename the right one to {names[0]!r}, or pass `columns='{column}={name}'`."
             )
         if self.header.count(name) > 1:
             raise InputError(f"{where}: two columns are {name!r}. Rename one.")
@@ -280,6 +293,12 @@ class Table:
         Without `grouped` the table's maker never marks thousands, so that 1,250 is a decimal.
         """
         positions = {c: self.position(c, names) for c, names in columns.items() if self.has(names)}
+        return self.rows_at(positions, numeric, grouped=grouped)
+
+    def rows_at(
+        self, positions: Mapping[str, int], numeric: Sequence[str], *, grouped: bool = True
+    ) -> list[Row]:
+        """As `rows`, for columns whose positions are known."""
         numeric = [column for column in numeric if column in positions]
         records, units = list(self.records()), {}
         if records and (stated := _units_in(records[0][1], [positions[c] for c in numeric])):
@@ -314,6 +333,11 @@ def find_table(path: Path, text: str, fits: Callable[[Sequence[str]], bool]) -> 
         if fits(header):
             return Table(path, text, line, delimiter, titles, header)
     return None
+
+
+def list_possible_tables(path: Path, text: str) -> list[Table]:
+    """A table for each of the first lines, with each delimiter that the line holds."""
+    return [Table(path, text, *header) for header in _possible_headers(text[:200_000])]
 
 
 def match_header(columns: Columns) -> Callable[[Sequence[str]], bool]:
@@ -358,7 +382,7 @@ def _possible_headers(head: str) -> list[tuple[int, str, tuple[str, ...], tuple[
     found = []
     for number, line in enumerate(head.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES], 1):
         for delimiter in _DELIMITERS:
-            if delimiter in line and len(line) < csv.field_size_limit():
+            if delimiter in line:
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
                 titles = tuple(cell.strip() for cell in cells)
                 found.append((number, delimiter, titles, tuple(map(header_name, titles))))

@@ -82,7 +82,7 @@ def describe_annotations(
 ) -> dict[str, Any]:
     """`tracks` is None for a file of several recordings, until one is chosen."""
     options = DataOptions.of(None, **stated)
-    file = read_file(path, options.fps)
+    file = read_file(path, options.fps, options.reading)
     facts = {"format": file.format, "recordings": [_summary(entry) for entry in file.entries]}
     n_used = sum(not entry.is_empty for entry in file.entries)
     if not n_used:

@@ -32,7 +32,7 @@ from actline.limits import check_totals
 from actline.metrics.agreement import score_agreement
 from actline.metrics.anticipation import score_forecasts, window
 from actline.metrics.segmentation import Protocol, Scores, score_segmentation
-from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled
+from actline.timeline import Indices, frame_count, rate_needed, with_gaps_labelled, with_holes
 
 if TYPE_CHECKING:  # so that scoring two files starts sooner
     from actline.data.dataset import Dataset
@@ -248,7 +248,7 @@ def _frames(
     timeline = annotation.timeline.until(n_frames / fps)
     if options.gap_label is not None and not annotation.partial:
         timeline = with_gaps_labelled(timeline, options.gap_label, fps)
-    return timeline.to_indices(fps, classes)
+    return with_holes(timeline, annotation.unlabelled).to_indices(fps, classes)
 
 
 # --- Finds the truth that each prediction is scored against, and reads both.
@@ -263,7 +263,8 @@ def read_pairs(
 ) -> dict[str, tuple[Annotation, Annotation]]:
     """Each recording's prediction, after its truth."""
     if truth.is_file() and predicted.is_file():
-        true, guess = (read_file(path, options.fps) for path in (truth, predicted))
+        true = read_file(truth, options.fps, options.reading)
+        guess = read_file(predicted, options.fps)
         if recording is not None or not (true.entries[1:] or guess.entries[1:]):
             # A file of one recording needs no name to be paired.
             a, b = (Labels(f, f.entry(recording if f.entries[1:] else None)) for f in (true, guess))
@@ -296,7 +297,7 @@ def read_truths(
     paths, unread = _label_files(truth), set()
     if (named := {file_id(path) for path in paths}).issuperset(names):  # else one may hold many
         paths, unread = [path for path in paths if file_id(path) in names], named - set(names)
-    found = labels_by_id(paths, names, options.fps, Faults())
+    found = labels_by_id(paths, names, options.fps, Faults(), options.reading)
     _check_paired({*unread, *found}, names, truth, predicted)
     return {name: _read(found[name], options) for name in names}
 

@@ -9,7 +9,7 @@ from typing import Any
 from actline.cluster import Cluster
 from actline.data.dataset import Dataset, read_dataset, refuse_options
 from actline.data.metadata import read_config
-from actline.data.options import DataOptions, stated_options
+from actline.data.options import DataOptions, check_data_options, stated_options
 from actline.devices import pick_device
 from actline.errors import InputError, format_count, format_list, log, notice
 from actline.extraction import extract_needed
@@ -23,7 +23,7 @@ from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
 from actline.runs.load import video_options
 from actline.runs.segmentation import SegmentationJob
-from actline.settings import check_settings, check_value, choose, read_toml
+from actline.settings import check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot
 from actline.video.extractors import BUILTIN
 
@@ -106,9 +106,7 @@ class Request:
         }
         of_data = [field.name for field in dataclasses.fields(DataOptions) if field.name in rest]
         self.data = data
-        self.data_options = check_settings(
-            DataOptions, {name: rest.pop(name) for name in of_data}, where
-        )
+        self.data_options = check_data_options({name: rest.pop(name) for name in of_data}, where)
         self.fold = str(rest.pop("fold")) if "fold" in rest else None
         device = check_value(rest.pop("device", "auto"), str, f"{where}: device")
         self.tensorboard = check_value(
