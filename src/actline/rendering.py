@@ -298,7 +298,9 @@ class _Overlay:
         pixels[rows - height - height // 2 :, max(place - half, 0) : place + half] = 255
 
         size = max(min(rows / 22, columns / 20), 10)
-        lines = self._timeline.label_at(middle), _describe_outlook(outlook, middle)
+        label = self._timeline.label_at(middle)
+        is_stale = outlook is None or self._timeline.label_at(outlook.time - 1e-6) != label
+        lines = label, None if is_stale else _describe_outlook(outlook, middle)
         if any(lines):
             margin = round(size / 2)
             panel, opacity = self._draw_panel(*lines, size, columns - 2 * margin)

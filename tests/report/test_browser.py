@@ -11,7 +11,9 @@ import pypdf
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import actline as library
 from clips import numbered, write_clip
+from helpers import write_lines
 from made_runs import AWKWARD, MARKUP, write_run, wrong_for
 
 pytestmark = pytest.mark.slow
@@ -205,6 +207,47 @@ def test_a_segment_to_check_leads_to_its_video(actline, awkward, trained, visit,
     expect(row).not_to_be_focused()
     row.press("Enter")
     expect(page.locator(".strips").first).to_be_focused()
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """Recordings with awkward labels. The last has an AVI, and a slow second step from 1 s."""
+    data = tmp_path_factory.mktemp("study")
+    for index in range(8):
+        labels = [*AWKWARD[:2], *AWKWARD[1:2] * 5 * (index == 7), *AWKWARD[2:]]
+        timeline = library.Timeline.from_frames(labels, fps=1)
+        library.write_timeline(timeline, data / "annotations" / f"rec{index}.csv")
+    rows = (f"rec{index},{AWKWARD[1 + index % 2]}" for index in range(8))
+    write_lines(data / "recordings.csv", ["recording,<i>site", *rows])
+    write_clip(data / "videos" / "rec7.avi", numbered(100))
+    write_lines(data / "other" / "rec7.txt", [AWKWARD[0], *AWKWARD[2:3] * 7, *AWKWARD[3:]])
+    return data
+
+
+@pytest.mark.parametrize("table", ["outliers", "findings", "disagreements"])
+def test_a_row_leads_to_a_playable_copy_of_its_video(actline, study, visit, tmp_path, table):
+    command = {
+        "outliers": ["stats", study, "--by", "<i>site"],
+        "findings": ["check", study, "--against", study],
+        "disagreements": ["score", study, study / "other", "--fps", 1],
+    }[table]
+    assert actline(*command, "-o", tmp_path / "a.html", "--playable").status == 0
+    page = visit(tmp_path / "a.html")
+    assert set(page.locator("#legend button").all_inner_texts()) == set(AWKWARD)
+    assert (
+        page.locator("b", has_text="cut").count() == page.locator("i", has_text="site").count() == 0
+    )
+    row = page.locator(f'[data-table="{table}"] tbody tr').first
+    assert AWKWARD[1] in row.inner_text()
+    row.click()
+    assert video_time(page) == pytest.approx(1)
+    expect(page.locator("#missing")).to_be_hidden()
+    name, text = saved(
+        page, page.locator(f'[data-table="{table}"]').get_by_role("button", name="CSV")
+    )
+    assert name == f"{table}.csv" and "rec7" in text
+    for picture in page.locator("[data-figure]").all():
+        assert ElementTree.fromstring(saved(page, picture.get_by_role("button", name="SVG"))[1]).tag
 
 
 def test_1712_recordings_of_200_classes_are_drawn_a_few_at_a_time(actline, visit, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from actline.reports.study import Study
@@ -177,3 +178,17 @@ def test_no_page_gives_away_where_its_files_lay(trained):
         text = (trained / kind / "report.html").read_text()
         assert str(trained.parent) not in text
         assert all(label not in text for label in AWKWARD[:2])  # nor any markup unescaped
+
+
+def test_where_background_fills_the_time_per_class_figures_lead(actline, tmp_path):
+    true = np.repeat([0, 1], [90, 10])
+    lazy = {f"rec{index}": (true, np.repeat([0, 1], [98, 2])) for index in range(3)}
+    run = write_run(tmp_path / "run", ["background", "cut"], [lazy])
+    headline, *points = actline("report", run, "--json").json["verdict"]
+    assert "60% of the average class's time" in headline
+    assert any("plain accuracy (92%) says little" in point for point in points)
+    page = (run / "report.html").read_text("utf-8")
+    assert page.index('data-table="scores-per-class"') < page.index('data-table="scores"')
+    assert "Spread over folds" not in page
+    assert actline("report", write_run(tmp_path / "two", ["cut", "mix"], [lazy, lazy])).status == 0
+    assert "Spread over folds" in (tmp_path / "two" / "report.html").read_text("utf-8")

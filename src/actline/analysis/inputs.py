@@ -48,6 +48,22 @@ class Labelled:
     video: Path | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[Tag, ...] = ()
+    # The starts of the pieces that go on with a step, after one that overlapped it.
+    resumptions: frozenset[float] = frozenset()
+
+    @property
+    def instances(self) -> list[Segment]:
+        """The segments, with an interrupted step whole again. So they may overlap."""
+        whole: list[Segment] = []
+        latest: dict[str, int] = {}
+        for segment in self.timeline:
+            if segment.start in self.resumptions and segment.label in latest:
+                index = latest[segment.label]
+                whole[index] = dataclasses.replace(whole[index], end=segment.end)
+            else:
+                latest[segment.label] = len(whole)
+                whole.append(segment)
+        return whole
 
 
 @dataclass(frozen=True)
@@ -79,7 +95,7 @@ class Timelines:
             raise InputError(f"{output} holds a dataset's labels. Write a new file.")
 
 
-def list_steps(timeline: Timeline, background: Sequence[str]) -> list[Segment]:
+def list_steps(timeline: Iterable[Segment], background: Sequence[str]) -> list[Segment]:
     """Give the segments that are work, and not pauses."""
     return [segment for segment in timeline if segment.label not in background]
 
@@ -225,7 +241,9 @@ class _Reader:
         if is_dataset and in_frames and in_frames <= find_videos(path).keys():
             return self._read_dataset(read_dataset(path, self._stated))  # at each video's rate
         recordings = [
-            Labelled(name, a.timeline, name in in_frames, _find_own_video(a), tags=a.tags)
+            Labelled(
+                name, a.timeline, name in in_frames, _find_own_video(a), {}, a.tags, a.resumptions
+            )
             for name, a in annotations.items()
         ]
         if self._fold is not None:

@@ -28,14 +28,14 @@ from actline.analysis.procedure import (
 )
 from actline.errors import InputError
 from actline.metrics.counts import Numbers
-from actline.timeline import Indices, Segment, Timeline
+from actline.timeline import Indices, Segment
 
 Steps = Sequence[Segment]  # of one recording
 Observation = tuple[int, tuple[str, Any], bool]  # a recording, a candidate rule, and if it broke it
 
 
 def learn_procedure(
-    timelines: Iterable[Timeline], background: Sequence[str], *, in_frames: bool = False
+    timelines: Iterable[Iterable[Segment]], background: Sequence[str], *, in_frames: bool = False
 ) -> Procedure:
     """Learn the tasks and rules that the timelines show. Time grows in step with their number."""
     recordings = [steps for one in timelines if (steps := list_steps(one, background))]
@@ -229,6 +229,7 @@ class _Examples:
 
 _HABIT_PRIOR = 1.5  # of the symmetric beta distribution of how often a habit is followed
 _MOST_BROKEN = 1.25  # a rule may be broken up to this many times as often as the average one
+_MOST_RULES = 0.98  # of the candidates, or no evidence could show that one is a habit
 _ROUNDS = 8
 
 
@@ -268,7 +269,7 @@ def _weigh_rules(
         logits = np.bincount(rule, own_as_rule) - as_habit
         logits += math.log(share / (1 - share) / n_directions)
         belief = _sigmoid(logits)
-        share = (belief.sum() + 0.2) / (len(belief) + 0.4)
+        share = float(belief.mean().clip(1 - _MOST_RULES, _MOST_RULES))
         others_belief = _sigmoid(logits[rule] - own_as_rule + own_as_habit)
         careless = infer_carelessness(others_belief, others_habit, broken, recording, len(owners))
 

@@ -20,7 +20,7 @@ from actline.analysis.inputs import list_steps
 from actline.drawing import format_length, time_text
 from actline.errors import format_list
 from actline.metrics.counts import Mask, Numbers
-from actline.timeline import Indices, Segment, Timeline
+from actline.timeline import Indices, Segment
 
 Kind = Literal["skipped", "order", "repeated", "unexpected", "slow", "fast"]
 
@@ -137,12 +137,12 @@ class Procedure:
             row[[self.labels[label] for label in task.shares]] = [*task.shares.values()]
         return weigh_tasks(shares, np.array([task.n_recordings for task in self.tasks]))
 
-    def check(self, timeline: Timeline, *, threshold: float = THRESHOLD) -> Checked:
+    def check(self, timeline: Iterable[Segment], *, threshold: float = THRESHOLD) -> Checked:
         """Find a whole recording's departures. A timeline with confidences is a model's."""
         steps = list_steps(timeline, self.background)
         task = self.choose_task(step.label for step in steps)
         found = self.find(task, steps, threshold=threshold)
-        if all(step.confidence is None for step in timeline):
+        if all(step.confidence is None for step in steps):
             return Checked(task.name, found, [])
 
         # A finding is firm if it stands both with and without what may be the model's noise.
@@ -292,6 +292,7 @@ class _Search:
         before, after = self._steps[:place][-1:], self._steps[place : place + 1]
         start = before[0].end if before else 0.0
         end = after[0].start if after else start
+        start = min(start, end)  # steps may overlap
         sides = [*(f"after “{s.label}”" for s in before), *(f"before “{s.label}”" for s in after)]
         where = ", ".join([f"at {self._format_time(end)}", *sides[-1:]])
         message = f"“{label}” {what}: it belongs {where}. {why}"

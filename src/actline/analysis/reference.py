@@ -13,9 +13,10 @@ from actline.analysis.procedure_file import read_procedure
 from actline.data.metadata import ModelMetadata, is_model, read_config
 from actline.errors import InputError
 from actline.files import user_path
+from actline.formats.annotation_file import Reading
 from actline.run_folder import RunFolder, model_folders
 
-_READING = ("track", "overlaps", "points")
+_READING = [field.name for field in dataclasses.fields(Reading)]
 
 
 def read_reference(
@@ -51,7 +52,7 @@ def read_reference(
         return procedure, reading | {"fps": metadata.label_fps, "background": metadata.background}
 
     found = read_timelines(against, stated, implied=implied, fold=fold, cache=cache)
-    timelines = (one.timeline for one in found.recordings)
+    timelines = (one.instances for one in found.recordings)
     procedure = learn_procedure(timelines, found.options.background, in_frames=found.in_frames)
     return procedure, {n: getattr(found.options, n) for n in (*_READING, "fps", "background")}
 

@@ -222,6 +222,8 @@ def _compare(
             for measure, value in _measure(one, own):
                 by_group = values.setdefault(measure, defaultdict(lambda: defaultdict(list)))
                 by_group[group][unit].append(value)
+    if not any(one["idle"] for one in recordings):
+        del values["idle", None]
     groups = sorted(members, key=_natural_order)
     return {
         "by": by,

@@ -220,7 +220,7 @@ def encode_labels(
             "Pass two lists, each with one label sequence for each recording."
         )
     arrays = [_as_array(frames) for frames in (*truth, *predicted)]
-    numbered = [a for a in arrays if a.size and a.dtype.kind in "iu"]
+    numbered = [a for a in arrays if a.size and a.dtype.kind in "iu" and a.max() >= 0]
     highest = max((int(array.max()) for array in numbered), default=-1)
     if classes is not None and highest >= len(classes):
         raise InputError(f"Got the class index {highest}, but only {len(classes)} classes.")

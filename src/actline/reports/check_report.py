@@ -101,7 +101,7 @@ def check(
 
     timelines = read_timelines(inputs, options, implied=implied, data=data, cache=cache)
     procedure = _adapt(procedure, timelines)
-    checked = [procedure.check(one.timeline, threshold=threshold) for one in timelines.recordings]
+    checked = [procedure.check(one.instances, threshold=threshold) for one in timelines.recordings]
     if path is not None and kind != ".toml":
         timelines.check_spared_by(path)
         if kind == ".csv":

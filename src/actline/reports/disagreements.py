@@ -17,7 +17,7 @@ from actline.run_folder import spans_of
 from actline.timeline import Indices, runs
 
 _NO_LABEL = "(no label)"
-_MOST_ROWS = 1000
+_MOST_ROWS = 10_000
 
 
 class Compared(NamedTuple):
@@ -135,7 +135,10 @@ class Disagreements:
         ]
         times = (f"{name} ({unit})" for name in ("start", "end", "length"))
         header = ["recording", *times, "first", "second", "kind"]
-        caption = f"The longest {len(shown):,} of {len(stretches):,}. Click one to see it."
+        caption = "The longest come first. Click one to see it."
+        caption += f" {len(stretches) - len(shown):,} more are left out." * (
+            len(stretches) > _MOST_ROWS
+        )
         if rows:
             links = [(one.recording, one.start, one.end) for one in shown]
             yield Table("disagreements", "Disagreements", caption, header, rows, links)

@@ -31,6 +31,7 @@ from actline.timeline import rate_needed
 
 _COLUMNS = ("recording", "start", "end", "duration", "label")
 _MOST_DRAWN = 60  # rows of a figure; the tables have them all
+_LONGEST_ORDER = 25  # steps
 _MEASURES = {"duration": "whole recording", "idle": "idle time", "cycle": "cycle"}
 
 
@@ -272,6 +273,8 @@ class _StatsPage:
                 for one in transitions
                 if {one["from"], one["to"]} <= common
             ][:50]
+            # In a crowded map, the rarest arrows would only hide the others.
+            edges = edges[:20] + [edge for edge in edges[20:] if 10 * edge[2] >= edges[0][2]]
             caption = "Arrows on the right skip ahead, and those on the left go back."
             if len(edges) < len(transitions):
                 caption += f" These are the {len(edges)} commonest of {len(transitions):,}."
@@ -283,8 +286,8 @@ class _StatsPage:
             header, caption = ["from", "to", "times", "%"], "The share is of all that leave a step."
             parts.append(Table("transitions", "Transitions", caption, header, rows))
         orders = self._document["orders"]
-        if shared := [one for one in orders if orders[0]["recordings"] > 1]:
-            rows = [[" → ".join(o["steps"]), o["recordings"], 100 * o["share"]] for o in shared]
+        if orders[0]["recordings"] > 1:
+            rows = [[_format_order(o["steps"]), o["recordings"], 100 * o["share"]] for o in orders]
             header, caption = ["order", "recordings", "%"], "An immediate repeat counts once."
             parts.append(Table("orders", "Common orders", caption, header, rows, is_wide=True))
         if cycles := self._document["cycles"]:
@@ -340,6 +343,11 @@ class _StatsPage:
             "shortest first": [one["duration"] for one in described],
         }
         return Section("Timelines", "A mark shows an outlier.", timelines=viewer.document(orders))
+
+
+def _format_order(steps: Sequence[str]) -> str:
+    rest = [f"{len(steps) - _LONGEST_ORDER:,} more"] if len(steps) > _LONGEST_ORDER else []
+    return " → ".join([*steps[:_LONGEST_ORDER], *rest])
 
 
 def _times(step: Document, keys: Sequence[str]) -> list[Value]:

@@ -150,7 +150,7 @@ def score_files(
             {name: pair[0] for name, pair in named.items()}, dataset.path if dataset else None
         )
         compared = [*map(Compared, named, true, guessed, map(videos.get, named))]
-        sides = str(truth), str(predicted)
+        sides = "/".join(truth.parts[-2:]), "/".join(predicted.parts[-2:])
         found = Disagreements(sides, compared, classes, options.background, options.fps, scores)
         write_page(found.page(), output, playable=playable)
         log.info("The disagreements are in %s", output)
