@@ -227,9 +227,13 @@ class _Reader:
 
         root = self._data or _find_home(path)
         options = DataOptions.of(root, self._implied, **self._stated)
+        if options.time_unit is not None:
+            # Predictions are in seconds, whichever unit the dataset's own tables have.
+            own = DataOptions.of(_find_home(path), **self._stated)
+            options = dataclasses.replace(options, time_unit=own.time_unit)
         videos = self._find_videos(root)
         known = [file_id(path)] if path.is_file() and file_id(path) in videos else videos
-        if (key := (*paths, options.fps, options.reading)) not in self._annotations:
+        if (key := (*paths, options.fps, repr(options.reading))) not in self._annotations:
             self._annotations[key] = {
                 name: labels.annotation(options.reading)
                 for name, labels in labels_by_id(

@@ -153,7 +153,8 @@ def _read_segments(
 
 def _is_own_output(table: Table) -> bool:
     """Corrected predictions may lie among the files that `columns` is meant for."""
-    return table.titles[:3] == ("start", "end", "label") and {*table.titles[3:]} <= {"confidence"}
+    titles = table.titles[table.titles[0] == "recording" :]
+    return titles[:3] == ("start", "end", "label") and {*titles[3:]} <= {"confidence"}
 
 
 def _name_unit(source: Source) -> str:
