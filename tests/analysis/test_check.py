@@ -122,10 +122,12 @@ def test_confidence_survives_a_file(actline, tmp_path):
         assert [finding["label"] for finding in first["doubtful"]] == ["screw"]
 
 
-def test_an_interrupted_step_is_not_a_repeat(tmp_path):
-    file = write_lines(tmp_path / "a.csv", ["start,end,label", "0,30,boil", "10,20,chop"])
+def test_an_overlap_makes_neither_a_repeat_nor_a_skip(tmp_path):
+    file = write_lines(
+        tmp_path / "a.csv", ["start,end,label", "0,30,boil", "10,20,chop", "10,20,talk"]
+    )
     rules = write_lines(
-        tmp_path / "p.toml", ['order = ["boil", "chop"]', "steps.boil.min_seconds = 25"]
+        tmp_path / "p.toml", ['order = ["boil", "chop", "talk"]', "steps.boil.min_seconds = 25"]
     )
     assert library.check(file, rules, overlaps="later")["recordings"][0]["findings"] == []
 

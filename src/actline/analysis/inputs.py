@@ -48,22 +48,12 @@ class Labelled:
     video: Path | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[Tag, ...] = ()
-    # The starts of the pieces that go on with a step, after one that overlapped it.
-    resumptions: frozenset[float] = frozenset()
+    overlapping: tuple[Segment, ...] = ()  # see `Annotation.overlapping`
 
     @property
-    def instances(self) -> list[Segment]:
-        """The segments, with an interrupted step whole again. So they may overlap."""
-        whole: list[Segment] = []
-        latest: dict[str, int] = {}
-        for segment in self.timeline:
-            if segment.start in self.resumptions and segment.label in latest:
-                index = latest[segment.label]
-                whole[index] = dataclasses.replace(whole[index], end=segment.end)
-            else:
-                latest[segment.label] = len(whole)
-                whole.append(segment)
-        return whole
+    def instances(self) -> Iterable[Segment]:
+        """The steps as they were done: an overlap neither cuts one in two nor hides it."""
+        return self.overlapping or self.timeline
 
 
 @dataclass(frozen=True)
@@ -246,7 +236,7 @@ class _Reader:
             return self._read_dataset(read_dataset(path, self._stated))  # at each video's rate
         recordings = [
             Labelled(
-                name, a.timeline, name in in_frames, _find_own_video(a), {}, a.tags, a.resumptions
+                name, a.timeline, name in in_frames, _find_own_video(a), {}, a.tags, a.overlapping
             )
             for name, a in annotations.items()
         ]

@@ -229,7 +229,6 @@ class _Examples:
 
 _HABIT_PRIOR = 1.5  # of the symmetric beta distribution of how often a habit is followed
 _MOST_BROKEN = 1.25  # a rule may be broken up to this many times as often as the average one
-_MOST_RULES = 0.98  # of the candidates, or no evidence could show that one is a habit
 _ROUNDS = 8
 
 
@@ -269,7 +268,7 @@ def _weigh_rules(
         logits = np.bincount(rule, own_as_rule) - as_habit
         logits += math.log(share / (1 - share) / n_directions)
         belief = _sigmoid(logits)
-        share = float(belief.mean().clip(1 - _MOST_RULES, _MOST_RULES))
+        share = (belief.sum() + 0.2) / (len(belief) + 0.4)  # never quite 0 or 1
         others_belief = _sigmoid(logits[rule] - own_as_rule + own_as_habit)
         careless = infer_carelessness(others_belief, others_habit, broken, recording, len(owners))
 

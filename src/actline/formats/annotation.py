@@ -77,7 +77,7 @@ class Annotation:
     classes: tuple[str, ...] = ()  # more labels for a tool to offer to whoever corrects it
     # The last of `tags` that start steps, where its file doesn't say when the recording ends.
     unfinished: Tag | None = None
-    resumptions: frozenset[float] = frozenset()  # when a step goes on after one that overlapped it
+    overlapping: tuple[Segment, ...] = ()  # the segments as written, if some gave way to others
     unlabelled: tuple[Stretch, ...] = ()  # stretches that nobody looked at, so never background
     started: float | None = None  # the Unix time of 0, where the file gives dates
     in_ticks: bool = False  # its times are those of a sensor's clock, in whatever unit that has
@@ -96,7 +96,7 @@ class Annotation:
             timeline=Timeline(segments, at(self.timeline.duration)),
             tags=tuple(Tag(at(tag.time), tag.label) for tag in self.tags),
             unfinished=last and Tag(at(last.time), last.label),
-            resumptions=frozenset(map(at, self.resumptions)),
+            overlapping=(),
             unlabelled=tuple((a and at(a), at(b)) for a, b in self.unlabelled),
         )
 

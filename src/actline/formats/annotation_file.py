@@ -171,7 +171,8 @@ class AnnotationFile:
         if is_unfinished and not ends_later:
             notice(f"{where}: nothing says when the last step ends, so its point stays a tag.")
         spans = [event for event in events if event.start < event.end]
-        begun = {(event.start, event.label) for event in spans}
+        gives_way = reading.overlaps in ("later", "earlier") and _clashes(sorted(spans))
+        written = sorted({Segment(*event[:3]) for event in spans}) if gives_way else []
         spans = without_overlaps(spans, reading.overlaps, entry.frame_s, where)
         segments = [Segment(e.start, e.end, e.label, confidence=e.confidence) for e in spans]
         duration = max(entry.duration or 0.0, segments[-1].end if segments else 0.0)
@@ -190,11 +191,7 @@ class AnnotationFile:
             unlabelled=entry.unlabelled,
             started=entry.started,
             in_ticks=entry.in_ticks,
-            resumptions=frozenset(
-                e.start
-                for e in spans
-                if reading.overlaps == "later" and (e.start, e.label) not in begun
-            ),
+            overlapping=tuple(written),
         )
 
 
