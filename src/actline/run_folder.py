@@ -277,6 +277,7 @@ def write_outcomes(folder: Path, outcomes: Sequence[Outcome]) -> None:
             "persist": None if cut.persist is None else place(cut.persist),
             "chances": [[place(label), row] for label, row in cut.chances.items()] or None,
             "attending": [place(label) for label in cut.attending] or None,
+            "plan": rows(cut.plan) or None,
         }
         kept = {name: value for name, value in extras.items() if value is not None}
         return {"at": cut.at, "predicted": rows(cut.spans), **kept}
@@ -312,6 +313,7 @@ def read_outcomes(folder: Path) -> list[Outcome]:
             label(stored["persist"]) if "persist" in stored else None,
             {label(place): [*map(check_whole, row)] for place, row in chances},
             [*map(label, stored.get("attending", ()))],
+            spans(stored.get("plan", ())),
         )
 
     with refuse_damaged(folder / TIMELINES):

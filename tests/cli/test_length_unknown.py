@@ -27,7 +27,11 @@ def test_persist_on_a_clock_scores_what_counting_by_hand_gives(actline, data, tm
     )
     assert "length:unknown" in results["mean"]["signature"]
     # The work ends at 55 s, the median of 40, 55 and 75; at 50 s only the last two are left.
-    assert results["baseline"]["mean"]["remaining"] == {"coverage": 80, "error": 2}
+    assert results["baseline"]["mean"]["remaining"] == {
+        "coverage": 80,
+        "error": 2,
+        "error_by_recording": 2,
+    }
     assert "remaining" not in results["mean"]
     rows = (tmp_path / "run" / "fold-1" / "forecasts-on-a-clock.csv").read_text().splitlines()
     assert rows[:2] == ["recording,at,start,end,label,probability", "test,10,10,130,cut,"]

@@ -91,7 +91,16 @@ def test_segment_takes_many_inputs(actline, data, runs, tmp_path):
 def test_forecast_prints_the_documented_keys(actline, data, runs):
     command = ["forecast", runs / "forecast", data / "features" / "rec7.npy", "--horizon", 6]
     result = actline(*command, "--at", 5, "--observe", 0.2, "--json")
-    assert list(result.json) == ["at", "horizon", "segments", "next", "step_remaining", "remaining"]
+    assert list(result.json) == [
+        "at",
+        "horizon",
+        "segments",
+        "next",
+        "step_remaining",
+        "remaining",
+        "plans",
+        "outrun",
+    ]
     assert list(result.json["segments"][0]) == ["label", "start", "end", "probability"]
     assert result.json["segments"][-1]["end"] == 11 and "observe-0.2" in result.err
     assert "probability" in actline(*command).out

@@ -81,6 +81,8 @@ def test_persist_repeats_the_last_label_and_claims_no_probability(data):
         "next": None,
         "step_remaining": None,
         "remaining": None,
+        "plans": None,
+        "outrun": False,
     }
 
 

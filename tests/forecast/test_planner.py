@@ -9,7 +9,7 @@ import torch
 
 import actline
 from actline import Dataset, Forecaster, InputError, Recording, Segment, Timeline
-from actline.forecast.planner_training import CutSampler, PlannerSample
+from actline.forecast.planner_training import CutSampler, Jitter, PlannerSample
 from actline.forecast.samples import draw_fully_labelled
 from actline.runs.clock import score_on_a_clock
 from helpers import CLASSES, TINY_PLANNER, dataset_of, frames, kitchen, weights_digest
@@ -129,7 +129,7 @@ def test_cuts_have_the_targets_that_the_frames_give(known):
     cutter = CutSampler([PlannerSample(labels, 50, None, is_whole=True)], 100, 3, background={0})
     rng, unit = np.random.default_rng(0), 50 if known else 100
     cuts = cutter.draw(
-        np.zeros(200, int), rng, jitter=0, shortest=0.02, known=known, recognised=False
+        np.zeros(200, int), rng, vary=Jitter(0), shortest=0.02, known=known, recognised=False
     )
     moments = cuts.durations.sum(dim=1).numpy() * unit
     assert (labels[moments.astype(int)] >= 0).all()
@@ -208,7 +208,9 @@ def test_labels_that_stop_early_are_no_end_of_the_work_and_a_short_gap_is_a_paus
     def targets(*runs):
         labels = np.array(frames(*runs))
         cutter = CutSampler([PlannerSample(labels, 100, "a", True)], 100, 3, background=())
-        cuts = cutter.draw(np.zeros(50, int), np.random.default_rng(0), jitter=0, shortest=0.01)
+        cuts = cutter.draw(
+            np.zeros(50, int), np.random.default_rng(0), vary=Jitter(0), shortest=0.01
+        )
         timed = (cuts.remaining >= 0).tolist()
         return {(step, *known) for step, known in zip(cuts.next.tolist(), timed, strict=True)}
 

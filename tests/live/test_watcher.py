@@ -73,7 +73,9 @@ def test_the_planner_keeps_a_few_steps_and_answers_as_from_all(forecaster):
         kept.add(label, n_frames)
         kept.condense(network, metadata.mean_length)
         assert len(kept.labels) <= 9
-        short, long = (planner.predict_next(network, metadata, s) for s in (kept, whole))
+        short, long = (
+            planner.predict_beliefs(network, metadata, s, None).times for s in (kept, whole)
+        )
         assert short.step_remaining == pytest.approx(long.step_remaining, rel=1e-4, abs=1e-5)
     assert len(whole.labels) > 40
 

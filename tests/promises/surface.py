@@ -93,7 +93,7 @@ def _attributes():
     ):
         name = f"actline.{type(thing).__name__}"
         yield from (f"{name}.{member}" for member in vars(thing) if _is_public(type(thing), member))
-    for cls in (result.Step, result.Candidate, result.Interval):
+    for cls in (result.Step, result.Candidate, result.Interval, result.Plan, result.PlannedStep):
         yield from _fields(f"a forecast's {cls.__name__}", cls)
 
 

@@ -1,5 +1,6 @@
 """Results as plain text on stdout."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,12 +9,13 @@ from actline.drawing import printable
 
 if TYPE_CHECKING:
     from actline.data.metadata import ModelMetadata
-    from actline.forecast.result import Forecast
+    from actline.forecast.result import Forecast, Plan
     from actline.timeline import Timeline
 
 _EXTRAS = {
     ("head", "MoC"): ("head", "moc_mean"),
     ("tail", "MoC"): ("tail", "moc_mean"),
+    ("plan", "MoC"): ("plans", "moc_mean"),
     ("next", "acc."): ("next", "accuracy"),
     ("next", "calib."): ("next", "calibration_error"),
     ("end", "covered"): ("remaining", "coverage"),
@@ -95,11 +97,14 @@ def show_forecast(forecast: "Forecast") -> None:
         steps = [segment.label for segment in forecast.so_far]
         recent = ", ".join(steps if len(steps) <= 8 else ["...", *steps[-8:]])
         print(printable(f"So far: {recent} (since {forecast.so_far[-1].start:.2f} s)"))
-    rows = [
-        [f"{step.start:.2f}", f"{step.end:.2f}", step.label, _share(step.probability)]
-        for step in forecast.segments
-    ]
-    show_table([["start", "end", "label", "probability"], *rows], left=2)
+    if forecast.plans:
+        _show_plans(forecast.plans)
+    else:
+        rows = [
+            [f"{step.start:.2f}", f"{step.end:.2f}", step.label, _share(step.probability)]
+            for step in forecast.segments
+        ]
+        show_table([["start", "end", "label", "probability"], *rows], left=2)
     if forecast.next:
         likely = [c for c in forecast.next if c.probability >= 0.005]
         candidates = ", ".join(f"{c.label} ({_share(c.probability)})" for c in likely)
@@ -109,6 +114,26 @@ def show_forecast(forecast: "Forecast") -> None:
             digits = 0 if time.p90 >= 20 else 1
             low, middle, high = (f"{t:.{digits}f}" for t in (time.p10, time.p50, time.p90))
             print(f"The {name} ends in about {middle} s (four times in five: {low} to {high} s)")
+
+
+def _show_plans(plans: Sequence["Plan"]) -> None:
+    """Print the likeliest in full, and where each of the others parts from it."""
+    first, *others = plans
+    if not first.steps:
+        print(f"Likeliest ({_share(first.probability)}): the work is over")
+    else:
+        print(f"Likeliest plan (probability {_share(first.probability)}):")
+        rows = [[f"{step.start:.2f}", f"{step.end:.2f}", step.label] for step in first.steps]
+        rows += [[rows[-1][1], "", "(the work ends)"]] if first.finishes else []
+        show_table([["start", "end", "label"], *rows], left=2)
+    for plan in others:
+        pairs = zip(plan.steps, first.steps, strict=False)
+        n_same = sum(1 for _ in itertools.takewhile(lambda p: p[0].label == p[1].label, pairs))
+        own = [step.label for step in plan.steps[n_same:]]
+        own = [*own[:4], "..."] if len(own) > 5 else own + ["the end"] * plan.finishes
+        start = f"from {plan.steps[n_same - 1].end:.2f} s, " if n_same else ""
+        text = start + ", ".join(own) if own else f"slower, reaching only {plan.steps[-1].label}"
+        print(printable(f"Or ({_share(plan.probability)}): {text}"))
 
 
 def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:

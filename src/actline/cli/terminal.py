@@ -85,6 +85,11 @@ def _view(steps: Sequence["Update"], findings: Sequence[str]) -> RenderableType:
     for name, left in (("step ends", now.step_remaining), ("work ends", now.remaining)):
         if left is not None:
             add(name, f"in {_clock(left.p50)} ({_clock(left.p10)} to {_clock(left.p90)})")
+    if now.plan is not None:
+        planned = [f"{step.label} ({_clock(step.end - step.start)})" for step in now.plan.steps]
+        add("likeliest", ", ".join([*planned, "the end" if now.plan.finishes else "..."]))
+    if now.outrun:
+        add("warning", "it has run longer than any training recording", "yellow")
     for message in findings:
         add("finding", message, "yellow")
     return table

@@ -126,6 +126,19 @@ class FittedForecaster(FittedModel):
         length = length if self.method.takes_length(self.settings) else None
         return self.method.forecast(self.network.eval(), self.metadata, seen, length, n_frames)
 
+    def check_outrun(self, n_frames: int, fps: float, *, announce: bool = True) -> bool:
+        """Say whether a recording is already longer than any in training, with a notice if so."""
+        longest = max(self.metadata.trained_on.values())
+        if not self.method.learns or n_frames <= longest:
+            return False
+        if announce:
+            notice(
+                f"The recording has run for {n_frames / fps:.0f} s, and the longest in training "
+                f"for {longest / fps:.0f} s. What is said of its future is a guess. Train on "
+                "recordings as long as this, or start afresh with each piece of work."
+            )
+        return True
+
     def write_files(self, folder: Path) -> None:
         super().write_files(folder)
         if self.segmenter is not None:

@@ -57,7 +57,8 @@ class Forecaster(Model[FittedForecaster]):
         seed: Fixes the first weights and every random choice of training.
         epochs: The epochs of every stage of training. By default each stage has its own.
         recipe: How one of the paper's backbones is trained: "many-cuts", which is the default,
-            "paper" for the paper's literal schedule, or "paper-lengthened".
+            "paper" for the paper's literal schedule, or "paper-lengthened". The planner has
+            "plans", and "moments" for a stored run that gives no plans.
         min_updates: Under "paper-lengthened", the paper's schedule waits for this many updates
             before its rate drops. Changing it chooses that recipe.
         learning_rate: Adam's learning rate. By default it is the model's own.
@@ -173,7 +174,8 @@ class Forecaster(Model[FittedForecaster]):
         [forecast] = fitted.forecast([seen], None, n_frames)
         so_far = seen.timeline() if seen.is_recognised else None
         result = forecast.in_seconds(at, horizon, rate, so_far)
-        return dataclasses.replace(result, unfamiliar=unfamiliar)
+        outrun = fitted.check_outrun(len(seen.frames), rate)
+        return dataclasses.replace(result, unfamiliar=unfamiliar, outrun=outrun)
 
     def _observe(
         self, source: Source | Timeline, at: float | None, fps: float | None

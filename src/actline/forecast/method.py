@@ -12,7 +12,7 @@ from actline.data.dataset import Dataset
 from actline.data.metadata import ModelMetadata
 from actline.errors import InputError
 from actline.forecast.inputs import Observation
-from actline.forecast.result import FrameForecast, NextAndRemaining
+from actline.forecast.result import FrameForecast, FramePlan, NextAndRemaining
 from actline.forecast.samples import TrainingSample
 from actline.forecast.settings import ForecasterSettings
 from actline.timeline import Indices
@@ -21,7 +21,7 @@ from actline.training.loop import History, Trainer
 DEFAULT_FULL_FRACTION = 0.2
 
 # Takes the labels of the frames that have come since it was last called.
-Follower = Callable[[Indices], NextAndRemaining]
+Follower = Callable[[Indices], tuple[NextAndRemaining, FramePlan | None]]
 
 
 class Method(abc.ABC):

@@ -1,6 +1,7 @@
 """The planner, actline's default forecaster.
 
-From the steps so far, it gives each class's probability at any later time.
+From the steps so far, it gives each class's probability at any later time. `plans` turns
+those into whole futures.
 """
 
 import dataclasses
@@ -22,11 +23,19 @@ from actline.errors import InputError, format_count, format_list, notice
 from actline.forecast.inputs import Observation
 from actline.forecast.method import Follower, Method, fill_supervision, has_weak_recordings
 from actline.forecast.planner_network import LATEST, PlannerNetwork, PlannerOutput
-from actline.forecast.planner_training import CutSampler, PlannerSample, train_planner
+from actline.forecast.planner_training import (
+    MOMENTS_RECIPE,
+    PLANS_RECIPE,
+    CutSampler,
+    PlannerSample,
+    train_planner,
+)
+from actline.forecast.plans import Beliefs, TrainingSteps
 from actline.forecast.result import (
     N_CANDIDATES,
     Candidate,
     FrameForecast,
+    FramePlan,
     NextAndRemaining,
     TopProbabilities,
 )
@@ -48,6 +57,7 @@ _SUPERVISIONS = ("full", "subset", "weak-labels", BY_SEGMENTER)
 
 class Planner(Method):
     is_live = True
+    recipes, first_recipe = (PLANS_RECIPE, MOMENTS_RECIPE), MOMENTS_RECIPE
     ignored_settings = ("min_updates", "duration_weight", "attention_weight")
 
     def resolve(self, settings: ForecasterSettings) -> ForecasterSettings:
@@ -69,6 +79,7 @@ class Planner(Method):
         return dataclasses.replace(
             fill_supervision(settings, implied, has_weak=has_weak),
             attention=False,
+            recipe=settings.recipe or PLANS_RECIPE,
             batch_size=settings.batch_size or 48,
             learning_rate=settings.learning_rate or 1e-2,
         )
@@ -96,7 +107,10 @@ class Planner(Method):
         self, metadata: ModelMetadata, settings: ForecasterSettings, device: torch.device
     ) -> nn.Module:
         with seed_block(device, settings.seed, "weights"), limit_weights():
-            return PlannerNetwork(len(metadata.classes), **settings.model_options).to(device)
+            network = PlannerNetwork(len(metadata.classes), **settings.model_options)
+        if settings.recipe == PLANS_RECIPE:
+            network.training_steps = TrainingSteps(network.n_classes, metadata.background_classes)
+        return network.to(device)
 
     def train(
         self,
@@ -115,6 +129,9 @@ class Planner(Method):
             labelled, metadata.mean_length, len(metadata.classes), metadata.background_classes
         )
         fit_priors(network, [one.labels for one in labelled if one.is_whole])
+        if network.training_steps is not None:
+            # What a segmenter labelled may hold orders that never happened.
+            network.training_steps.fit([one.labels for one in labelled if one.group is not None])
         return train_planner(network, labelled, sampler, settings, trainer)
 
     def forecast(
@@ -131,15 +148,7 @@ class Planner(Method):
 
     def make_follower(self, network: nn.Module, metadata: ModelMetadata) -> Follower:
         assert isinstance(network, PlannerNetwork)
-        steps = StepsSoFar([], [], is_recognised=True)
-
-        def follow(labels: Indices) -> NextAndRemaining:
-            for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
-                steps.add(label, end - start)
-            steps.condense(network, metadata.mean_length)
-            return predict_next(network, metadata, steps)
-
-        return follow
+        return PlannerFollower(network, metadata)
 
 
 def _find_group(labels: Indices, one: TrainingSample) -> str | None:
@@ -209,15 +218,6 @@ def fit_priors(network: PlannerNetwork, recordings: Sequence[Indices]) -> None:
     network.closing.fill_(int(np.bincount([y[y >= 0][-1] for y in finished]).argmax()))
 
 
-def predict_next(
-    network: PlannerNetwork, metadata: ModelMetadata, seen: StepsSoFar
-) -> NextAndRemaining:
-    [found] = _read_next(
-        network, metadata, [seen], None, _run_network(network, metadata, [seen], None, None)
-    )
-    return found
-
-
 def forecast_frames(
     network: PlannerNetwork,
     metadata: ModelMetadata,
@@ -228,19 +228,95 @@ def forecast_frames(
     edges = _list_edges(network.constants["time_growth"])
     edges = edges[: np.searchsorted(edges, n_frames) + 1]
     answer = _run_network(network, metadata, seen, length, (edges[:-1] + edges[1:]) / 2)
-    edges = np.minimum(edges, n_frames)
-    futures = answer.future.cpu().double().softmax(dim=2).numpy()  # (B, K, C + 1)
-    nexts, found = _read_next(network, metadata, seen, length, answer), []
-    for steps, future, ahead in zip(seen, futures, nexts, strict=True):
-        probs, ended = future[:, :-1], future[:, -1]
+    edges, found = np.minimum(edges, n_frames), []
+    each = _read_beliefs(network, metadata, seen, length, answer, edges)
+    for steps, beliefs in zip(seen, each, strict=True):
+        plans = None
+        if network.training_steps is not None:
+            analogues = network.training_steps.analogues
+            past = analogues.start_past()
+            for label, n in zip(steps.labels, steps.frames, strict=True):
+                past.add(label, n)
+            if length is None:
+                beliefs = beliefs._replace(times=analogues.widen(beliefs.times, past))
+            plans = analogues.make_plans(past, beliefs, metadata.classes)
+        probs, ended = beliefs.future[:, :-1], beliefs.future[:, -1]
         chosen = (probs * _weigh_classes(network, sum(steps.frames), length)).argmax(axis=1)
         if length is None:
             # A forecast fills its horizon. Past the likely end, that is with how recordings end.
             is_over, closing = np.maximum.accumulate(ended > 0.5), int(network.closing)
             chosen[is_over] = closing
             probs[is_over, closing] += ended[is_over]
-        found.append(_join_stretches(metadata.classes, edges, chosen, probs, ahead))
+        forecast = _join_stretches(metadata.classes, edges, chosen, probs, beliefs.times)
+        found.append(dataclasses.replace(forecast, plans=plans))
     return found
+
+
+_LIVE_STEPS = 6  # of a plan
+_LIVE_COARSENESS = 4  # live, the network is asked about every fourth moment
+
+
+class PlannerFollower:
+    """Forecasts after every frame, at a cost that never grows.
+
+    It plans afresh when a step begins, and whenever a long step has doubled its time. Between
+    those it only moves the plan, so that the current step ends when the network says.
+    """
+
+    def __init__(self, network: PlannerNetwork, metadata: ModelMetadata) -> None:
+        self._network, self._metadata = network, metadata
+        self._steps = StepsSoFar([], [], is_recognised=True)
+        self._analogues = network.training_steps and network.training_steps.analogues
+        self._past = self._analogues and self._analogues.start_past()
+        self._plan: FramePlan | None = None
+        self._planned_in, self._plan_again_at = -1, 0.0  # a count of steps, and a time in that step
+
+    def __call__(self, labels: Indices) -> tuple[NextAndRemaining, FramePlan | None]:
+        network, steps, analogues, past = self._network, self._steps, self._analogues, self._past
+        for label, start, end in zip(*(part.tolist() for part in runs(labels)), strict=True):
+            steps.add(label, end - start)
+            if past is not None:
+                past.add(label, end - start)
+        steps.condense(network, self._metadata.mean_length)
+        if analogues is None or past is None:
+            return self._ask(None).times, None
+        if self._plan and past.n_steps == self._planned_in and past.in_step < self._plan_again_at:
+            times = analogues.widen(self._ask(None).times, past)
+            return times, _move_plan(self._plan, times)
+
+        edges = _list_edges(network.constants["time_growth"])[::_LIVE_COARSENESS]
+        reach = max(self._metadata.trained_on.values())
+        beliefs = self._ask(edges[: np.searchsorted(edges, reach) + 1])
+        beliefs = beliefs._replace(times=analogues.widen(beliefs.times, past))
+        [self._plan] = analogues.make_plans(past, beliefs, self._metadata.classes, n_kept=1)
+        if len(self._plan.spans) > _LIVE_STEPS:
+            self._plan = self._plan._replace(spans=self._plan.spans[:_LIVE_STEPS], finishes=False)
+        self._planned_in = past.n_steps
+        self._plan_again_at = 2 * max(past.in_step, analogues.usual_step)
+        return beliefs.times, self._plan
+
+    def _ask(self, edges: Indices | None) -> Beliefs:
+        return predict_beliefs(self._network, self._metadata, self._steps, edges)
+
+
+def predict_beliefs(
+    network: PlannerNetwork, metadata: ModelMetadata, seen: StepsSoFar, edges: Indices | None
+) -> Beliefs:
+    """Ask the network about one moment. Without `edges`, it is asked about no later time."""
+    middles = None if edges is None else (edges[:-1] + edges[1:]) / 2
+    answer = _run_network(network, metadata, [seen], None, middles)
+    edges = np.zeros(1, np.int64) if edges is None else edges
+    [beliefs] = _read_beliefs(network, metadata, [seen], None, answer, edges)
+    return beliefs
+
+
+def _move_plan(plan: FramePlan, times: NextAndRemaining) -> FramePlan:
+    """Give the plan with its first step ending at the median time, and the rest after that."""
+    if not plan.spans or times.step_remaining is None:
+        return plan
+    shift = max(round(times.step_remaining[1]), 1) - plan.spans[0].end
+    first, *rest = (Span(a + shift, b + shift, label) for a, b, label in plan.spans)
+    return plan._replace(spans=[first._replace(start=0), *rest])
 
 
 def _run_network(
@@ -271,27 +347,32 @@ def _run_network(
     )
 
 
-def _read_next(
+def _read_beliefs(
     network: PlannerNetwork,
     metadata: ModelMetadata,
     seen: Sequence[StepsSoFar],
     length: int | None,
     answer: PlannerOutput,
-) -> Iterator[NextAndRemaining]:
-    pauses = metadata.background_classes
-    following = answer.next.cpu().double().softmax(dim=1).numpy()[:, :-1]
+    edges: Indices,
+) -> Iterator[Beliefs]:
+    pauses = {*metadata.background_classes, len(metadata.classes)}
+    futures = answer.future.cpu().double().softmax(dim=2).numpy()  # (B, K, C + 1)
+    following = answer.next.cpu().double().softmax(dim=1).numpy()
     times = (network.unsquash(answer.remaining) * (length or metadata.mean_length)).tolist()
-    for steps, probs, (step_remaining, remaining) in zip(seen, following, times, strict=True):
+    for steps, future, probs, (step_remaining, remaining) in zip(
+        seen, futures, following, times, strict=True
+    ):
         likeliest = [i for i in np.argsort(-probs, kind="stable").tolist() if i not in pauses]
         if pauses.isdisjoint(steps.labels[-1:]):  # the work outlasts its step
             remaining = list(map(max, remaining, step_remaining))
-        yield NextAndRemaining(
+        ahead = NextAndRemaining(
             next=tuple(
                 Candidate(metadata.classes[i], float(probs[i])) for i in likeliest[:N_CANDIDATES]
             ),
             step_remaining=step_remaining,
             remaining=remaining if metadata.knows_work_ends else None,
         )
+        yield Beliefs(ahead, probs, edges, future)
 
 
 def _join_stretches(

@@ -19,8 +19,13 @@ from actline.metrics.planning import may_hide_steps, next_steps, possible_steps
 from actline.timeline import UNLABELLED, Indices, runs
 from actline.training.loop import History, Phase, Trainer, adam, warm_cosine
 
+# "moments" keeps no training steps, and so gives no plans. It is there for the runs that have it.
+PLANS_RECIPE, MOMENTS_RECIPE = "plans", "moments"
+
 # --- Training examples for the planner: any recording, at any pace, cut at any moment.
 
+
+Floats = NDArray[np.float64]
 
 _TIMES_PER_CUT = 8
 _RECOGNISED_SHARE = 0.35
@@ -46,6 +51,7 @@ class Cuts(NamedTuple):
     future: Tensor  # (B, K)
     next: Tensor  # (B,)
     remaining: Tensor  # (B, 2)
+    length: Tensor  # (B,): of the recording, in mean lengths
 
 
 class CutSampler:
@@ -84,7 +90,7 @@ class CutSampler:
         rows: Indices,
         rng: np.random.Generator,
         *,
-        jitter: float,
+        vary: "Variation",
         shortest: float,
         known: bool | None = None,
         recognised: bool | None = None,
@@ -92,8 +98,7 @@ class CutSampler:
         """A cut of each of `rows`. `known` and `recognised` are drawn unless given."""
         n, n_segments = len(rows), self._n_visible[rows].max() + 1
         labels, whole = self.labels[rows, :n_segments], self.is_whole[rows, None]
-        pace = rng.normal(size=labels.shape) * (labels >= 0) + rng.normal(size=(n, 1)) / 4
-        durations = self.durations[rows, :n_segments] * np.exp(jitter * pace - jitter**2 / 2)
+        durations = vary(labels, self.durations[rows, :n_segments], rng)
         ends = durations.cumsum(axis=1)
         length, visible = ends[:, -1:], _at(ends, self._n_visible[rows, None] - 1)
         # A weak recording teaches the protocol that cut it, and no other.
@@ -136,7 +141,66 @@ class CutSampler:
             torch.from_numpy(future),
             torch.from_numpy(following),
             torch.from_numpy(np.where(is_timed, remaining, -1)).float(),
+            torch.from_numpy(length[:, 0]).float(),
         )
+
+
+class Jitter(NamedTuple):
+    """Multiplies every duration by a random factor, which makes them vary more than they did."""
+
+    size: float
+
+    def __call__(self, labels: Indices, durations: Floats, rng: np.random.Generator) -> Floats:
+        pace = rng.normal(size=labels.shape) * (labels >= 0) + rng.normal(size=(len(labels), 1)) / 4
+        return durations * np.exp(self.size * pace - self.size**2 / 2)
+
+
+class Redraw(NamedTuple):
+    """Draws a share of each duration's variance afresh, from its class's log-normal distribution.
+
+    So a few recordings give endless examples, which vary as much as the real ones do.
+    """
+
+    share: float
+    means: Floats  # (C,), of the logarithms
+    spreads: Floats  # (C,)
+    shared: float  # the share of the variance that is the whole recording's pace
+
+    def __call__(self, labels: Indices, durations: Floats, rng: np.random.Generator) -> Floats:
+        noise = math.sqrt(1 - self.shared) * rng.normal(size=labels.shape)
+        noise += math.sqrt(self.shared) * rng.normal(size=(len(labels), 1))
+        means, own = self.means[labels], np.log(np.maximum(durations, 1e-30))
+        fresh = math.sqrt(self.share) * self.spreads[labels] * noise
+        logs = means + math.sqrt(1 - self.share) * (own - means) + fresh
+        return np.where(labels >= 0, np.exp(logs), durations)
+
+
+Variation = Jitter | Redraw
+
+
+def _fit_redraw(sampler: CutSampler) -> Redraw:
+    labels, durations = sampler.labels[sampler.is_whole], sampler.durations[sampler.is_whole]
+    recordings, classes, logs = (
+        (labels >= 0).nonzero()[0],
+        labels[labels >= 0],
+        np.log(durations[labels >= 0]),
+    )
+    counts = np.bincount(classes, minlength=sampler.n_classes)
+    means = (np.bincount(classes, logs, sampler.n_classes) + logs.mean() / 100) / (counts + 0.01)
+    errors, freedom = logs - means[classes], np.maximum(counts - 1, 0)
+    squares = np.bincount(classes, errors**2, sampler.n_classes)
+    pooled = (squares.sum() + 0.01) / (freedom.sum() + 0.1)
+    # A class that was seen a few times borrows from the others, and its mean is uncertain too.
+    spreads = np.sqrt((squares + 2 * pooled) / (freedom + 2))
+    scores = errors / spreads[classes]
+    sizes, sums = np.bincount(recordings), np.bincount(recordings, scores)
+    shared = ((sums**2).sum() - (scores**2).sum()) / max((sizes * (sizes - 1)).sum(), 1)
+    return Redraw(
+        share=min(0.8, 25 / math.sqrt(len(logs))),  # less with more data
+        means=means,
+        spreads=spreads * np.sqrt(1 + 1 / np.maximum(counts, 1)),
+        shared=float(np.clip(shared, 0, 0.9)),
+    )
 
 
 def _add_recognition_errors(
@@ -204,12 +268,14 @@ def train_planner(
     size, rate = settings.batch_size, settings.learning_rate
     epochs = settings.epochs or _choose_epochs(recordings)
     jitter, shortest = _suit_to_durations(network, sampler)
+    is_default = settings.recipe == PLANS_RECIPE
+    vary = _fit_redraw(sampler) if is_default else Jitter(jitter)
     held_out = _hold_out([r.group for r in recordings], network.n_members, settings.seed)
     chances = [_weigh_recordings(sampler, ~hidden) for hidden in held_out]
 
     def batch_loss(rng: np.random.Generator) -> Tensor:
-        cuts = sampler.draw(_draw_rows(chances, size, rng), rng, jitter=jitter, shortest=shortest)
-        return _loss(network, *_run_members(network, cuts))
+        cuts = sampler.draw(_draw_rows(chances, size, rng), rng, vary=vary, shortest=shortest)
+        return _loss(network, *_run_members(network, cuts), by_recording=is_default)
 
     history = trainer.run(
         Phase(
@@ -231,7 +297,7 @@ def train_planner(
             for recognised in (False, True):
                 rows = _draw_rows(chances, _CALIBRATION_CUTS, rng)
                 cuts = sampler.draw(
-                    rows, rng, jitter=0, shortest=shortest, known=False, recognised=recognised
+                    rows, rng, vary=Jitter(0), shortest=shortest, known=False, recognised=recognised
                 )
                 answered = _run_members(network, cuts)
                 calibrate(network, *answered, int(recognised), n_groups)
@@ -290,8 +356,13 @@ def _run_members(network: PlannerNetwork, cuts: Cuts) -> tuple[PlannerOutput, Cu
     return network.run_members(cuts.labels, cuts.durations, cuts.context, cuts.times), cuts
 
 
-def _loss(network: PlannerNetwork, answer: PlannerOutput, cuts: Cuts) -> Tensor:
-    known = (cuts.remaining >= 0)[..., None]
+def _loss(
+    network: PlannerNetwork, answer: PlannerOutput, cuts: Cuts, *, by_recording: bool
+) -> Tensor:
+    known = (cuts.remaining >= 0)[..., None].expand_as(answer.remaining).float()
+    if by_recording:
+        # Long recordings give more cuts, and would make the median too late for most others.
+        known[:, :, 1, 1] /= cuts.length.clamp(min=0.2)
     error = network.squash(cuts.remaining.clamp(min=0))[..., None] - answer.remaining
     pinball = error * (
         to_device(np.array(QUANTILES, np.float32), error.device) - (error < 0).to(error.dtype)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -39,6 +39,34 @@ class Interval:
     p90: float
 
 
+@dataclass(frozen=True)
+class PlannedStep:
+    """A step of a plan. Its times count from the recording's start."""
+
+    label: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A whole future, in an order that a training recording had and with durations that some had.
+
+    Attributes:
+        probability: The chance that, of a forecast's plans, this one comes nearest to what happens.
+        steps: The current step and those after it. They stop at the horizon, or when the work ends.
+        finishes: Whether the work ends with the last of these steps.
+    """
+
+    probability: float
+    steps: tuple[PlannedStep, ...]
+    finishes: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the plan as the commands print it in JSON."""
+        return vars(self) | {"steps": [dict(vars(step)) for step in self.steps]}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Forecast:
     """What a forecaster expects. Times are in seconds, and what a model can't say is None.
@@ -53,6 +81,9 @@ class Forecast:
         remaining: The same percentiles of the time until the last step that isn't background ends.
         so_far: What the forecaster's segmenter made of the input.
         unfamiliar: The stretches of the input that are unlike that segmenter's training data.
+        plans: Up to five whole futures that could really happen, likeliest first. Each has a
+            `probability`, `steps` with a `label`, `start` and `end`, and `finishes`.
+        outrun: Whether the recording is already longer than any in training.
     """
 
     at: float
@@ -63,11 +94,14 @@ class Forecast:
     remaining: Interval | None = None  # until the last step that isn't background ends
     so_far: Timeline | None = None  # what the forecaster's segmenter made of the input
     unfamiliar: Timeline | None = None
+    plans: tuple[Plan, ...] | None = None
+    outrun: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """Give the forecast as `actline forecast --json` prints it."""
         document = dataclasses.asdict(self)
         del document["so_far"], document["unfamiliar"]
+        document["plans"] = self.plans and [plan.to_dict() for plan in self.plans]
         if self.unfamiliar is not None:
             document["unfamiliar"] = [{"start": s.start, "end": s.end} for s in self.unfamiliar]
         if self.so_far is not None:
@@ -120,6 +154,21 @@ class TopProbabilities:
         }
 
 
+class FramePlan(NamedTuple):
+    probability: float
+    spans: Sequence[Span]
+    finishes: bool
+
+    def in_seconds(self, at: float, fps: float, limit: tuple[int, float] | None = None) -> Plan:
+        """`limit` is the horizon, as its frame and as the time that this stands for."""
+
+        def seconds(frame: int) -> float:
+            return limit[1] if limit and frame == limit[0] else at + frame / fps
+
+        steps = (PlannedStep(label, seconds(a), seconds(b)) for a, b, label in self.spans)
+        return Plan(self.probability, tuple(steps), self.finishes)
+
+
 N_CANDIDATES = 5
 
 
@@ -149,6 +198,7 @@ class FrameForecast(NextAndRemaining):
     actions: Sequence[str]  # the current action and those after it, whatever their durations
     attention: Tensor | None = None  # (future steps that start inside the horizon, N)
     top: TopProbabilities | None = field(default=None, compare=False)
+    plans: Sequence[FramePlan] | None = None
 
     @classmethod
     def certain(cls, spans: Sequence[Span], remaining: Sequence[float] | None = None) -> Self:
@@ -164,6 +214,15 @@ class FrameForecast(NextAndRemaining):
                 self.spans, itertools.pairwise(edges), self.probabilities, strict=True
             )
         )
+        plans = None
+        if self.plans is not None:
+            limit = self.spans[-1].end, at + horizon
+            plans = tuple(plan.in_seconds(at, fps, limit) for plan in self.plans)
         return Forecast(
-            at=at, horizon=horizon, segments=segments, so_far=so_far, **self.to_seconds(fps)
+            at=at,
+            horizon=horizon,
+            segments=segments,
+            so_far=so_far,
+            plans=plans,
+            **self.to_seconds(fps),
         )

@@ -16,7 +16,7 @@ from actline.errors import InputError, notice
 from actline.extras import require
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.method import Follower
-from actline.forecast.result import Candidate, Interval
+from actline.forecast.result import Candidate, Interval, Plan
 from actline.forecast.samples import map_classes
 from actline.limits import MAX_PAUSE_S
 from actline.segment.familiarity import ADVICE, FamiliarityStream
@@ -46,6 +46,8 @@ class Update:
         next: The candidates for the following step, likeliest first.
         step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
         remaining: The same percentiles of the time until the work ends.
+        plan: The first six steps of the likeliest whole future, as in `Forecast.plans`.
+        outrun: Whether the recording is already longer than any that the forecaster trained on.
         findings: The departures from the procedure that come to light with this frame.
         doubtful: Those that may be only the model's doubt.
     """
@@ -58,16 +60,21 @@ class Update:
     next: tuple[Candidate, ...] | None = None
     step_remaining: Interval | None = None
     remaining: Interval | None = None
+    plan: Plan | None = None
+    outrun: bool | None = None
     findings: tuple[Finding, ...] = ()
     doubtful: tuple[Finding, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Give the update as `actline watch` prints it."""
-        document = dataclasses.asdict(self)
+        document = dataclasses.asdict(dataclasses.replace(self, plan=None))
         document |= {name: list(document[name]) for name in ("findings", "doubtful")}
         if self.next is None:
             return {name: value for name, value in document.items() if value is not None}
-        return document | {"next": list(document["next"])}
+        return document | {
+            "next": list(document["next"]),
+            "plan": self.plan and self.plan.to_dict(),
+        }
 
 
 class Watcher:
@@ -97,7 +104,9 @@ class Watcher:
         self._stream = Stream(segmenter, segmenter.choose_decoder())
         self._familiarity = FamiliarityStream(segmenter.state.familiarity)
         self._is_unfamiliar = False
+        self._forecaster = model.fitted if isinstance(model, Forecaster) else None
         self._follow = _follower(model) if isinstance(model, Forecaster) else None
+        self._has_outrun = False
         self._renumbered = map_classes(segmenter.metadata.classes, model.classes)
         self._row = np.zeros(self.metadata.feature_width or 0, dtype=np.float32)
         self._label, self._step_start = -1, 0
@@ -186,9 +195,13 @@ class Watcher:
 
     @torch.inference_mode()
     def _forecast(self, labels: Indices) -> dict[str, Any]:
-        if self._follow is None:
+        if self._follow is None or self._forecaster is None:
             return {}
-        return self._follow(self._renumbered[labels]).to_seconds(self.fps)
+        now, fps = self._stream.n_frames, self.fps
+        times, plan = self._follow(self._renumbered[labels])
+        self._has_outrun = self._forecaster.check_outrun(now, fps, announce=not self._has_outrun)
+        in_seconds = None if plan is None else plan.in_seconds(now / fps, fps)
+        return times.to_seconds(fps) | {"plan": in_seconds, "outrun": self._has_outrun}
 
 
 def _causal_segmenter(model: object) -> FittedSegmenter:

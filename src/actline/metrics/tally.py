@@ -30,6 +30,7 @@ class Cut:
     persist: str | None = None  # the baseline's answer
     chances: Mapping[str, Sequence[int]] = field(default_factory=dict)  # percent, in each bin
     attending: Sequence[str] = ()  # the step that each row of its attention belongs to
+    plan: Sequence[Span] = ()  # the likeliest, counted as `spans` are
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def labels_in(outcomes: Iterable[Outcome]) -> set[str]:
     for one in outcomes:
         labels.update(span.label for span in (*one.truth, *one.predicted))
         for cut in one.cuts:
-            labels.update((span.label for span in cut.spans), cut.chances)
+            labels.update((span.label for span in (*cut.spans, *cut.plan)), cut.chances)
             labels.update([cut.persist] if cut.persist else ())
     return labels
 

@@ -19,7 +19,7 @@ from actline.forecast.fitting import (
 from actline.forecast.settings import ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
 from actline.run_folder import RunFolder, model_folders
-from actline.runs.clock import place_cuts, score_on_a_clock
+from actline.runs.clock import choose_tick, place_cuts, score_on_a_clock
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
 from actline.runs.protocols import (
@@ -86,7 +86,7 @@ class AnticipationJob:
             if used.inputs == "features":
                 train.with_recordings([*train.select_labelled(), *test]).check_features()
             if used.length_unknown:
-                place_cuts(last.metadata, test)
+                place_cuts(test, choose_tick(last.metadata, test))
             else:
                 check_fractions(test, self._observe, self._recognised)
         how = f" ({used.supervision} supervision, from {used.inputs})" if method.learns else ""
@@ -105,7 +105,10 @@ class AnticipationJob:
         models: list[Any] = [load_fitted(p, self.device) for p in RunFolder(folder).models(None)]
         output = folder if keep_output else None
         if self.settings["length_unknown"]:
-            return score_on_a_clock(models[-1], test, output=output)
+            # A run from before there were recipes keeps its horizons, so that its folds agree.
+            is_recent = "recipe" in RunFolder(folder.parent).record()["settings"]
+            tick = choose_tick(models[-1].metadata, test, suits_long_work=is_recent)
+            return score_on_a_clock(models[-1], test, tick=tick, output=output)
         return score_fractions(models, test, self._observe, self._recognised, output=output)
 
     def _load_segmenter(self, fold: int | None) -> FittedSegmenter | None:

@@ -27,10 +27,17 @@ from actline.metrics.planning import (
 )
 from actline.progress import track_recordings
 from actline.run_folder import CLOCK_FORECASTS
-from actline.runs.protocols import CutForecast, keep_forecasts, name_baseline, observe_recording
+from actline.runs.protocols import (
+    CutForecast,
+    keep_forecasts,
+    name_baseline,
+    observe_recording,
+    score_plans,
+)
 from actline.timeline import Indices, frame_at, rate_needed, runs
 
 HORIZONS = (1, 3, 6, 12)  # in ticks of the clock
+_LONG_TICKS = (30.0, 60.0, 120.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0, 7200.0, 21600.0)
 
 
 class ClockCut(NamedTuple):
@@ -43,11 +50,17 @@ class ClockCut(NamedTuple):
     remaining: int | None
 
 
-def choose_tick(metadata: ModelMetadata, test: Dataset) -> float:
-    """Ten seconds, or the power of ten nearest to it that gives a usual recording 4 to 400 cuts."""
+def choose_tick(metadata: ModelMetadata, test: Dataset, *, suits_long_work: bool = True) -> float:
+    """Give the seconds between cuts, so that the horizons suit the length of a usual recording.
+
+    Up to ten minutes, that is ten seconds, or less to give it four cuts. Longer work gets the
+    longest round tick that gives it 16, so that the last horizon is over a third of it.
+    """
     if test.fps is None:
         raise rate_needed("`length_unknown` cuts on a clock, so it")
     usual = median({**metadata.trained_on, **{r.id: r.n_frames for r in test}}.values()) / test.fps
+    if suits_long_work and usual > 600:
+        return max(tick for tick in _LONG_TICKS if 16 * tick <= usual)
     most = math.floor(math.log10(usual / 4))
     return 10.0 ** max(min(1, most), most - 1)
 
@@ -83,21 +96,24 @@ def clock_cuts(test: Dataset, tick: float) -> Iterator[ClockCut]:
 _CUTS_PER_PASS = 16
 
 
-def place_cuts(metadata: ModelMetadata, test: Dataset) -> tuple[float, list[ClockCut]]:
-    """The seconds between its cuts, and the cuts."""
-    tick = choose_tick(metadata, test)
+def place_cuts(test: Dataset, tick: float) -> list[ClockCut]:
     cuts = list(clock_cuts(test, tick))
     if not any((cut.future >= 0).any() for cut in cuts):
         raise InputError("No test recording has a label after the clock's first cut. Label more.")
-    return tick, cuts
+    return cuts
 
 
 def score_on_a_clock(
-    forecaster: FittedForecaster, test: Dataset, *, output: Path | None = None
+    forecaster: FittedForecaster,
+    test: Dataset,
+    *,
+    tick: float | None = None,
+    output: Path | None = None,
 ) -> dict[str, Any]:
     """Beside persist, whose time remaining is that of the training recordings that ran as long."""
     metadata = forecaster.metadata
-    (tick, cuts), forecasts, persisting = place_cuts(metadata, test), [], []
+    tick = tick or choose_tick(metadata, test)
+    cuts, forecasts, persisting = place_cuts(test, tick), [], []
     usual = {frame: _usually_remaining(metadata, frame) for frame in {cut.frame for cut in cuts}}
     for recording, frames in _batches(cuts):
         n_frames = max(frame_at(HORIZONS[-1] * tick, recording.rate), 1)
@@ -163,17 +179,15 @@ def clock_scores(
     pairs = list(zip(cuts, forecasts, strict=True))
     position = {name: index for index, name in enumerate(classes)}
     guessed = [frames_of_spans(o.spans, 0, len(cut.future), position) for cut, o in pairs]
+    windows = {f"{ticks * tick:g}s": max(frame_at(ticks * tick, rate), 1) for ticks in HORIZONS}
     recalls = {
-        f"{ticks * tick:g}s": class_recalls(
-            [cut.future[: max(frame_at(ticks * tick, rate), 1)] for cut in cuts],
-            guessed,
-            len(classes),
-        )
-        for ticks in HORIZONS
+        name: class_recalls([cut.future[:n] for cut in cuts], guessed, len(classes))
+        for name, n in windows.items()
     }
     moc = {name: mean_recall(r) for name, r in recalls.items() if np.isfinite(r).any()}
     scores: dict[str, Any] = {"moc": {f"{tick:g}s": moc}, "moc_mean": fmean(moc.values())}
     scores |= group_means(list(recalls.values()), classes, test.options.tail)
+    scores |= score_plans(((o.plans or (), cut.future, windows) for cut, o in pairs), test)
 
     judged = [step for cut, o in pairs for step in _judge_steps(cut, o, position)]
     likeliest = [
@@ -187,10 +201,14 @@ def clock_scores(
             error = calibration_error(stated, right)
             scores[name] = {"accuracy": 100 * fmean(right), "calibration_error": error}
     for name in ("step_remaining", "remaining"):
-        times = [(getattr(o, name), getattr(cut, name)) for cut, o in pairs]
-        if times := [pair for pair in times if None not in pair]:
-            intervals, truth = (np.array(side) / rate for side in zip(*times, strict=True))
-            scores[name] = interval_scores(intervals, truth, slack=0.5 / rate)
+        times = [(getattr(o, name), getattr(cut, name), cut.recording.id) for cut, o in pairs]
+        if times := [row for row in times if None not in row]:
+            intervals, truth, ids = map(np.array, zip(*times, strict=True))
+            scores[name] = interval_scores(intervals / rate, truth / rate, slack=0.5 / rate)
+            # Papers on surgery give this mean, in which every recording counts alike.
+            errors, owners = abs(intervals[:, 1] - truth), np.unique(ids, return_inverse=True)[1]
+            by_recording = np.bincount(owners, errors) / np.bincount(owners)
+            scores[name]["error_by_recording"] = fmean(by_recording) / rate
     horizons = ",".join(recalls)
     return scores | {"signature": f"moc|v1|length:unknown|every:{tick:g}s|predict:{horizons}"}
 

@@ -3,9 +3,13 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from actline.data.dataset import Dataset
 from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
@@ -16,15 +20,23 @@ from actline.forecast.backbones import target_steps
 from actline.forecast.fitting import FittedForecaster, reads_segmenter
 from actline.forecast.inputs import Observation
 from actline.forecast.method import PersistBaseline
-from actline.forecast.result import FrameForecast
+from actline.forecast.result import FrameForecast, FramePlan
 from actline.formats.frame_spans import Cell, Forecasts, Span, read_spans, write_forecasts
-from actline.metrics.anticipation import PREDICT, action_accuracy, score_forecasts, window
+from actline.metrics.anticipation import (
+    PREDICT,
+    action_accuracy,
+    frames_of_spans,
+    mean_recall,
+    score_forecasts,
+    window,
+)
+from actline.metrics.counts import Numbers, ratio
 from actline.metrics.tally import Cut, Outcome
 from actline.progress import track_recordings
 from actline.run_folder import ATTENTION, FORECASTS, cuts_to_draw, spans_of, write_outcomes
 from actline.segment.inference import FittedSegmenter
 from actline.settings import Fraction, check_value
-from actline.timeline import Segment, Timeline
+from actline.timeline import Indices, Segment, Timeline
 from actline.training.tensors import write_tensors
 
 # --- What a forecaster, and persist beside it, are shown of a test recording.
@@ -130,6 +142,7 @@ def keep_forecasts(folder: Path, test: Dataset, asked: Mapping[str, Sequence[Cut
 def _to_stored_cut(asked: CutForecast, *, is_drawn: bool) -> Cut:
     at, observe, forecast, persisting = asked
     n_attending = 0 if forecast.attention is None else len(forecast.attention)
+    plan = forecast.plans[0].spans if is_drawn and forecast.plans else ()
     return Cut(
         at,
         [Span(at + start, at + end, label) for start, end, label in forecast.spans],
@@ -137,7 +150,49 @@ def _to_stored_cut(asked: CutForecast, *, is_drawn: bool) -> Cut:
         next((span.label for span in persisting.spans), None),
         forecast.top.to_bins() if is_drawn and forecast.top else {},
         forecast.actions[1 : 1 + n_attending],
+        [Span(at + start, at + end, label) for start, end, label in plan],
     )
+
+
+# --- Scores plans, under either protocol.
+
+
+def score_plans(
+    asked: Iterable[tuple[Sequence[FramePlan], Indices, Mapping[Any, int]]], test: Dataset
+) -> dict[str, Any]:
+    """Give the mean MoC of the likeliest plans, and of those that came nearest in each window.
+
+    For each cut, `asked` has the plans, the true future, and the frames in each cell's window.
+    Where a plan has no step, it says background.
+    """
+    position = {name: index for index, name in enumerate(test.classes)}
+    pause = next((position[name] for name in test.background if name in position), len(position))
+    counts: dict[Any, Numbers] = defaultdict(lambda: np.zeros((3, len(position))))
+    stated, was_nearest = [], []
+    for plans, future, windows in asked:
+        is_labelled = future >= 0
+        if not plans or not is_labelled.any():
+            continue
+        said = np.array([frames_of_spans(plan.spans, 0, len(future), position) for plan in plans])
+        is_right = np.where(said < 0, pause, said) == future
+        for cell, n in windows.items():
+            best = is_right[:, :n].sum(axis=1).argmax()
+            for row, counted in enumerate((is_labelled, is_right[0], is_right[best])):
+                counts[cell][row] += np.bincount(future[:n][counted[:n]], minlength=len(position))
+        stated.append(plans[0].probability)
+        was_nearest.append(is_right.sum(axis=1).argmax() == 0)
+    cells = [own for own in counts.values() if own[0].any()]
+    if not cells:
+        return {}
+    likeliest, best_of = (fmean(mean_recall(ratio(c[i], c[0])) for c in cells) for i in (1, 2))
+    return {
+        "plans": {
+            "moc_mean": likeliest,
+            "best_moc_mean": best_of,
+            "probability": 100 * fmean(stated),
+            "nearest": 100 * fmean(was_nearest),
+        }
+    }
 
 
 # --- The papers' protocol: observe a fraction of each recording, and forecast a further one.
@@ -242,12 +297,16 @@ def _score_cells(
     scores = score_forecasts(truth, classes, _in_cells(by_fraction, test), tail=test.options.tail)
     if recognised is not None:
         scores["signature"] += "|observed:recognised"
-    actions = {}
+    actions, asked = {}, []
     for observe, by_recording in by_fraction.items():
+        for name, labels in truth.items():
+            start, end = window(len(labels), *_cells(observe)[-1])
+            windows = {cell: window(len(labels), *cell)[1] - start for cell in _cells(observe)}
+            asked.append((by_recording[name].plans or (), labels[start:end], windows))
         futures = (y[slice(*window(len(y), *_cells(observe)[-1]))] for y in truth.values())
         true = [[classes[index] for index in target_steps(future, 1)[0]] for future in futures]
         actions[f"{observe:g}"] = action_accuracy(true, [by_recording[n].actions for n in truth])
-    return scores, actions
+    return scores | score_plans(asked, test), actions
 
 
 def _cells(observe: float) -> list[Cell]:

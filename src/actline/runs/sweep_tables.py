@@ -41,6 +41,13 @@ _PLANNING = {
     "step's end: coverage": "step_remaining.coverage",
     "work's end: coverage": "remaining.coverage",
     "work's end: error (s)": "remaining.error",
+    "the same, by recording": "remaining.error_by_recording",
+}
+_PLANS = {
+    "likeliest: mean MoC": "plans.moc_mean",
+    "nearest: mean MoC": "plans.best_moc_mean",
+    "likeliest: probability": "plans.probability",
+    "likeliest: was nearest": "plans.nearest",
 }
 
 
@@ -136,6 +143,7 @@ def _anticipation(keys: Sequence[str]) -> dict[str, dict[str, str]]:
         "MoC with the length unknown, by horizon": cells(r"moc\.[\d.]+s\.(.+)") | mean,
         "Mean MoC of head and tail": {group: f"{group}.moc_mean" for group in ("head", "tail")},
         "Next step and time remaining": _PLANNING,
+        "Plans": _PLANS,
     }
     for observe in dict.fromkeys(name.partition(" ")[0] for name in fractions):
         layout[f"Accuracy of each coming action, having observed {observe}"] = {

@@ -22,7 +22,8 @@ from actline.run_folder import cuts_to_draw
 _LEADS = {
     "segment": "What happened, above what the model said. Red marks where they differ.",
     "forecast": "What happened, above what the model forecast from the part that it had seen. "
-    "Bands show the chance that it gave each step.",
+    "A plan is the likeliest whole future. The other strips take each moment apart, and their "
+    "bands show the chance that the model gave each step.",
 }
 
 Said = Sequence[tuple[str, Outcome]]  # about one recording, by each method; the reference first
@@ -94,8 +95,15 @@ def _answers(said: Said, cut: Cut) -> Iterator[tuple[str, Cut]]:
 def _cut(viewer: Viewer, said: Said, cut: Cut) -> dict[str, Any]:
     fps = said[0][1].fps
     name = share_name(cut.observe) if cut.observe else time_text(cut.at / (fps or 1))
-    tracks = [viewer.track(n, own.spans, chances=own.chances) for n, own in _answers(said, cut)]
+    tracks = []
+    for method, own in _answers(said, cut):
+        tracks += [viewer.track(_name_plan(method, said), own.plan)] if own.plan else []
+        tracks.append(viewer.track(method, own.spans, chances=own.chances))
     return {"name": name, "at": cut.at, "tracks": tracks}
+
+
+def _name_plan(method: str, said: Said) -> str:
+    return "plan" if len(said) == 1 else f"{method}, plan"
 
 
 def _examples(
@@ -108,14 +116,18 @@ def _examples(
     else:
         chosen = {ranked[0]: "worst: ", ranked[len(ranked) // 2]: "median: ", ranked[-1]: "best: "}
     canvas, labels = Canvas(charts.FULL), set()
-    left = min(16 + max(text_width(name, SIZE) for name, _ in said[0]), 260)
+    names = [_name_plan(name, said[0]) if study.cells else name for name, _ in said[0]]
+    left = min(16 + max(text_width(name, SIZE) for name in (*names, said[0][0][0])), 260)
     left = max(left, 50)
     for index, rank in chosen.items():
         first = said[index][0][1]
         rows = [("truth", first.truth), *((n, o.predicted) for n, o in said[index])]
         if first.cuts:
-            answers = _answers(said[index], first.cuts[len(first.cuts) // 2])
-            rows[1:] = [(name, cut.spans) for name, cut in answers]
+            drawn = cuts_to_draw(len(first.cuts))
+            del rows[1:]
+            for name, cut in _answers(said[index], first.cuts[drawn[len(drawn) // 2]]):
+                rows += [(_name_plan(name, said[index]), cut.plan)] if cut.plan else []
+                rows.append((name, cut.spans))
         strips = [(name, _steps(spans, first)) for name, spans in rows]
         labels |= {label for _, steps in strips for _, _, label in steps}
         title = f"{rank}{first.id} (accuracy {accuracy[index]:.0f})"
