@@ -81,6 +81,26 @@ def test_a_cancelled_training_goes_on_to_the_same_weights(data, run, tmp_path):
     assert weights_digest(tmp_path / "run") == weights_digest(run)
 
 
+def test_a_cancelled_refit_leaves_the_model_as_it_was():
+    def stop(progress):
+        raise al.Cancelled
+
+    train = dataset_of(kitchen(2))
+    segmenter = al.Segmenter("mstcn", epochs=1, model_options=TINY_TCN).fit(train, progress=False)
+    before = segmenter.predict_proba(train[0])
+    with pytest.raises(al.Cancelled):
+        segmenter.fit(train, progress=stop)
+    np.testing.assert_array_equal(segmenter.predict_proba(train[0]), before)
+
+
+def test_extraction_reaches_its_total_though_two_videos_are_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACTLINE_CACHE", str(tmp_path / "cache"))
+    videos, heard = write_video_dataset(tmp_path / "data", 1) / "videos", []
+    shutil.copy(videos / "v0.mp4", videos / "twin.mp4")
+    al.extract(videos.parent, progress=heard.append)
+    assert heard[-1].done == heard[-1].total
+
+
 @pytest.mark.slow
 def test_a_cancelled_extraction_keeps_what_it_has(tmp_path, monkeypatch):
     monkeypatch.setenv("ACTLINE_CACHE", str(tmp_path / "cache"))

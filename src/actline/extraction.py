@@ -1,5 +1,6 @@
 """Extracts the features that videos still lack, before a model reads them."""
 
+import itertools
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +14,7 @@ from actline.data.recording import Recording
 from actline.data.videos import find_videos, record_extraction, recorded_extraction, report_broken
 from actline.devices import count_gpus, pick_device
 from actline.errors import ActlineError, Faults, InputError, format_count
-from actline.files import StrPath, blame_file, is_vacant, replace_file, user_path
+from actline.files import StrPath, blame_file, is_out_of_space, is_vacant, replace_file, user_path
 from actline.formats.saving import check_output_folder
 from actline.progress import Listener, announce, report_to, track
 from actline.video.cache import cache_folder
@@ -39,7 +40,8 @@ def extract_features(
 def _extract_videos(
     extraction: Extraction, videos: list[VideoFeatures], device: str, cluster: Cluster | None
 ) -> dict[str, BrokenVideo]:
-    n_frames, n_done = sum(features.n_missing for features in videos), 0
+    due = list(itertools.accumulate(features.n_missing for features in videos))
+    n_frames, n_done = due[-1], 0
     work = f"{format_count(n_frames, 'frame')} of {format_count(len(videos), 'video')}"
     work += f" with {extraction}"
     if cluster is None:
@@ -55,10 +57,10 @@ def _extract_videos(
         if cluster is not None:
             return _fill_on_workers(cluster, videos, device, advance)
         broken = {}
-        for features in videos:
+        for features, n_due in zip(videos, due, strict=True):
             if error := _fill(device, features, advance):
                 broken[features.name] = error
-                n_done += features.n_missing
+            advance(n_due - n_done)  # what a broken video lacks, or what its twin had already done
         return broken
 
 
@@ -70,7 +72,9 @@ def _fill(
         pipeline.fill(features.entry, features.video, features.n_frames, report)
     except BrokenVideo as error:
         return error
-    except OSError:
+    except OSError as error:
+        if not is_out_of_space(error):
+            raise
         with blame_file(features.entry.path):
             raise
     return None

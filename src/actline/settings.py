@@ -92,7 +92,7 @@ def check_settings(
                 f"{where}: unknown setting {written!r}{suggest_spelling(name, known)}. "
                 + (f"The settings are: {', '.join(known)}." if known else "It takes none.")
             )
-        result[name] = check_value(value, hints[name], f"{where}: {name}")
+        result[name] = check_value(value, hints.get(name, object), f"{where}: {name}")
     return result
 
 
@@ -124,7 +124,7 @@ def _convert(value: Any, hint: Any) -> Any:
     """`value` as the plain type that `hint` names; TypeError if it is something else."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):  # always `something | None`
-        return None if value is None else _convert(value, arguments[0])
+        return None if value is None else _convert(value, _drop_none(arguments))
     if origin is Annotated:
         value = _convert(value, arguments[0])
         if arguments[1].holds(value):
@@ -132,9 +132,9 @@ def _convert(value: Any, hint: Any) -> Any:
     elif origin is Literal:
         if value in arguments:
             return value
-    elif origin is tuple:
+    elif origin in (tuple, list):
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(item, arguments[0]) for item in items)
+        return origin(_convert(item, arguments[0]) for item in items)
     elif origin is dict:
         if isinstance(value, Mapping):
             return dict(value)
@@ -147,14 +147,18 @@ def _convert(value: Any, hint: Any) -> Any:
     raise TypeError
 
 
+def _drop_none(options: tuple[Any, ...]) -> Any:
+    return next(option for option in options if option is not type(None))
+
+
 def _describe_hint(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        return _describe_hint(arguments[0])
+        return _describe_hint(_drop_none(arguments))
     if origin is Annotated:
         return arguments[1].wanted
     if origin is Literal:
         return " or ".join(map(repr, arguments))
-    if origin is tuple:
+    if origin in (tuple, list):
         return f"a list, each item {_describe_hint(arguments[0])}"
     return _WANTED.get(hint, "a table of settings")

@@ -116,6 +116,8 @@ def read_footage(
             timed[name], frames = _in_seconds(annotation, videos.get(name), options)
             label_frames |= {name: frames} if frames else {}
 
+    if options.extractor == BUILTIN and options.detail:
+        notice("`detail` changes nothing here, since the built-in extractor has no image model.")
     steps = (s for a in timed.values() for s in a.timeline if s.label not in options.background)
     extraction = recorded or Extraction(
         extractor=options.extractor or DEFAULT_EXTRACTOR,

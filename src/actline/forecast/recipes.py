@@ -118,7 +118,7 @@ class ManyCutsRecipe(Recipe):
 
     def choose_rate(self, backbone: type[Backbone], options: Mapping[str, int]) -> float:
         """Adam moves every weight alike, so a wide layer's output moves further at one rate."""
-        return backbone.rate_at_width_64 * min(64 / options["width"], 1) ** 0.75
+        return backbone.rate_at_width_64 * min(64 / options.get("width", 64), 1) ** 0.75
 
     def choose_constants(self, backbone: type[Backbone], *, from_labels: bool) -> dict[str, float]:
         # In whole lengths, the loss of the durations is a thousandth of the classes'.

@@ -21,7 +21,7 @@ from actline.progress import Listener, report_to
 from actline.run_folder import RunFolder, model_folders, results_of
 from actline.runs.anticipation import check_protocol
 from actline.runs.clock import score_on_a_clock
-from actline.runs.load import load_fitted, open_model, video_options
+from actline.runs.load import load_fitted, open_model, parse_fold_number, video_options
 from actline.runs.protocols import RecognisedLabels, check_unseen, parse_observe, score_fractions
 from actline.runs.segmentation import score_segmenter
 from actline.segment.inference import FittedSegmenter
@@ -160,9 +160,7 @@ def _choose_run_folds(path: Path | None, fold: str | None) -> Sequence[int | Non
     if fold == "all":
         is_run = path is not None and RunFolder(path).exists
         return (RunFolder(path).trained_folds() if path and is_run else []) or [None]
-    if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
-        raise InputError(f"`fold` must be a number or all, not {fold!r}.")
-    return [int(fold)]
+    return [parse_fold_number(fold)]
 
 
 def _refuse(kind: str, **arguments: object) -> None:

@@ -91,6 +91,12 @@ def load_fitted(
     raise InputError(f"{folder} holds a {config.kind!r}, which this actline lacks. Upgrade it.")
 
 
+def parse_fold_number(fold: str) -> int:
+    if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
+        raise InputError(f"`fold` must be a number, all or none, not {fold!r}.")
+    return int(fold)
+
+
 def video_options(data: Path, metadata: ModelMetadata) -> dict[str, Any]:
     """How the model reads videos, if it and the dataset both come from videos."""
     if "sample_fps" in metadata.reading and (

@@ -21,7 +21,7 @@ from actline.reports.run_report import report_on_training
 from actline.run_folder import SCORES, TENSORBOARD, RunFolder, model_folders
 from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
-from actline.runs.load import video_options
+from actline.runs.load import parse_fold_number, video_options
 from actline.runs.segmentation import SegmentationJob
 from actline.settings import check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot
@@ -108,7 +108,7 @@ class Request:
         self.data = data
         self.data_options = check_data_options({name: rest.pop(name) for name in of_data}, where)
         self.fold = str(rest.pop("fold")) if "fold" in rest else None
-        device = check_value(rest.pop("device", "auto"), str, f"{where}: device")
+        device = str(rest.pop("device", "auto"))
         self.tensorboard = check_value(
             rest.pop("tensorboard", False), bool, f"{where}: tensorboard"
         )
@@ -224,13 +224,11 @@ def _choose_folds(dataset: Dataset, fold: str | None) -> list[int]:
     if fold in (None, "all"):
         return list(dataset.folds if fold == "all" else dataset.folds[:1])
     assert fold is not None
-    if not fold.isdecimal() or len(fold) > 100:  # int refuses thousands of digits
-        raise InputError(f"`fold` must be a number, all or none, not {fold!r}.")
-    return [int(fold)]
+    return [parse_fold_number(fold)]
 
 
 def _split_parts(
-    dataset: Dataset, job: Job, fold: str | None, final: bool
+    dataset: Dataset, job: Job, fold: str | None, whole_run: bool
 ) -> dict[int | None, tuple[Dataset, Dataset | None]]:
     """What to train and test on, by fold; under None, the model that is fitted on everything."""
     parts: dict[int | None, tuple[Dataset, Dataset | None]] = {}
@@ -245,7 +243,7 @@ def _split_parts(
             )
         parts[number] = train, test.select_labelled()
     # Without split files the data are a user's own, who wants a model as well as a score.
-    if fold == "none" or (final and dataset.given_folds is None):
+    if fold == "none" or (whole_run and dataset.given_folds is None):
         parts[None] = dataset, None
     return parts
 

@@ -21,12 +21,6 @@ from actline.metrics.counts import correct_transition_frames
 from actline.segment.losses import CrossEntropyLoss, Labels, count_training_frames, to_label_arrays
 from actline.settings import NonNegative
 
-# --- The constrained cost-sensitive loss (Pang et al., BMVC 2024).
-#
-# It maximises the summed class recalls, subject to every transition seen in training being learnt
-# at least `epsilon` times as well as the mean one. Tables are (C + 1, C): [previous action, class],
-# with "start" as the last previous action.
-
 
 class CostSensitiveLoss(CrossEntropyLoss):
     """Cross-entropy that gives more weight to rare classes, and to transitions that lag behind.

@@ -74,6 +74,8 @@ class CrossEntropyLoss(nn.Module):
         return logits
 
     def _weight(self, classes: Tensor, labels: Tensor, log_probs: Tensor) -> Tensor | float:
+        """Give each term's weight. `classes` and `log_probs` broadcast to (B, 1, T), or with soft
+        targets to (B, C, T). `labels` is (B, T)."""
         return 1.0
 
     def _divisor(self, labelled: Tensor, weighted: Tensor) -> Tensor:

@@ -227,7 +227,10 @@ class Segmenter(Model[FittedSegmenter]):
     def prepare(self, train: Dataset) -> "PreparedSegmenter":
         if self._requested.model == CUSTOM and self._own_network is None:  # it was loaded
             self._own_network = self.network
-        return prepare_segmenter(self._requested, train, self._device, self._own_network)
+        prepared = prepare_segmenter(self._requested, train, self._device, self._own_network)
+        if self._own_network is not None:  # it is trained in place, so the last fit is lost
+            self._fitted = None
+        return prepared
 
     def _open_in_seconds(self, source: Source, fps: float | None) -> Recording:
         recording = open_input(self.fitted.metadata, source, fps)

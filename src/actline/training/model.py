@@ -77,7 +77,9 @@ class FittedModel:
             self.write_files(partial)
 
     def write_files(self, folder: Path) -> None:
-        constants = {k: v for own in _find_constants(self.state) for k, v in own.items()}
+        stated = {item for own in _find_constants(self.state) for item in own.items()}
+        constants = dict(sorted(stated))
+        assert len(constants) == len(stated), "two modules give one constant different values"
         settings = dataclasses.asdict(self.settings)
         ModelConfig(folder, self.kind, settings, self.metadata, constants).write()
         write_tensors(folder / WEIGHTS, self.state.state_dict())
@@ -167,7 +169,7 @@ class Model(abc.ABC, Generic[Fitted]):
             )
         with report_to(progress):
             train = extract_needed(train, self._select_needing_features(train), str(self._device))
-            prepared, self._fitted = self.prepare(train), None
+            prepared = self.prepare(train)
             self._fitted = prepared.fit(Trainer(seed=self._requested.seed, device=self._device))
         self.history = self._fitted.history
         return self

@@ -1,7 +1,6 @@
 """Tensors on disk, and the limit on how many a network may hold."""
 
 import contextlib
-import errno
 import math
 import os
 import tempfile
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from actline.errors import ActlineError, InputError
-from actline.files import unreadable, write_bytes
+from actline.files import is_out_of_space, unreadable, write_bytes
 from actline.limits import MAX_WEIGHTS, check_limit
 from actline.video.cache import cache_folder
 
@@ -76,7 +75,7 @@ def scratch_array(shape: tuple[int, ...]) -> NDArray[np.float32]:
             if hasattr(os, "posix_fallocate"):  # or a full disk would kill us at some later write
                 os.posix_fallocate(file.fileno(), 0, 4 * n_values)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if is_out_of_space(error):
                 raise ActlineError(
                     f"Training needs {4e-9 * n_values:.1f} GB in {folder} while it runs: "
                     f"{error.strerror}. Make room, or name another folder in ACTLINE_CACHE."

@@ -105,7 +105,7 @@ def samples(video: Video, fps: float, start: int, stop: int) -> Iterator[Sample]
 
 
 def read_pictures(video: Video, needed_from: float) -> Iterator[Picture]:
-    """In order, and at least one. Two come before `needed_from`, or else they are all there."""
+    """Give the pictures in order, from the start or from at least two before `needed_from`."""
     if needed_from > 2 and video.is_indexed:
         pictures = _decode(video, needed_from - 1)
         try:

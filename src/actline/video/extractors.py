@@ -19,8 +19,8 @@ from actline.video.cache import content_digest
 
 BUILTIN = "builtin"
 DEFAULT_EXTRACTOR = "facebook/dinov2-small"
-# Raise it with any change to what a frame's features are. Old cache entries then go unused,
-# and old models are refused new video, instead of misreading it.
+# To compute features in another way, add a `Detail`. Raising this is the last resort, since old
+# models are then refused new video.
 VERSION = 1
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -120,7 +120,7 @@ class Extraction:
 
     @property
     def _recipe(self) -> tuple[object, ...]:
-        """All that counts besides the model. It grows only by what is set, so that keys last."""
+        """What decides the features besides the model. Defaults add nothing, so old keys hold."""
         fast = ("fast",) if self.detail == "fast" else ()
         return self.sample_fps, self.version, *fast, *(self.crop or ())
 
