@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import logging
 import re
+import threading
 from collections.abc import Iterable, Iterator
 
 log = logging.getLogger("actline")
@@ -38,6 +39,21 @@ def notice(message: str) -> None:
     log.warning("%s", message)
 
 
+@contextlib.contextmanager
+def silence_notices() -> Iterator[None]:
+    """For a look ahead at a file, whose notices are given when it is read in earnest."""
+    thread = threading.get_ident()
+
+    def passes(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.filters.insert(0, passes)  # before any filter that gathers notices
+    try:
+        yield
+    finally:
+        log.removeFilter(passes)
+
+
 def format_list(names: Iterable[object], most: int = 5) -> str:
     """The first few names, for a message that must stay on one line."""
     texts = [str(name) for name in names]
@@ -70,19 +86,36 @@ def suggest_spelling(name: str, known: Iterable[str]) -> str:
 
 
 class Faults:
+    """A fault may be one recording's alone. With `skips`, that recording is then left out."""
+
     def __init__(self, *, listing: bool = False) -> None:
         self.listing = listing
+        self.skips: bool | None = None  # None where no option offers it
         self.found: dict[str, None] = {}  # each once, in order
+        self.blamed: set[str] = set()  # the recordings that have a fault of their own
 
-    def add(self, error: InputError) -> None:
+    def add(self, error: InputError, recording: str | None = None) -> None:
+        if recording is not None and self.skips is not None:
+            self.blamed.add(recording)
+            if self.skips:
+                notice(f"{recording} is left out. {error}")
+                return
+            error = error if self.listing else offer_to_skip(error, recording)
         if not self.listing:
-            raise error
+            raise error from None
         self.found[str(error)] = None
 
     @contextlib.contextmanager
-    def collect(self) -> Iterator[None]:
-        """When listing, a fault ends this block and nothing more."""
+    def collect(self, recording: str | None = None) -> Iterator[None]:
+        """When listing or skipping, a fault ends this block and nothing more."""
         try:
             yield
         except InputError as error:
-            self.add(error)
+            self.add(error, recording)
+
+
+def offer_to_skip(error: InputError, recording: str) -> InputError:
+    """Unless the remedy is an option, which the other recordings will need as well."""
+    if re.search(r"`(track|overlaps)|needs an extra|needs a frame rate", str(error)):
+        return error
+    return InputError(f"{error} To go on without {recording}, pass `skip_bad`.")

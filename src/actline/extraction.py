@@ -11,7 +11,8 @@ from actline.cluster import Cluster, Workers
 from actline.data.dataset import Dataset
 from actline.data.features import Features, VideoFeatures
 from actline.data.recording import Recording
-from actline.data.videos import find_videos, record_extraction, recorded_extraction, report_broken
+from actline.data.stream_files import shorten_name
+from actline.data.videos import record_extraction, recorded_extraction, report_broken
 from actline.devices import count_gpus, pick_device
 from actline.errors import ActlineError, Faults, InputError, format_count
 from actline.files import StrPath, blame_file, is_out_of_space, is_vacant, replace_file, user_path
@@ -20,7 +21,7 @@ from actline.progress import Listener, announce, report_to, track
 from actline.video.cache import cache_folder
 from actline.video.extractors import Extraction
 from actline.video.pipeline import load_pipeline
-from actline.video.probe import BrokenVideo
+from actline.video.probe import BrokenVideo, is_video
 
 
 def extract_features(
@@ -28,8 +29,8 @@ def extract_features(
 ) -> dict[str, BrokenVideo]:
     """Extract what is missing. Gives the fault of each video that failed, by its path."""
     left: dict[Extraction, list[VideoFeatures]] = defaultdict(list)
-    for features in files:
-        if isinstance(features, VideoFeatures) and features.n_missing:
+    for features in (video for own in files if own is not None for video in own.videos):
+        if features.n_missing:
             left[features.extraction].append(features)
     broken: dict[str, BrokenVideo] = {}
     for extraction, videos in left.items():
@@ -134,8 +135,12 @@ def extract_needed(
     if len(broken) == len(needed):
         raise InputError(f"{dataset.name} has no video that can be read. Replace them.")
     return dataset.drop(
-        {r.id for r in needed if r.feature_source and r.feature_source.name in broken}
+        {r.id for r in needed if any(video.name in broken for video in _list_videos(r))}
     )
+
+
+def _list_videos(recording: Recording) -> list[VideoFeatures]:
+    return [] if recording.feature_source is None else recording.feature_source.videos
 
 
 def _format_size(n_bytes: int) -> str:
@@ -190,7 +195,7 @@ def _extract_dataset(
     device: str,
     workers: Workers,
 ) -> dict[str, Any]:
-    if root.is_dir() and not find_videos(root):
+    if root.is_dir() and not any(map(is_video, (root / "videos").rglob("*"))):
         if root.name == "videos":
             raise InputError(f"{root} is part of a dataset. Give the folder above it.")
         raise InputError(f"{root} has no videos. Put them in {root / 'videos'}.")
@@ -198,8 +203,13 @@ def _extract_dataset(
         pick_device(device)
     dataset, contents = Dataset.read(root, stated, Faults(), from_videos=True)
     videos = {
-        r.id: r.feature_source for r in dataset if isinstance(r.feature_source, VideoFeatures)
+        _name_camera(r.id, spec.name, is_alone=len(own) == 1): video
+        for r in dataset
+        if (own := _list_videos(r)) and r.feature_source is not None
+        for spec, video in zip(r.feature_source.streams, own, strict=True)
     }
+    if not videos:
+        raise InputError(f"{root} has no video to extract. For folders of them, pass `streams`.")
     extraction = next(iter(videos.values())).extraction.pin()
     if output is not None:
         _check_free(output, extraction)
@@ -226,6 +236,11 @@ def _extract_dataset(
         ],
         "broken": [{"id": name, "message": message} for name, message in broken.items()],
     }
+
+
+def _name_camera(recording: str, stream: str, *, is_alone: bool) -> str:
+    """With several cameras, each one's features get an ending, by which they are known again."""
+    return recording if is_alone else f"{recording}_{shorten_name(stream)}"
 
 
 def _check_free(output: Path, extraction: Extraction) -> None:

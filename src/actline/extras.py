@@ -10,6 +10,8 @@ _EXTRA_OF = {
     "tensorboard": "tensorboard",
     "huggingface_hub": "video",
     "transformers": "video",
+    "h5py": "pose",
+    "sleap_io": "pose",
     "lmdb": "lmdb",
     "onnx": "onnx",
     "onnxruntime": "onnx",

@@ -57,7 +57,7 @@ def test_every_problem_is_listed_at_once(actline, tmp_path):
             "rec2.csv, line 3",
             "'Cut' is not in",
             "rec3.npy has NaN",
-            "rec4.npy is missing",
+            "is named rec4",
             "rec7.npy is not a whole",
             "'rec77'",
             "rec8 is in both",

@@ -7,7 +7,8 @@ import pytest
 
 from actline import Dataset, InputError, Recording
 from actline.data.feature_files import holds_features
-from actline.data.feature_tables import feature_rows
+from actline.data.feature_pipe import feature_rows
+from actline.data.stream_spec import StreamSpec
 from helpers import kitchen, write_dataset, write_lines
 
 MADE = kitchen()
@@ -130,7 +131,9 @@ def test_a_file_and_a_pipe_drop_the_same_columns(tmp_path, header):
     path = write_lines(tmp_path / "a.csv", [header, *rows])
     in_file = Recording("a", path).features
     with path.open("rb") as pipe:
-        assert np.array_equal([*feature_rows(pipe, "stdin", in_file.shape[1], None)], in_file)
+        assert np.array_equal(
+            [*feature_rows(pipe, "stdin", StreamSpec(width=in_file.shape[1]))], in_file
+        )
 
 
 def test_a_column_of_text_is_left_out_wherever_features_are_read(tmp_path, caplog):
@@ -139,7 +142,10 @@ def test_a_column_of_text_is_left_out_wherever_features_are_read(tmp_path, caplo
     assert "left out: 'video'" in caplog.text
     assert holds_features(path, if_unsure=False)
     with path.open("rb") as pipe:
-        assert np.array_equal([*feature_rows(pipe, "stdin", 2, ["x", "y"])], [[1, 2], [3, 4]])
+        assert np.array_equal(
+            [*feature_rows(pipe, "stdin", StreamSpec(width=2, columns=("x", "y")))],
+            [[1, 2], [3, 4]],
+        )
 
 
 def test_of_deeplabcuts_outputs_the_filtered_poses_are_read(tmp_path):
@@ -177,12 +183,12 @@ def test_an_unlikely_point_stays_where_it_was_last_seen(tmp_path):
         (["a,b", "1,2", "3,cut"], "line 3: 'cut' is not a number"),
         (["1.5 2", "", "3"], "line 3: the row has 1 cells"),
         (["frame,a", "0,1", "1,1", "1,2"], "line 4: the frame numbers"),
-        (["time,a", "0,1", "1,1", "2,1", "3,1", "30,2"], "not evenly spaced"),
-        (["scorer,a", "0,1"], "DeepLabCut"),
+        (["time,a", "50,1", "51,1", "52,1", "3,1", "4,2"], "line 5: the clock 'time' jumps back"),
+        (["scorer,a", "bodyparts,a", "0,1"], "DeepLabCut"),
         (["start,end,duration,label", "0,1,1,cut"], "line 2: 'cut' is not a number"),
         (["x,y,z", "1,2,low", "1,2,3"], "line 2: 'low' is not a number"),
         (["about 0.5,3", "1,2"], "line 1: 'about 0.5' is not a number"),
-        (["Run 3,,", "1,2,3"], "line 1: column 2 has no name"),
+        (["a,,b,", "1,2,3,4"], "line 1: column 4 has no name"),
         (["x,y", '1,"1,250"'], "line 2: '1,250' could mean"),
     ],
 )
@@ -216,8 +222,11 @@ def test_tables_train_and_predict_and_their_columns_must_agree(actline, tiny, tm
     numbers = write_lines(tmp_path / "steps.csv", ["start,end,label", "0,9,7"])
     assert forecast(numbers).json["segments"][0]["label"] == "7"
 
-    path.write_text(path.read_text().replace("a;b", "b;a"))
-    forecast(path).assert_refused("rec7.csv has 'b' as feature 1")
+    as_it_was, rows = forecast(path).json, path.read_text().splitlines()
+    write_lines(path, (";".join(row.split(";")[::-1]) for row in rows))
+    assert forecast(path).json == as_it_was
+    write_lines(path, [rows[0].replace("a;b", "z;b"), *rows[1:]])
+    forecast(path).assert_refused("rec7.csv lacks 'a'")
     with pytest.raises(InputError, match="same columns"):
         Dataset.open(data)
 

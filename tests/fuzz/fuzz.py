@@ -6,6 +6,7 @@ A case depends only on the seed and its number. Keep each find as a test in test
 import argparse
 import contextlib
 import io
+import itertools
 import json
 import logging
 import random
@@ -25,8 +26,9 @@ import openpyxl
 import seeds
 
 from actline import Dataset, InputError, Recording
-from actline.data.feature_tables import feature_rows
+from actline.data.feature_pipe import feature_rows
 from actline.data.options import DataOptions
+from actline.data.stream_spec import StreamSpec
 from actline.formats.annotation_file import Reading
 from actline.formats.catalogue import WRITABLE
 from actline.formats.reading import read_file
@@ -137,7 +139,8 @@ def read_annotations(path, rng):
 def read_features(path, rng):
     if path.suffix not in (".npy", ".npz"):
         with contextlib.suppress(InputError), path.open("rb") as pipe:
-            list(feature_rows(pipe, "stdin", rng.randint(1, 3), rng.choice([None, ["x"]])))
+            spec = StreamSpec(width=rng.randint(1, 3), columns=rng.choice([None, ("x",)]))
+            list(itertools.islice(feature_rows(pipe, "stdin", spec, 10), 1000))
     Recording("a", path).feature_source.check()
 
 

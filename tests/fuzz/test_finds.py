@@ -42,9 +42,9 @@ def test_any_name_of_a_video_can_go_into_an_elan_file(actline, tmp_path, video):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\x1f", "no row of numbers"),
+        ("\x1f", "is empty"),
         ("1,2\n3," + "x" * 200_000, "line 2"),
-        ("time,x\n0,1\n1,1\n1e999,1", "not evenly spaced"),
+        ("time,x\n0,1\n1e999,1\n1e999,1", "doesn't run"),
         ("frame,x\n0,1\n1,1\n1e30,1", "frame numbers run to"),
     ],
     ids=lambda value: value[:20],

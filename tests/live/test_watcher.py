@@ -15,7 +15,8 @@ from rich.console import Console
 
 from actline import Forecaster, InputError, Segmenter, Update, Watcher, load
 from actline.cli.terminal import show_live
-from actline.data.feature_tables import feature_rows
+from actline.data.feature_pipe import feature_rows
+from actline.data.stream_spec import StreamSpec
 from actline.forecast import planner
 from actline.forecast.planner import StepsSoFar
 from actline.forecast.result import Candidate, Interval
@@ -117,16 +118,18 @@ def test_stdin_and_a_feature_file_give_a_line_for_each_frame(
 
 def test_a_single_column_may_have_decimal_commas_or_a_header():
     for text in (b"1,5\n2\n", b"time,x\n0,1.5\n1,2\n", b"x\n1,5\n2"):
-        assert np.array([*feature_rows(io.BytesIO(text), "stdin", 1, None)]).tolist() == [
+        assert np.array(
+            [*feature_rows(io.BytesIO(text), "stdin", StreamSpec(width=1))]
+        ).tolist() == [
             [1.5],
             [2],
         ]
 
 
-def test_lost_rows_and_no_rows_are_named(watch_stdin):
+def test_lost_rows_keep_their_time_and_no_rows_are_named(watch_stdin):
     rows = "".join(f"{n},1,0,0,0,0,0\n" for n in (0, 2, 4, 8, 14))
     result = watch_stdin("frame,a,b,c,d,e,f\n" + rows)
-    assert len(lines_of(result)) == 5 and result.err.count("notice") == 1 and "line 5" in result.err
+    assert [line["time"] for line in lines_of(result)] == [n / 2 for n in range(1, 9)]
     watch_stdin("").assert_refused("stdin ended before its first row")
     watch_stdin(bytes(5_000_000)).assert_refused("never ends")
 

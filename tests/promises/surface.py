@@ -27,14 +27,16 @@ _OF_BACKBONES = (
     "rate_at_width_64 targets"
 )
 INTERNAL = {
-    "Dataset": "check_features check_videos compute_fingerprint drop extend_classes find_truths "
+    "Dataset": "check_classes check_features check_videos compute_fingerprint drop "
+    "extend_classes find_truths "
     "fold_number given_folds has_features name options path read select_labelled truths "
-    "with_recordings with_time_blocks",
+    "keep_plain_poses with_recordings with_time_blocks",
     "Recording": "class_numbers feature_source label_file label_frames label_gaps label_names "
-    "label_source label_timeline n_label_frames name_classes rate track untrimmed_labels",
+    "label_source label_timeline n_label_frames name_classes rate track untrimmed_labels "
+    "fit_prediction holes",
     "Segmenter": _OF_MODELS,
     "Forecaster": _OF_MODELS,
-    "Watcher": "skip_to",
+    "Watcher": "feed_input skip_to",
     "MSTCN": "frames_per_token",
     "ASFormer": "frames_per_token",
     "DiffAct": "frames_per_token quick_logits sample",

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from actline.training.tensors import read_tensors
+from promises import store_tables
 from promises.store import TRAINING, printed
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/expected.json"))
@@ -92,3 +93,17 @@ def test_the_cache_is_still_found_and_extraction_still_agrees_with_it(monkeypatc
     monkeypatch.setenv("ACTLINE_CACHE", "empty")
     for old, new in zip(cached, printed("extract footage --json")["recordings"], strict=True):
         np.testing.assert_allclose(np.load(new["features"]), np.load(old["features"]), atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("folder", "command", "expected"),
+    [
+        pytest.param(path.parent, command, expected, id=f"{path.parent.name}: {command}")
+        for path in sorted(Path(__file__).parent.glob("stored/*/predicted.json"))
+        for command, expected in json.loads(path.read_text()).items()
+    ],
+)
+def test_a_model_reads_tables_as_it_was_trained_to(folder, command, expected, monkeypatch):
+    """The models of `plain-tables` read a clock, a label or raw poses, as release 0.1.0 did."""
+    monkeypatch.chdir(folder)
+    assert_holds(store_tables.printed(*command.split()), expected)

@@ -94,6 +94,7 @@ def test_inspect_names_all_that_is_passed_over_or_doubtful(actline, folder):
         "a.csv": ["video,tier,start,end,label", "b.mp4,hands,0,6,cut"],
         "b.csv": ["tier,start,end,label", "speech,0,6,hello"],
         "notes.txt": ["ask about b", "redo a"],
+        "mondy.csv": ["start,end,label", "0,6,cut"],
         "monday2.csv": ["start,end,label", '0,6,"cut', 'it"'],
     }
     root = folder(["a.mp4", "a.mov", "b.mp4", "monday.mp4", "c.h264", "day2/d.mp4"], files)
@@ -104,9 +105,9 @@ def test_inspect_names_all_that_is_passed_over_or_doubtful(actline, folder):
         "different tracks",
         "at 0 s holds a line break",
         "notes.txt has no video",
-        "monday2 (did you mean 'monday'?)",
+        "named mondy (did you mean 'monday'?)",
         "left out 1 file (c.h264)",
-        "not read (day2)",
+        "not used (videos/day2)",
     ):
         assert words in found
     actline("extract", root / "videos").assert_refused("the folder above")

@@ -166,8 +166,33 @@ READING = [
     ),
 ]
 TIMELINES = RATE + BACKGROUND + GROUPS + READING
+FEATURES = [
+    _flag(
+        "streams",
+        str,
+        "NAME,NAME",
+        "Inputs to use together: videos, features, or folders in them. NAME@RATE gives a rate.",
+    ),
+    _flag(
+        "poses",
+        str,
+        "LAYOUT",
+        "The features are poses: individuals x points x coordinates, as 2x5x2, with +1 if a "
+        "likelihood follows each point. Pose tools' files need no flag.",
+    ),
+    _flag("feature_columns", str, "NAME,NAME", "The columns to read. Default: no clock or label."),
+    _flag("clock", str, "COLUMN", "The feature files' column of times, or none. Default: found."),
+    _flag("clock_unit", str, "UNIT", "Its unit: s, ms, us, ns, min, h, frames or rows."),
+    _flag("origin", str, "START", "Labels count from: the clock's 0 (clock), or first-row."),
+    _parameter(
+        "skip_bad",
+        Annotated[
+            bool | None, Option("--skip-bad", help="Leave out recordings that have a fault.")
+        ],
+    ),
+]
 LABELS = RATE + BACKGROUND + SCORING + READING
-DATASET = RATE + VIDEO + BACKGROUND + SCORING + READING
+DATASET = RATE + VIDEO + FEATURES + BACKGROUND + SCORING + READING
 
 
 def with_data_flags(flags: list[inspect.Parameter]) -> Callable[[_Command], _Command]:

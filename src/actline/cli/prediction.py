@@ -16,6 +16,7 @@ from actline.cli.options import READING, DataFlags, with_data_flags
 from actline.cli.show import show_forecast, show_json, show_timeline
 from actline.drawing import printable
 from actline.errors import InputError, format_count, format_list
+from actline.formats.media import is_media
 
 
 def segment(
@@ -68,8 +69,9 @@ def segment(
                 print(printable(f"# {recording.id}"))
             show_timeline(timeline, metadata, in_frames=recording.fps is None)
     if broken:
+        kind = "video" if all(map(is_media, broken)) else "file"
         raise InputError(
-            f"{format_count(len(broken), 'video')} could not be read: "
+            f"{format_count(len(broken), kind)} could not be read: "
             f"{format_list(broken, 20)}. Replace or remove each."
         )
 
@@ -77,10 +79,12 @@ def segment(
 @with_data_flags(READING)
 def forecast(
     model: o.Model,
-    source: Annotated[
-        Path,
-        Argument(metavar="INPUT", help="A video, features, or annotations."),
-    ],
+    source: Annotated[Path, Argument(metavar="INPUT", help="A video, features, or annotations.")],
+    others: Annotated[
+        list[Path] | None,
+        Argument(metavar="[MORE]...", help="For a model of several streams, the others' files."),
+    ] = None,
+    *,
     horizon: Annotated[float, Option(metavar="SECONDS", help="How far ahead to look.")],
     at: Annotated[
         float | None,
@@ -92,7 +96,6 @@ def forecast(
         Option(metavar="F", help="Which of a run's observed fractions. Default: the largest."),
     ] = None,
     fps: o.Fps = None,
-    *,
     data_flags: DataFlags,
     recording: o.Recording = None,
     device: o.Device = None,
@@ -104,7 +107,8 @@ def forecast(
         raise InputError(f"{model} is a segmenter. Use `actline segment`, or give a forecaster.")
     choice = data_flags | o.keep_given(recording=recording)
     rate = fps or forecaster.fitted.metadata.label_fps
-    seen = actline.read_timeline(source, fps=rate, **choice) if choice else source
+    files = [source, *others] if others else source
+    seen = actline.read_timeline(source, fps=rate, **choice) if choice else files
     result = forecaster.predict(seen, at=at, horizon=horizon, fps=fps, progress=True)
     if as_json:
         show_json(result.to_dict())

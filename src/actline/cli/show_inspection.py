@@ -15,6 +15,7 @@ _MOST_ROWS = 20
 
 def show_inspection(document: Document) -> None:
     show = {"annotations": _annotations, "dataset": _dataset, "model": _model, "run": _run}
+    show["recording"] = _recording
     show[document["kind"]](document)
     problems = document["problems"]
     print(f"\n{format_count(len(problems), 'problem')}:" if problems else "\nNo problems found.")
@@ -49,6 +50,26 @@ def _annotations(file: Document) -> None:
         _table(["start", "end", "label"], cells, left=2, spaced=False)
 
 
+def _recording(file: Document) -> None:
+    length = f", {file['seconds']:,.1f} s at {file['fps']:g} fps" if file["fps"] else ""
+    width = f", features {file['feature_width']} wide" if file["feature_width"] else ""
+    _say(f"{file['path']}: {format_count(file['frames'], 'frame')}{length}{width}")
+    _streams(file["streams"])
+
+
+def _streams(streams: Sequence[Document]) -> None:
+    for stream in streams:
+        facts = ["video"] * stream["is_video"]
+        facts += [f"{stream['fps']:g} rows a second"] if stream["fps"] else []
+        facts += [f"timed by a clock in {stream['clock_unit']}"] if stream["clock_unit"] else []
+        if stream["poses"]:
+            facts.append(f"poses of {stream['poses']}, which give {stream['n_features']} features")
+        elif stream["columns"]:
+            facts.append(f"the columns {format_list(stream['columns'], 8)}")
+        if streams[1:] or (facts and not stream["is_video"]):
+            _say(f"Stream {stream['name']!r}: {'; '.join(facts) or 'an array'}.")
+
+
 def _dataset(data: Document) -> None:
     recordings, classes = data["recordings"], data["classes"]
     n_labelled = sum(r["n_segments"] > 0 for r in recordings)
@@ -56,6 +77,9 @@ def _dataset(data: Document) -> None:
         f"{data['path']}: {format_count(len(recordings), 'recording')} ({n_labelled:,} with a "
         f"timeline), {format_count(len(classes), 'class')}, {_rate_and_width(data)}"
     )
+    _streams(data["streams"])
+    if not (data["feature_width"] or data["extractor"] or data["problems"]):
+        print("With no videos or features, only a forecaster can be trained on it.")
     gaps = [r["gap_share"] for r in recordings if r["gap_share"] is not None]
     _gaps(
         data["gaps"],
@@ -100,6 +124,7 @@ def _model(model: Document) -> None:
     _say(f"{model['path']}: a {model['task']}, {_rate_and_width(model)}")
     n_recordings, n_weights = len(model["trained_on"]), _whole(model["n_weights"])
     print(f"Trained on {format_count(n_recordings, 'recording')}; {n_weights} weights.")
+    _streams(model["streams"])
     _settings(model["settings"])
     if held := model["segmenter"]:
         print(f"It holds a segmenter of {_whole(held['n_weights'])} weights.")

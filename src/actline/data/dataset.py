@@ -7,13 +7,12 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self, overload
 
 from actline.data.assembly101 import implied_options, read_assembly101
-from actline.data.feature_files import check_width
-from actline.data.features import Features
-from actline.data.folder import Contents, read_folder
+from actline.data.folder import Contents, check_same_width, read_folder
 from actline.data.folds import Fold, draw_blocks, draw_folds, group_of
 from actline.data.label_files import assembly101_root
 from actline.data.options import VIDEO_OPTIONS, DataOptions
@@ -104,6 +103,13 @@ class Dataset(Collection[Recording]):
         crop: Sequence[float] | None = None,
         columns: Mapping[str, str | int] | str | None = None,
         time_unit: str | None = None,
+        streams: str | Sequence[str] | None = None,
+        poses: str | None = None,
+        feature_columns: str | Sequence[str] | None = None,
+        clock: str | None = None,
+        clock_unit: str | None = None,
+        origin: str | None = None,
+        skip_bad: bool | None = None,
     ) -> Self:
         """Read a dataset folder. Each option that is None comes from the folder's `actline.toml`.
 
@@ -129,6 +135,15 @@ class Dataset(Collection[Recording]):
                 each as a share of the picture.
             columns: What the columns of annotation tables are, such as `{"label": "Step"}`.
             time_unit: The unit of the tables' times, where they state none, such as "ms".
+            streams: The inputs to use together: "videos", "features", or folders inside them.
+            poses: Says that the features are poses, as "2x5x2+1": individuals, points and
+                coordinates, with +1 if a likelihood follows each point. "none" derives nothing.
+            feature_columns: The columns to read. By default they are all but clocks and labels.
+            clock: The column that times the feature files' rows, or "none".
+            clock_unit: Its unit: "s", "ms", "us", "ns", "min", "h", "frames" or "rows".
+            origin: What the labels' times count from, if the clock starts late: "clock" or
+                "first-row". By default it is whichever fits.
+            skip_bad: Whether to leave out a recording that has a fault, with a notice.
 
         Example:
             `train, test = actline.Dataset.open("kitchen").fold(1)`
@@ -142,7 +157,9 @@ class Dataset(Collection[Recording]):
         stated |= {"tail": tail, "track": track, "overlaps": overlaps, "points": points}
         name = os.fspath(extractor) if isinstance(extractor, os.PathLike) else extractor
         stated |= {"extractor": name, "sample_fps": sample_fps, "detail": detail, "crop": crop}
-        stated |= {"columns": columns, "time_unit": time_unit}
+        stated |= {"columns": columns, "time_unit": time_unit, "streams": streams, "poses": poses}
+        stated |= {"feature_columns": feature_columns, "clock": clock, "clock_unit": clock_unit}
+        stated |= {"origin": origin, "skip_bad": skip_bad}
         # Features are read later, perhaps from another working directory.
         return cls.read(user_path(path).absolute(), stated, Faults())[0]
 
@@ -330,20 +347,53 @@ class Dataset(Collection[Recording]):
     def check_videos(self) -> None:
         for recording in self if self.options.sample_fps else ():
             if recording.feature_source is None:
-                raise InputError(
-                    f"{recording.label_source} has no video: nothing in videos/ is named "
-                    f"{recording.id}. Add it, or remove the labels."
-                )
+                with self._blame(recording):
+                    raise InputError(
+                        f"{recording.label_source} has no video: nothing in videos/ is named "
+                        f"{recording.id}. Add it, or remove the labels."
+                    )
+
+    def _blame(self, recording: Recording) -> AbstractContextManager[None]:
+        """A folder's recording that has a fault can be left out, which the message then says."""
+        faults = Faults()
+        faults.skips = False if self.path else None
+        return faults.collect(recording.id)
+
+    def check_classes(self) -> None:
+        """Refuse to train on recordings that give a model nothing to tell apart."""
+        seen = [name for name, frames in self.frame_counts().items() if frames]
+        if len(seen) < 2:
+            raise InputError(
+                f"{self.name}: the training recordings have "
+                + (f"only the label {format_list(seen)}" if seen else "no labelled frame")
+                + ". Label two classes or more, in groundTruth/ or annotations/."
+            )
+
+    def keep_plain_poses(self) -> Self:
+        """With a pose tool's own columns in the place of the features derived from them."""
+
+        def keep_plain(recording: Recording) -> Recording:
+            source = recording.feature_source
+            if source is None or not source.streams or source.streams[1:]:
+                return recording
+            if not source.streams[0].points:
+                return recording
+            plain = copy.copy(recording)
+            plain.feature_source = source.as_read
+            return plain
+
+        return self.with_recordings(map(keep_plain, self))
 
     def check_features(self) -> int:
         """The width of the features, once every recording is known to have usable ones."""
         if not self.has_features:
             raise InputError(
                 f"{self.name} has no features. Put a video for each recording in videos/, or a "
-                ".npy file in features/."
+                "feature file in features/. For folders inside those, pass `streams`."
             )
         self.check_videos()
-        width = commonest_width(r.feature_source for r in self if r.feature_source is not None)
+        widths = Counter(r.feature_source.width for r in self if r.feature_source is not None)
+        [(width, _)] = widths.most_common(1)
         paths = (
             r.feature_source.path
             for r in self
@@ -352,12 +402,14 @@ class Dataset(Collection[Recording]):
         own_set = next((f"{p.parent.name}/" for p in paths if p.parent.name != "features"), "")
         for recording in self:
             features = recording.feature_source
-            if features is None:
-                raise InputError(
-                    f"{recording.label_source} has no features: {recording.id}.npy is missing "
-                    f"from features/{own_set}. Add it, or remove the recording."
-                )
-            check_values(features, width)
+            with self._blame(recording):
+                if features is None:
+                    raise InputError(
+                        f"{recording.label_source} has no features: {recording.id}.npy is missing "
+                        f"from features/{own_set}. Add it, or remove the recording."
+                    )
+                check_same_width(features, width)
+                features.check()
         return width
 
     def compute_fingerprint(self, *, of_features: bool) -> str:
@@ -374,6 +426,14 @@ class Dataset(Collection[Recording]):
             spans = [(s.start, s.end, s.label) for s in recording.label_timeline or ()]
             digest.update(repr((spans, [(t.time, t.label) for t in recording.tags])).encode())
         return digest.hexdigest()[:32]
+
+
+def check_test_side(test: Dataset, number: int) -> None:
+    if not test.select_labelled():
+        raise InputError(
+            f"{test.name}: no test recording of fold {number} has a timeline, so nothing "
+            "could be scored. Label some, or train with `fold='none'`."
+        )
 
 
 def read_dataset(folder: Path, options: Mapping[str, Any]) -> Dataset:
@@ -406,7 +466,9 @@ def read_layout(
         contents = read_assembly101(root, options)
     else:
         options = DataOptions.of(root, **stated)
+        faults.skips = options.skip_bad
         contents = read_folder(root, options, faults, from_videos=from_videos)
+        options = dataclasses.replace(options, fps=options.fps or contents.fps)
     if made := contents.extraction:
         options = dataclasses.replace(options, **made.options)
     elif options.of_videos:
@@ -416,7 +478,8 @@ def read_layout(
                 "Add them, or leave it out."
             )
         )
-        options = dataclasses.replace(options, **dict.fromkeys(VIDEO_OPTIONS))
+        unset: dict[str, Any] = dict.fromkeys(VIDEO_OPTIONS)
+        options = dataclasses.replace(options, **unset)
     return options, contents
 
 
@@ -444,18 +507,3 @@ def check_options(
             f"Stretches with no annotation are taken as {options.gap_label!r}, which "
             "mapping.txt doesn't list. If nobody labelled them, pass `gaps='unlabelled'`."
         )
-
-
-def commonest_width(files: Iterable[Features]) -> int:
-    return Counter(features.width for features in files).most_common(1)[0][0]
-
-
-def check_values(features: Features, width: int) -> None:
-    """Reads every value. `width` is that of the dataset's other features."""
-    if features.width != width:
-        raise InputError(
-            f"{features.name} has features {features.width} wide, but the other "
-            f"recordings' are {width} wide. Make them all with one extractor."
-        )
-    check_width(features.name, width)
-    features.check()

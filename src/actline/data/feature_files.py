@@ -1,77 +1,135 @@
-"""Opens a feature file of any kind, and fills in the values that it lacks."""
+"""Opens a feature file of any kind as it stands, with whatever it says of its clock and poses."""
 
-import copy
 import io
 import math
-import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.data.feature_tables import numeric_columns, read_table
-from actline.data.features import Features
+from actline.data.clocks import Clock, Ticks
+from actline.data.feature_tables import (
+    CLOCK,
+    COUNTER,
+    NumberTable,
+    count_numeric_columns,
+    is_by_pandas,
+    read_table,
+)
+from actline.data.features import Features, LoadedFeatures, map_file
 from actline.data.label_files import file_id, files_by_id
-from actline.errors import InputError, format_count, format_list, notice
+from actline.data.pose_files import (
+    POSE_SUFFIXES,
+    PoseFile,
+    Poses,
+    is_sleap_table,
+    name_video,
+    read_deeplabcut_table,
+    read_pose_file,
+    read_sleap_table,
+)
+from actline.errors import Faults, InputError, format_count, format_list, notice
 from actline.files import unreadable
 from actline.formats.reading import read_file
+from actline.formats.table import UNIT_OF, header_name
 from actline.limits import MAX_FILE_BYTES, MAX_FRAMES, MAX_WIDTH, check_limit, check_size
 from actline.video.probe import is_video
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+FEATURE_SUFFIXES = ARRAY_SUFFIXES + TEXT_SUFFIXES + POSE_SUFFIXES
 
-# The video's name, then the model's.
-_DEEPLABCUT_NAME = re.compile(r"(.+?)((DLC|DeepCut)_.*shuffle\d|_superanimal_).*")
+_MOST_SKIPPED = 10  # frames for each row of values
 
 
-class LoadedFeatures(Features):
-    """A file that is held in memory. A missing value is the last one known in its column.
+@dataclass
+class FeatureFile:
+    """A file's rows, before any column is chosen or any clock is followed."""
 
-    Before the first known value it is that one, and in a column with none it is 0.
-    """
+    features: Features  # less the columns that are clocks by their very names
+    ticks: list[Ticks] = field(default_factory=list)
+    lines: NDArray[Any] | None = None  # of the rows, in a text file
+    poses: Poses | None = None
+    # Once its clock has been read: either that, or what its frame numbers showed.
+    clock: Clock | None = None
+    first_frame: int = 0
+    skipped: list[tuple[int, int]] = field(default_factory=list)  # runs of frames with no row
 
-    def __init__(self, path: Path, values: NDArray[Any], *, rows_are_frames: bool) -> None:
-        self.name, self._rows_are_frames = str(path), rows_are_frames
-        self.path, self.time_first = path, True
-        self._filled: dict[bool, NDArray[Any]] = {}  # by which way it lies
-        self._shape = self._check_array(values).shape
-        self._values = values.reshape(self._shape)
-        self.n_missing = int(np.isnan(self._values).sum())
+    @property
+    def name(self) -> str:
+        return self.features.name
 
-    def turn_to(self, width: int, *, time_first_if_square: bool) -> Self:
-        if self._rows_are_frames:
-            return self
-        return super().turn_to(width, time_first_if_square=time_first_if_square)
+    def extend_unseen(self, n_frames: int) -> None:
+        """Add frames in which nobody was found, up to that many."""
+        assert self.poses is not None and isinstance(self.features, LoadedFeatures)
 
-    def first(self, n_frames: int) -> Features:
-        """Cut before it is filled, so that no later value shows."""
-        cut = copy.copy(self)
-        cut._values = self._values[:n_frames] if self.time_first else self._values[:, :n_frames]
-        cut._shape, cut._filled = cut._values.shape, {}
-        vars(cut).pop("_checksum", None)
-        return cut
+        def pad(array: NDArray[Any]) -> NDArray[Any]:
+            widths = [(0, n_frames - len(array))] + [(0, 0)] * (array.ndim - 1)
+            return np.pad(array, widths, constant_values=np.nan)
 
-    def _read_array(self) -> NDArray[Any]:
-        if not self.n_missing:
-            return self._values
-        if self.time_first not in self._filled:
-            filled = (
-                _fill_missing(self._values) if self.time_first else _fill_missing(self._values.T).T
+        poses, features = self.poses, self.features
+        self.poses = replace(poses, points=pad(poses.points), landmarks=pad(poses.landmarks))
+        self.features = features.with_values(pad(features.unfilled()), features.columns)
+
+    def place_on_frames(self, ticks: Ticks) -> None:
+        """Put each row at its number. A frame that the numbers skip has no values."""
+        assert self.lines is not None and self.features.path is not None
+        order = np.arange(len(ticks.values))
+        order = order[::-1] if ticks.values[0] > ticks.values[-1] else order  # newest first
+        numbers = ticks.values[order]
+        steps = np.diff(numbers)
+        step = min(
+            [float(np.median(steps)) if len(steps) else 1.0, steps[steps > 0].min(initial=np.inf)]
+        )
+        wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
+        if len(wrong) or not np.isfinite(numbers[0]):
+            raise InputError(
+                f"{self.name}, line {self.lines[order[wrong[0] + 1 if len(wrong) else 0]]}: the "
+                "frame numbers don't rise evenly. Give each frame one row, in order, or pass "
+                "`clock='none'` to ignore them."
             )
-            self._filled[self.time_first] = filled
-        return self._filled[self.time_first]
+        if not (numbers[-1] - numbers[0]) / step <= _MOST_SKIPPED * len(numbers):
+            raise InputError(
+                f"{self.name} has {len(numbers):,} rows, but its frame numbers run to "
+                f"{numbers[-1]:,.0f}. Correct them, or delete that column."
+            )
+        rows = ((numbers - numbers[0]) / step).astype(np.int64)
+        self.first_frame = int(numbers[0] / step) if abs(numbers[0]) > step else 0
+        before = np.flatnonzero(steps > step)
+        self.skipped = [*zip((rows[before] + 1).tolist(), rows[before + 1].tolist(), strict=True)]
+        if self.skipped or order[0]:
+            assert isinstance(self.features, LoadedFeatures)
+            placed = np.full((rows[-1] + 1, self.features.width), np.nan, dtype=np.float32)
+            placed[rows] = self.features.unfilled()[order]
+            self.features = self.features.with_values(placed, self.features.columns)
 
 
-def open_features(path: Path) -> Features:
-    features = _open_by_suffix(path)
-    shorter, longer = sorted(features.stored_shape)  # either may turn out to be time
+def read_feature_file(path: Path, *, may_lack_values: bool = False) -> FeatureFile:
+    """With `may_lack_values`, as for poses, a .npy may hold NaN, and so is read into memory."""
+    suffix = path.suffix.lower()
+    if suffix in TEXT_SUFFIXES:
+        file = _from_table(read_table(path))
+    elif suffix in POSE_SUFFIXES:
+        file = _from_poses(path, read_pose_file(path))
+    elif suffix == ".npz":
+        file = FeatureFile(LoadedFeatures(path, read_archive(path), is_nested=may_lack_values))
+    elif suffix != ".npy" and path.is_file():
+        raise InputError(
+            f"{path} is not a feature file. Those end in {format_list(FEATURE_SUFFIXES, 10)}."
+        )
+    elif may_lack_values:
+        file = FeatureFile(LoadedFeatures(path, np.array(map_file(path)), is_nested=True))
+    else:
+        file = FeatureFile(Features(path))
+    shorter, longer = sorted(file.features.stored_shape)  # either may turn out to be time
     check_limit(path, longer, MAX_FRAMES, "frames", "Split the recording.")
     check_width(path, shorter)
-    return features
+    return file
 
 
 def check_width(name: object, width: int) -> None:
@@ -79,94 +137,161 @@ def check_width(name: object, width: int) -> None:
     check_limit(name, width, MAX_WIDTH, "features in a frame", remedy)
 
 
-def _open_by_suffix(path: Path) -> Features:
-    suffix = path.suffix.lower()
-    if suffix == ".npz":
-        return LoadedFeatures(path, read_archive(path), rows_are_frames=False)
-    if suffix in TEXT_SUFFIXES:
-        table = read_table(path)
-        features = LoadedFeatures(path, table.values, rows_are_frames=table.rows_are_frames)
-        features.columns = table.columns
-        return features
-    if suffix != ".npy" and path.is_file():
+def _from_poses(path: Path, found: PoseFile) -> FeatureFile:
+    features = LoadedFeatures(path, found.values, rows_are_frames=True)
+    features.columns = found.names
+    return FeatureFile(features, poses=found.poses)
+
+
+@np.errstate(all="ignore")
+def _from_table(table: NumberTable) -> FeatureFile:
+    path = table.path
+    if table.is_deeplabcuts:
+        return _from_poses(path, read_deeplabcut_table(table))
+    if is_sleap_table(table):
+        return _from_poses(path, read_sleap_table(table))
+    has_names = table.names is not None and not is_by_pandas(table.names)
+    names = table.names if table.names and has_names else None
+    titles = names or [f"column {n + 1}" for n in range(table.values.shape[1])]
+    if table.text:
+        shown = format_list(repr(titles[n]) for n in table.text)
+        notice(f"Features' columns of text are left out: {shown}.")
+
+    filled = ~table.is_empty if table.is_empty.any() else slice(None)
+    kinds = {n: _name_kind(table, n, values[filled]) for n, values in table.exact.items()}
+    kept = [
+        n for n in range(len(titles)) if n not in table.text and kinds.get(n, "other") == "other"
+    ]
+    if not kept:
         raise InputError(
-            f"{path} is not a feature file. Those end in "
-            f"{format_list(ARRAY_SUFFIXES + TEXT_SUFFIXES)}."
+            f"{path} is not a feature file: it has only frame numbers, times or text. Check it."
         )
-    return Features(path)
+    rows = filled if {*kinds.values()} - {"other"} else _keep_empty_rows(table)
+    ticks = [
+        Ticks(
+            titles[n],
+            values[rows],
+            kinds[n],
+            column=kept.index(n) if kinds[n] == "other" else None,
+            unit="s"
+            if n in table.timed
+            else UNIT_OF.get(header_name("".join(table.units[n : n + 1]))),
+            is_first=n == 0,
+        )
+        for n, values in table.exact.items()
+    ]
+    is_in_a_row = kept == list(range(kept[0], kept[-1] + 1))  # and so needs no copy
+    values = table.values[rows][:, slice(kept[0], kept[-1] + 1) if is_in_a_row else kept]
+    has_clock = any(t.kind != "other" or (t.is_first and t.rises_steadily()) for t in ticks)
+    rows_are_frames = bool(table.names or table.text or has_clock or np.isnan(values).any())
+    features = LoadedFeatures(path, values, rows_are_frames=rows_are_frames)
+    features.columns = names and tuple(names[n] for n in kept)
+    return FeatureFile(features, ticks, table.lines[rows])
 
 
-def feature_files(paths: Iterable[Path]) -> dict[str, Path]:
+def _name_kind(table: NumberTable, n: int, values: NDArray[np.float64]) -> Any:
+    """`t`, or a second `index`, may be a measurement, which then doesn't rise."""
+    if n in table.timed:
+        return "time"
+    if table.names is None or is_by_pandas(table.names):
+        is_index = table.names is not None and not table.names[n]
+        is_first = n == 0 and table.values.shape[1] > 1
+        return "counter" if is_index or (is_first and _counts_frames(values)) else "other"
+    rises = bool(np.all(values[1:] > values[:-1]))
+    folded = [name.casefold() for name in table.names]
+    if CLOCK.fullmatch(folded[n]) or (table.names[n] == "t" and rises):
+        return "time"
+    counters = [
+        m for m, name in enumerate(folded) if COUNTER.fullmatch(name) and m not in table.text
+    ]
+    chosen = min(counters, key=lambda m: "frame" not in folded[m], default=None)
+    return "counter" if n == chosen or (n in counters and rises) else "other"
+
+
+def _counts_frames(values: NDArray[np.float64]) -> bool:
+    """Whether a column rises by a whole number, nearly always the same one."""
+    if len(values) < 3 or not np.all(np.isfinite(values)):
+        return False
+    steps = np.diff(values)
+    least = steps.min()
+    is_whole = least > 0 and not np.any(values % 1) and not np.any(steps % least)
+    return bool(is_whole and np.mean(steps == least) >= 0.5)
+
+
+def _keep_empty_rows(table: NumberTable) -> slice:
+    """With no column of frames or times, an empty row may be a frame in which nothing was seen."""
+    n_empty = int(table.is_empty.sum())
+    if n_empty and table.values.shape[1] > 1:
+        if len(table.lines) > _MOST_SKIPPED * (len(table.lines) - n_empty):
+            raise InputError(f"{table.path} is mostly rows with no value. Delete them.")
+        notice(
+            f"{table.path} has {format_count(n_empty, 'row')} with no value, each read as a frame. "
+            "Delete any that are not frames."
+        )
+    return slice(None)
+
+
+# --- Which files of a folder are features, and of which recording.
+
+
+def feature_files(paths: Iterable[Path], faults: Faults | None = None) -> dict[str, Path]:
     """By id. Beside arrays, a text file is somebody's list or note."""
-    paths = _without_by_products(list(paths))
-    for suffixes in (ARRAY_SUFFIXES, TEXT_SUFFIXES):
-        if found := files_by_id((p for p in paths if p.suffix.lower() in suffixes), feature_id):
+    paths = _without_by_products([p for p in paths if p.suffix.lower() in FEATURE_SUFFIXES])
+    for suffixes in (ARRAY_SUFFIXES, TEXT_SUFFIXES + POSE_SUFFIXES):
+        own = (path for path in paths if path.suffix.lower() in suffixes)
+        if found := files_by_id(own, feature_id, faults):
             return found
     return {}
 
 
 def _without_by_products(paths: list[Path]) -> list[Path]:
-    """DeepLabCut writes smoothed poses and skeletons beside the poses."""
-    stems = {path.stem for path in paths if feature_id(path) != file_id(path)}
-    raw = {stem for stem in stems if f"{stem}_filtered" in stems}
-    if raw:
-        notice("Where DeepLabCut's poses are there both raw and filtered, the filtered are read.")
-    skeletons = {f"{stem}_skeleton" for stem in stems}
-    return [path for path in paths if path.stem not in raw and path.stem not in skeletons]
+    """Pose tools write each video's poses in several forms, and DeepLabCut skeletons as well."""
+    by_video = defaultdict(list)
+    for path in paths:
+        is_poses = feature_id(path) != file_id(path) or path.suffix.lower() in POSE_SUFFIXES
+        is_beside = any(path.with_suffix(s).exists() for s in POSE_SUFFIXES)
+        if is_poses or (path.suffix.lower() == ".csv" and is_beside):
+            by_video[feature_id(path)].append(path)
+    left_out = set()
+    for own in by_video.values():
+        stems = {path.stem for path in own}
+        left_out |= {p for p in own if p.stem.endswith("_skeleton") and p.stem[:-9] in stems}
+        if raw := {path for path in own if f"{path.stem}_filtered" in stems}:
+            notice(
+                "Where DeepLabCut's poses are there both raw and filtered, the filtered are read."
+            )
+        own = [path for path in own if path not in left_out | raw]
+        # A CSV needs no extra, and SLEAP's exports come after its proofreading.
+        first = min((_rank_suffix(path) for path in own), default=0)
+        left_out |= raw | {path for path in own if _rank_suffix(path) > first}
+    return [path for path in paths if path not in left_out]
+
+
+def _rank_suffix(path: Path) -> int:
+    return (".csv", *POSE_SUFFIXES).index(path.suffix.lower())
 
 
 def feature_id(path: Path) -> str:
-    name = file_id(path)
-    by_deeplabcut = path.suffix.lower() == ".csv" and _DEEPLABCUT_NAME.fullmatch(name)
-    return by_deeplabcut[1] if by_deeplabcut else name
+    return name_video(file_id(path), path.suffix)
 
 
 def holds_features(path: Path, *, if_unsure: bool) -> bool:
     """Whether a file is a video or features, and not annotations, which may be numbers too."""
-    if is_video(path) or path.suffix.lower() in ARRAY_SUFFIXES:
+    if is_video(path) or path.suffix.lower() in ARRAY_SUFFIXES + POSE_SUFFIXES:
         return True
-    n_columns = numeric_columns(path) if path.suffix.lower() in TEXT_SUFFIXES else 0
+    n_columns = count_numeric_columns(path) if path.suffix.lower() in TEXT_SUFFIXES else 0
     if not n_columns:
         return False
     try:
-        format = read_file(path, None).format
+        file = read_file(path, None)
     except InputError:
         return True
     # Any lines pass for a label a frame, and Audacity's are three cells with no header.
-    if format == "frames":
+    if file.format == "frames":
         return n_columns > 1
-    return format == "audacity" and (n_columns > 3 or if_unsure)
-
-
-def check_columns(features: Features, expected: tuple[str, ...] | None, whose: str) -> None:
-    """Columns in another order would be misread, and nothing else would show it."""
-    for n, (own, wanted) in enumerate(zip(features.columns or (), expected or (), strict=False)):
-        if own != wanted:
-            raise InputError(
-                f"{features.name} has {own!r} as feature {n + 1}, where {whose} {wanted!r}. "
-                "Give every file the same columns, in the same order."
-            )
-
-
-def report_missing(files: Iterable[Features]) -> None:
-    shares = {
-        Path(f.name).name: f.n_missing / (f.n_frames * f.width)
-        for f in files
-        if isinstance(f, LoadedFeatures) and f.n_missing
-    }
-    if shares:
-        worst = (f"{n} ({shares[n]:.1%})" for n in sorted(shares, key=lambda n: -shares[n]))
-        notice(
-            f"Values are missing or unreliable in {format_count(len(shares), 'feature file')}, and "
-            f"the last known value stands in for each: {format_list(worst, 3)}."
-        )
-
-
-def _fill_missing(values: NDArray[Any]) -> NDArray[Any]:
-    known = ~np.isnan(values)
-    latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], 0), axis=0)
-    filled = np.take_along_axis(values, np.maximum(latest, known.argmax(axis=0)), axis=0)
-    return np.where(np.isnan(filled), 0, filled)
+    if file.format in ("audacity", "table"):
+        return n_columns > 2 and ((n_columns > 3 and file.format == "audacity") or if_unsure)
+    return file.entries[0].has_features and if_unsure
 
 
 # --- Reads features from a .npz file.

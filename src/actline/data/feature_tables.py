@@ -1,195 +1,74 @@
-"""Reads features from text: tables of numbers, DeepLabCut's poses, and rows from a pipe."""
+"""Parses a text file of features into columns, in time and memory that grow with its length."""
 
-import codecs
 import contextlib
-import io
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError, format_count, format_list, notice
-from actline.files import detect_encoding, read_text
-from actline.formats.columns import list_missing_columns
-from actline.formats.table import COMMENT, find_separator, header_name, parse_cell, split_line
-from actline.formats.times import decimal_mark, parse_number
-from actline.limits import MAX_FILE_BYTES, MAX_LINE_LENGTH
-
-# --- From the lines of a text file to a row of numbers for each frame.
-
+from actline.errors import InputError
+from actline.files import read_text
+from actline.formats.columns import PLAIN_LABELS, list_missing_columns
+from actline.formats.table import (
+    COMMENT,
+    UNIT_OF,
+    find_separator,
+    header_name,
+    parse_cell,
+    split_line,
+)
+from actline.formats.times import (
+    decimal_mark,
+    is_moment,
+    parse_moments,
+    parse_number,
+    parse_seconds,
+    parse_time_of_day,
+    puts_day_first,
+)
+from actline.limits import MAX_FILE_BYTES, MAX_WIDTH, check_limit
 
 Line = tuple[int, str]  # with its number in the file
 
-_MOST_SKIPPED = 10  # frames for each row of values
-
-
-def join_cells(cells: Iterable[str], separator: str | None) -> str:
-    return (separator or " ").join(f'"{c}"' if separator and separator in c else c for c in cells)
-
-
-def without_columns(columns: list[int], line: str, separator: str | None) -> str:
-    if not columns:
-        return line
-    cells = (cell for n, cell in enumerate(split_line(line, separator)) if n not in columns)
-    return join_cells(cells, separator)
-
-
-def lines_of(text: str) -> list[Line]:
-    lines = [pair for pair in enumerate(text.split("\n"), 1) if not COMMENT.match(pair[1])]
-    filled = [(n, line) for n, line in lines if line.strip(" ")]
-    if filled and len(split_line(filled[0][1], find_separator(filled[0][1]))) == 1:
-        # With one column, a blank line is an empty cell.
-        inside = (pair for pair in lines if filled[0][0] <= pair[0] <= filled[-1][0])
-        return [(n, line.strip(' "') or "nan") for n, line in inside]
-    return filled
-
-
-def without_last_separators(lines: list[Line], separator: str | None) -> list[Line]:
-    """Those that end every line make no column."""
-    ends = (line.rstrip(" ") for _, line in lines)
-    if separator and (n := min(len(end) - len(end.rstrip(separator)) for end in ends)):
-        return [(number, line.rstrip(" ")[:-n]) for number, line in lines]
-    return lines
-
-
-def filled_rows(lines: list[Line], separator: str | None) -> list[Line]:
-    """Less the rows of bare separators that spreadsheets leave."""
-    return [
-        pair for pair in lines if pair[1].replace(separator or " ", "").replace('"', "").strip()
-    ]
-
-
-def with_empty_rows(
-    path: Path, values: NDArray[np.float64], filled: list[Line], lines: list[Line]
-) -> NDArray[np.float64]:
-    """With no column of frames or times, an empty row may be a frame in which nothing was seen."""
-    if len(filled) == len(lines):
-        return values
-    if len(lines) > _MOST_SKIPPED * len(filled):
-        raise InputError(f"{path} is mostly rows with no value. Delete them.")
-    notice(
-        f"{path} has {format_count(len(lines) - len(filled), 'row')} with no value, each read as a "
-        "frame. Delete any that are not frames."
-    )
-    placed = np.full((len(lines), values.shape[1]), np.nan)
-    placed[np.isin([n for n, _ in lines], [n for n, _ in filled])] = values
-    return placed
-
-
-def values_of(
-    path: Path, lines: list[Line], separator: str | None, width: int
-) -> NDArray[np.float64]:
-    if not lines:
-        raise InputError(f"{path} is not a feature file: it has no row of numbers. Check the file.")
-    with contextlib.suppress(ValueError):  # many times faster, where every cell is a plain number
-        values = np.loadtxt(
-            [line for _, line in lines], delimiter=separator, comments=None, ndmin=2
-        )
-        if values.shape == (len(lines), width):
-            return values
-    every_cell = (cell for _, line in lines for cell in split_line(line, separator))
-    mark, rows = decimal_mark(every_cell, separator), []
-    for number, line in lines:
-        cells = split_line(line, separator)
-        try:
-            numbers = [_number(cell, mark) for cell in cells]
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
-        if None in numbers:
-            raise InputError(
-                f"{path}, line {number}: {cells[numbers.index(None)][:40]!r} is not a number, so "
-                "this is not a feature file. Give a row of numbers for each frame, under at most "
-                "one row of names, and delete any column of text."
-            )
-        if len(cells) != width:
-            raise InputError(
-                f"{path}, line {number}: the row has {len(cells)} cells, and the first has {width}."
-                " Give every row as many, with nan or an empty cell for a missing value."
-            )
-        rows.append(np.array(numbers))
-    return np.array(rows)
-
-
-def _number(cell: str, mark: str | None) -> float | None:
-    """In a table whose decimal mark is the other, 1,250 and 1.250 mark thousands."""
-    may_be_grouped = ("." if mark == "," else ",") in cell or not cell.isascii()
-    return parse_number(cell, mark) if may_be_grouped and cell[-1].isdecimal() else parse_cell(cell)
-
-
-def counts_frames(values: NDArray[np.float64]) -> bool:
-    """Whether the first column rises by a whole number, nearly always the same one."""
-    first = values[:, 0]
-    if min(values.shape) < 2 or len(first) < 3 or not np.all(np.isfinite(first)):
-        return False
-    steps = np.diff(first)
-    least = steps.min()
-    is_whole = least > 0 and not np.any(first % 1) and not np.any(steps % least)
-    return bool(is_whole and np.mean(steps == least) >= 0.5)
-
-
-def on_frames(path: Path, lines: list[Line], values: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Without the first column, which numbers the frames. One that it skips is missing."""
-    numbers = values[:, 0]
-    steps = np.diff(numbers)
-    step = float(np.median(steps)) if len(steps) else 1.0
-    step = min([step, *steps[steps > 0].tolist()])
-    wrong = np.flatnonzero(~(steps > 0) | (steps % step != 0))
-    if len(wrong) or not np.isfinite(numbers[0]):
-        raise InputError(
-            f"{path}, line {lines[wrong[0] + 1 if len(wrong) else 0][0]}: the frame numbers don't "
-            "rise evenly. Give each frame one row, in order."
-        )
-    if numbers[0] > step:
-        notice(
-            f"{path.parent}: some frame numbers start above 1. The first row is taken as the "
-            "recording's start all the same."
-        )
-    rows = ((numbers - numbers[0]) / step).astype(np.int64)
-    if not (numbers[-1] - numbers[0]) / step <= _MOST_SKIPPED * len(rows):
-        raise InputError(
-            f"{path} has {len(rows):,} rows, but its frame numbers run to {numbers[-1]:,.0f}. "
-            "Correct them, or delete that column."
-        )
-    placed = np.full((rows[-1] + 1, values.shape[1] - 1), np.nan, dtype=np.float32)
-    placed[rows] = values[:, 1:]
-    return placed
-
-
-def check_even(path: Path, lines: list[Line], times: NDArray[np.float64]) -> None:
-    even = np.linspace(times[0], times[-1], len(times))
-    off = np.nan_to_num(np.abs(times - even), nan=np.inf)
-    if len(times) > 2 and not off.max() <= even[1] - even[0] < np.inf:
-        raise InputError(
-            f"{path}, line {lines[int(off.argmax())][0]}: the times are not evenly spaced, but "
-            "each row is taken as one frame. Resample the table to one rate."
-        )
-
-
-# --- A header above features: how it is told from numbers, and which of its columns are features.
-
-
-_COUNTER = re.compile(
-    r"(frame|index|idx|unnamed)[\s_:]*(n|no\.?|nr|num|number|id|idx|index|0|#)?|frames|"
+COUNTER = re.compile(
+    r"(frame|index|idx|unnamed)[\s_:]*(n|no\.?|nr|num|number|id|idx|index|0|#)?|frames|scorer|"
 )
-_CLOCK = re.compile(r"(time|time_?stamp|seconds)([\s_]*[(\[]?(s|ms|sec|seconds)[)\]]?)?")
+CLOCK = re.compile(r"(time|time_?stamp|seconds)([\s_]*[(\[]?(s|ms|sec|seconds)[)\]]?)?")
+
+_HEADER_WITHIN_LINES = 100
+_CHARACTERS_AT_ONCE = 1 << 21
 
 
-class Columns(NamedTuple):
-    """Positions in a row."""
+@dataclass(frozen=True)
+class NumberTable:
+    """A table's columns. Those of text hold nothing, apart from SLEAP's tracks."""
 
-    features: list[int]
-    counter: int | None  # of frames
-    clock: int | None
+    path: Path
+    names: tuple[str, ...] | None  # None without a header
+    header_line: int
+    values: NDArray[np.float32]  # (N, W), with NaN where a value is missing
+    exact: dict[int, NDArray[np.float64]]  # the columns that may be clocks, by position
+    lines: NDArray[np.int32]  # of the rows
+    is_empty: NDArray[np.bool_]  # for each row, whether it has nothing but separators
+    text: list[int]  # the columns that hold no number
+    timed: list[int]  # those written as dates or on a clock, and held as seconds
+    units: tuple[str, ...]  # from a row under the header
+    tracks: tuple[str, ...]  # the column `track` holds positions among these
+    is_deeplabcuts: bool
 
 
 def is_header(cells: list[str]) -> bool:
     """A mistyped number must not make a header of the first frame."""
     values = [parse_cell(cell) for cell in cells]
     words = [cell for cell, value in zip(cells, values, strict=True) if value is None]
+    if any(map(is_clock_text, words)):
+        return False
     if not any(character.isalpha() for word in words for character in word):
         return is_by_pandas(cells)
     numbers = [value for value in values if value is not None and not math.isnan(value)]
@@ -200,281 +79,367 @@ def is_header(cells: list[str]) -> bool:
             and numbers[1:] == [n + 1 for n in numbers[:-1]]
             and len(numbers) > 1
         )
-        or any(pattern.fullmatch(words[0].casefold()) for pattern in (_COUNTER, _CLOCK))
+        or any(pattern.fullmatch(words[0].casefold()) for pattern in (COUNTER, CLOCK))
     )
 
 
-def is_by_pandas(cells: list[str]) -> bool:
+def is_by_pandas(cells: Sequence[str]) -> bool:
     """It names unnamed columns 0, 1, 2 and so on, after an empty cell if it writes its index."""
     numbered = [str(n) for n in range(len(cells))]
-    return len(cells) > 2 and cells in (numbered, ["", *numbered[:-1]])
+    return len(cells) > 2 and list(cells) in (numbered, ["", *numbered[:-1]])
 
 
-def text_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[int]:
-    """Those with no number, such as a video's name. None in what may be a table of annotations."""
-    filled = [{cell for row in rows for cell in row[n : n + 1] if cell} for n in range(len(names))]
-    found = [
-        n
-        for n, (name, cells) in enumerate(zip(names, filled, strict=True))
-        if cells
-        and all(cell[0].isalpha() and parse_cell(cell) is None for cell in cells)
-        and not (_COUNTER.fullmatch(name.casefold()) or _CLOCK.fullmatch(name.casefold()))
-    ]
-    is_timed = "start" not in list_missing_columns([*map(header_name, names)])
-    return [] if is_timed or 2 * len(found) >= len(names) else found
+def is_clock_text(cell: str) -> bool:
+    return is_moment(cell) or re.match(r"(0 days )?\d+:\d\d", cell) is not None
 
 
-def sort_columns(names: Sequence[str], where: str, is_counting: Callable[[int], bool]) -> Columns:
-    """`t`, or a second `index`, may be a measurement: `is_counting` says when it is not."""
-    if "" in names[1:]:
+def parse_clock_text(cell: str) -> float:
+    """Seconds of a time that has no date."""
+    if cell.count(":") == 1 and not cell[-1].isalpha():
+        return parse_seconds(cell)
+    with contextlib.suppress(ValueError):
+        return parse_time_of_day(cell)
+    return parse_seconds(cell)
+
+
+def check_names(names: Sequence[str], where: str) -> None:
+    if names.count("") > 1:
         raise InputError(
-            f"{where}: column {names.index('', 1) + 1} has no name. Name every column, or delete "
-            "the line if it is a title."
+            f"{where}: column {names.index('', names.index('') + 1) + 1} has no name. Name every "
+            "column, or delete the line if it is a title."
         )
-    folded = [name.casefold() for name in names]
-    counters = [n for n, name in enumerate(folded) if _COUNTER.fullmatch(name)]
-    # Beside pandas's own index, it is the frames' column that shows which were skipped.
-    counter = min(counters, key=lambda n: "frame" not in folded[n], default=None)
-    clocks = [n for n, name in enumerate(folded) if _CLOCK.fullmatch(name)]
-    clocks += [n for n, name in enumerate(names) if name == "t" and is_counting(n)]
-    dropped = {counter, *clocks, *filter(is_counting, counters)}
-    features = [n for n in range(len(names)) if n not in dropped]
-    return Columns(features, counter, clocks[0] if clocks else None)
 
 
-# --- Reads features from text: plain tables of numbers, and DeepLabCut's poses.
-
-
-class FeatureTable(NamedTuple):
-    values: NDArray[np.float32]  # NaN where one is missing
-    columns: tuple[str, ...] | None
-    rows_are_frames: bool  # False where nothing shows which way it lies
+def join_deeplabcut_header(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A name for each column, such as 'rat1\tnose\tx', from the rows of individuals to coords."""
+    at = rows[-1].index("coords")
+    names = ["\t".join(parts) if all(parts) else "note" for parts in zip(*rows, strict=True)]
+    return [*names[:at], "frame", *names[at + 1 :]]
 
 
 @np.errstate(all="ignore")  # what is infinite is refused, and needs no warning as well
-def read_table(path: Path) -> FeatureTable:
-    lines = lines_of(read_text(path, MAX_FILE_BYTES))
-    if not lines:
-        raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
-    separator = find_separator(lines[0][1])
-    lines = with_scorer_first(without_last_separators(lines, separator), separator)
-    if text := _text_columns(lines, separator):
-        names = split_line(lines[0][1], separator)
-        notice(
-            f"Features' columns of text are left out: {format_list(repr(names[n]) for n in text)}."
-        )
-        lines = [(number, without_columns(text, line, separator)) for number, line in lines]
-    if is_deeplabcuts(lines):
-        return FeatureTable(*read_poses(path, filled_rows(lines, separator), separator), True)
-    if is_header(first := split_line(lines[0][1], separator)):
-        return _read_named_table(path, lines, separator)
-    filled = filled_rows(lines, separator)
-    values = values_of(path, filled, separator, len(first))
-    if counts_frames(values):
-        return FeatureTable(on_frames(path, filled, values), None, True)
-    values = with_empty_rows(path, values, filled, lines)
-    return FeatureTable(values.astype(np.float32), None, bool(np.isnan(values).any()))
+def read_table(path: Path) -> NumberTable:
+    text = read_text(path, MAX_FILE_BYTES)
+    head = _read_head(path, text)
+    parser = _Parser(path, head, most_rows=text.count("\n") + 1, n_characters=len(text))
+    for first_line, lines in _split_text(text):
+        skipped = max(head.first_line - first_line, 0)
+        if lines[skipped:]:
+            parser.parse(first_line + skipped, lines[skipped:])
+    return parser.finish()
 
 
-def _read_named_table(path: Path, lines: list[Line], separator: str | None) -> FeatureTable:
-    (number, header), *lines = lines
-    names, filled = split_line(header, separator), filled_rows(lines, separator)
-    values = values_of(path, filled, separator, len(names))
-    kept, counter, clock = sort_columns(
-        names, f"{path}, line {number}", lambda n: all(values[1:, n] > values[:-1, n])
-    )
-    by_pandas = is_by_pandas(names)
-    if counter is None and by_pandas and counts_frames(values):  # as with no header
-        counter, *kept = kept
-    if not kept:
-        raise InputError(f"{path} has only frame numbers or times. Add the features' columns.")
-    columns = None if by_pandas else tuple(names[n] for n in kept)
-    if counter is not None:
-        return FeatureTable(on_frames(path, filled, values[:, [counter, *kept]]), columns, True)
-    if clock is None:
-        values = with_empty_rows(path, values, filled, lines)
-    else:
-        check_even(path, filled, values[:, clock])
-    return FeatureTable(values[:, kept].astype(np.float32), columns, True)
-
-
-def numeric_columns(path: Path) -> int:
+def count_numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
-        if not (lines := lines_of(read_text(path, MAX_FILE_BYTES))[:10]):
-            return 0
-        separator = find_separator(lines[0][1])
-        text = _text_columns(lines, separator)
-        kept = (without_columns(text, line, separator) for _, line in lines[4:] or lines[-1:])
-        rows = [split_line(line, separator) for line in kept]
-        if all(parse_cell(cell) is not None for row in rows for cell in row):
-            return len(rows[0])
+        text = read_text(path, MAX_FILE_BYTES)
+        head = _read_head(path, text)
+        parser = _Parser(path, head, most_rows=10, n_characters=len(text))
+        parser.parse(head.first_line, next(_split_text(text))[1][head.first_line - 1 :][:10])
+        table = parser.finish()
+        return table.values.shape[1] - len(table.text)
     return 0
 
 
-def _text_columns(lines: list[Line], separator: str | None) -> list[int]:
-    """Under a header. The first rows spare a large file of numbers from being split twice."""
-    names = split_line(lines[0][1], separator)
-    body = lines[4 if is_deeplabcuts(lines) else 1 :]
-
-    def found(rows: list[Line]) -> list[int]:
-        return text_columns(names, [split_line(line, separator) for _, line in rows])
-
-    return found(body) if is_header(names) and found(body[:20]) else []
-
-
-# --- DeepLabCut's CSV of poses.
+def _split_text(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Pieces of the text as lines, each with the number of its first."""
+    start, number = 0, 1
+    while start < len(text):
+        end = text.find("\n", start + _CHARACTERS_AT_ONCE)
+        end = len(text.rstrip(" \n")) if end < 0 else end
+        lines = text[start:end].split("\n")
+        yield number, lines
+        start, number = max(end, start) + 1, number + len(lines)
 
 
-_LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is a guess at something hidden
+# --- What stands above the numbers: titles, a header, units, or DeepLabCut's rows of names.
 
 
-def is_deeplabcuts(lines: list[Line]) -> bool:
-    return lines[0][1].lstrip('"').casefold().startswith("scorer")
+class _Head(NamedTuple):
+    separator: str | None
+    width: int
+    first_line: int  # of the numbers
+    names: list[str] | None = None
+    header_line: int = 0
+    units: Sequence[str] = ()
+    is_deeplabcuts: bool = False
 
 
-def with_scorer_first(lines: list[Line], separator: str | None) -> list[Line]:
-    """DeepLabCut's column of frame numbers, wherever a spreadsheet's user moved it."""
-    heads = [split_line(line, separator) for _, line in lines[:4]]
-    if "scorer" not in heads[0][1:]:
-        return lines
-    n = heads[0].index("scorer", 1)
-    if ["coords"] not in (head[n : n + 1] for head in heads):
-        return lines
-    rows = ((number, split_line(line, separator)) for number, line in lines)
-    return [
-        (number, join_cells([*cells[n : n + 1], *cells[:n], *cells[n + 1 :]], separator))
-        for number, cells in rows
-    ]
+def _read_head(path: Path, text: str) -> _Head:
+    numbered = (pair for first, lines in _split_text(text) for pair in enumerate(lines, first))
+    kept = (pair for pair in numbered if pair[1].strip() and not COMMENT.match(pair[1]))
+    lines = list(itertools.islice(kept, _HEADER_WITHIN_LINES))
+    if not lines:
+        raise InputError(f"{path} is empty. Give it a row of numbers for each frame.")
+    # Below any title, the rows show the separator. In a single column, a comma is a decimal one.
+    separator = find_separator(lines[0][1]) or _find_separator_below_title(lines)
+    if separator == "," and all(";" in line or "\t" in line for _, line in lines[-3:]):
+        separator = find_separator(lines[-1][1])
+    rows = [split_line(line, separator) for _, line in lines]
+    n_spare = min(
+        len(row) - len(_without_last_empty(row)) for row in rows if any(row) or not rows[1:]
+    )
+    rows = [row[: len(row) - n_spare] for row in rows]  # separators that end every line
+    check_limit(path, max(map(len, rows)), 100 * MAX_WIDTH, "columns", "Check the file.")
+
+    if any(marks := [n for n, row in enumerate(rows) if "bodyparts" in row or "coords" in row]):
+        return _read_deeplabcut_head(path, lines, rows, separator, marks[0])
+    at = _find_header(rows)
+    if at is None:
+        start = next((n for n, row in enumerate(rows) if any(row[1:]) or _is_number(row)), 0)
+        return _Head(separator, len(rows[start]), lines[start][0])
+    names, (number, _) = rows[at], lines[at]
+    check_names(names, f"{path}, line {number}")
+    below = rows[at + 1] if rows[at + 2 :] else []
+    states_units = any(header_name(c) in UNIT_OF or c[:1] in ("(", "[") for c in below)
+    if states_units and not any(cell and _is_number([cell]) for cell in below):
+        return _Head(separator, len(names), lines[at + 1][0] + 1, names, number, below)
+    return _Head(separator, len(names), number + 1, names, number)
 
 
-def read_poses(
-    path: Path, lines: list[Line], separator: str | None
-) -> tuple[NDArray[np.float32], tuple[str, ...]]:
-    """x, y and likelihood of each body part, with names. An unlikely point counts as missing."""
-    head = [split_line(line, separator) for _, line in lines[:4]]
-    n_head = next((n for n, row in enumerate(head, 1) if row[:1] == ["coords"]), 0)
-    if not n_head or len({len(row) for row in head[:n_head]}) > 1:
+def _find_separator_below_title(lines: Sequence[Line]) -> str | None:
+    separator = find_separator(lines[-1][1])
+    rows = (split_line(line, separator) for _, line in lines[1:] if find_separator(line))
+    first = next(rows, [])
+    is_table = len(first) > 2 or any(not _is_number([cell]) or "." in cell for cell in first)
+    return separator if is_table and not _is_number(lines[0][1].split()) else None
+
+
+def _without_last_empty(cells: list[str]) -> list[str]:
+    return list(itertools.dropwhile(lambda cell: not cell, cells[::-1]))[::-1]
+
+
+def _is_number(cells: Sequence[str]) -> bool:
+    return bool(cells) and (parse_cell(cells[0]) is not None or is_clock_text(cells[0]))
+
+
+def _find_header(rows: Sequence[list[str]]) -> int | None:
+    """The first line, or else under a title or a logger's notes, one as wide as the numbers."""
+    width = len(rows[-1])
+    if is_by_pandas(rows[0]):
+        return 0
+    for index, row in enumerate(rows):
+        if len(row) == width > 1 and all(_is_number([cell]) for cell in row) and any(row):
+            break
+        if len(row) == width and row.count("") <= (width > 1) and is_header(row):
+            is_note = index + 1 < len(rows) and width == 2 and not any(rows[index][1:])
+            if not is_note:
+                return index
+    return 0 if is_header(rows[0]) and any(rows[0][1:]) else None
+
+
+def _read_deeplabcut_head(
+    path: Path, lines: Sequence[Line], rows: list[list[str]], separator: str | None, at: int
+) -> _Head:
+    first = at - ("individuals" in rows[at - 1])
+    names = rows[first : at + 2]
+    if "bodyparts" not in rows[at] or "coords" not in names[-1] or len({*map(len, names)}) > 1:
         raise InputError(
             f"{path} begins like DeepLabCut's poses, but lacks whole rows of bodyparts and coords. "
             "Export it again."
         )
-    names = tuple(" ".join(parts) for parts in zip(*head[1:n_head], strict=True))[1:]
-    lines = lines[n_head:]
-    values = on_frames(path, lines, values_of(path, lines, separator, len(names) + 1))
-    for n, name in enumerate(names):
-        if name.endswith(" likelihood"):
-            point = name.removesuffix("likelihood")
-            place = [m for m, other in enumerate(names) if other[:-1] == point]
-            values[:, n] = np.nan_to_num(values[:, n])
-            values[:, place] = np.where(
-                values[:, [n]] < _LEAST_LIKELIHOOD, np.nan, values[:, place]
-            )
-    return values, names
+    joined, number = join_deeplabcut_header(names), lines[at + 1][0]
+    return _Head(separator, len(joined), number + 1, joined, number, is_deeplabcuts=True)
 
 
-# --- Reads features that come a line at a time, as from a pipe.
+# --- The rows of numbers, a piece at a time.
 
 
-_REMEDY = "Send a row of numbers for each frame."
+class _Parser:
+    def __init__(self, path: Path, head: _Head, most_rows: int, n_characters: int) -> None:
+        self._path, self._head, self._n_rows = path, head, 0
+        # Every cell takes a character, so a long header sets no memory aside by itself.
+        most_rows = min(most_rows, n_characters // max(head.width - 1, 1) + 1)
+        self._values = np.empty((most_rows, head.width), dtype=np.float32)
+        self._lines = np.empty(most_rows, dtype=np.int32)
+        self._is_empty = np.zeros(most_rows, dtype=bool)
+        self._exact: dict[int, NDArray[np.float64]] | None = None
+        self._first_text: dict[int, Line] = {}
+        self._has_numbers = np.zeros(head.width, dtype=bool)
+        self._timed: dict[int, bool] = {}  # and whether its dates put the day first
+        self._mark: str | None = None
+        self._tracks: dict[str, int] = {}
+        self._names = [name.casefold() for name in head.names or [""] * head.width]
+        self._is_sleaps = "frame_idx" in self._names and any(n.endswith(".x") for n in self._names)
 
+    def parse(self, first_line: int, lines: list[str]) -> None:
+        values = None if self._is_sleaps else self._parse_plain(lines)
+        numbers: Any = np.arange(first_line, first_line + len(lines))
+        is_empty: Any = False
+        if values is None:
+            numbers, rows = self._split(first_line, lines)
+            if not rows:
+                return
+            is_empty = [not any(row) for row in rows]
+            columns = enumerate(zip(*rows, strict=True))
+            values = np.stack([self._parse_column(n, cells, numbers) for n, cells in columns], 1)
+        else:
+            self._has_numbers |= ~np.isnan(values).all(axis=0)
+        if self._exact is None:
+            self._exact = {
+                n: np.empty(len(self._lines)) for n in self._list_possible_clocks(values)
+            }
+        own = slice(self._n_rows, self._n_rows + len(values))
+        if own.stop > len(self._lines):
+            raise InputError(f"{self._path} is mostly rows with no value. Delete them.")
+        self._values[own], self._lines[own], self._is_empty[own] = values, numbers, is_empty
+        for n, column in self._exact.items():
+            column[own] = values[:, n]
+        self._n_rows = own.stop
 
-def feature_rows(
-    file: io.BufferedIOBase, name: str, width: int, columns: Sequence[str] | None
-) -> Iterator[NDArray[np.float32]]:
-    """A row (width,) for each line, with NaN where a value is missing.
-
-    A first line of names says where the model's `columns` are. Each line is one frame, whatever
-    a column of frame numbers or times says.
-    """
-    kept: list[int] | None = None
-    wanted, counter, numbering, n_rows = width, None, _Numbering(), 0
-    for number, line in enumerate(_lines(file, name), 1):
-        line, where = line.strip(" "), f"{name}, line {number}"
-        if not line or COMMENT.match(line):
-            continue
-        if kept is None and is_header(names := _cells(line, where, is_single=False)):
-            names = names[:-1] if names[-1] == "" else names  # a separator may end the line
-            (kept, counter, _), wanted = _places(names, where, width, columns), len(names)
-            continue
-        cells = _cells(line, where, is_single=wanted == 1)
-        values = [parse_cell(cell) for cell in cells]
-        # A column that the model doesn't read may hold text.
-        if wrong := [n for n, v in enumerate(values) if v is None and (not kept or n in kept)]:
-            raise InputError(f"{where}: {cells[wrong[0]][:40]!r} is not a number. {_REMEDY}")
-        if len(cells) != wanted and cells[wanted:] != [""]:  # a separator may end the line
+    def finish(self) -> NumberTable:
+        head, own = self._head, slice(self._n_rows)
+        is_timed_table = "start" not in list_missing_columns([*map(header_name, self._names)])
+        text = sorted(self._first_text)
+        for n in sorted(text, key=self._first_text.__getitem__):
+            may_mix = header_name(self._names[n]) in PLAIN_LABELS
+            is_clock = CLOCK.fullmatch(self._names[n]) and self._has_numbers[n]
+            if (self._has_numbers[n] and not may_mix) or is_timed_table or is_clock:
+                raise self._not_a_number(*self._first_text[n])
+        if len(text) == head.width:
+            raise self._not_a_number(*self._first_text[0])
+        if self._is_empty[own].all():
             raise InputError(
-                f"{where} has {format_count(len(cells), 'number')}, where {wanted} are needed. "
-                "Send the features that the model was trained with, and nan for a missing one. A "
-                "column of times or frame numbers needs a first line that names the columns."
+                f"{self._path} is not a feature file: it has no row of numbers. Check the file."
             )
-        kept = kept or list(range(width))
-        if counter is not None:
-            numbering.check(values[counter] or 0, where)
-        with np.errstate(over="ignore"):
-            row = np.array(values, dtype=np.float32)[kept]
-        if np.isinf(row).any():
-            raise InputError(f"{where} has an infinite value. Send nan for a missing one.")
-        n_rows += 1
-        yield row
-    if not n_rows:
-        raise InputError(f"{name} ended before its first row. {_REMEDY}")
-
-
-class _Numbering:
-    """Says once that frame numbers don't rise evenly."""
-
-    def __init__(self) -> None:
-        self._last: list[float] = []
-        self._has_said = False
-
-    def check(self, number: float, where: str) -> None:
-        self._last = [*self._last[-2:], number]
-        if len(set(np.diff(self._last))) > 1 and not self._has_said:
-            self._has_said = True
-            notice(
-                f"{where}: the frame numbers don't rise evenly, but each row is taken as one "
-                "frame, so the times are off. Send a row of nan for each frame that is lost."
-            )
-
-
-def _lines(file: io.BufferedIOBase, name: str) -> Iterator[str]:
-    """Each as soon as it has come, however it ends."""
-    chunk, pending = file.read1(), ""
-    decode = codecs.getincrementaldecoder(detect_encoding(chunk))("replace")
-    decoder = io.IncrementalNewlineDecoder(decode, translate=True)
-    while chunk:
-        *whole, pending = (pending + decoder.decode(chunk)).split("\n")
-        yield from whole
-        if len(pending) > MAX_LINE_LENGTH:
-            raise InputError(f"{name} has a line that never ends. {_REMEDY}")
-        chunk = file.read1()
-    yield from (pending + decoder.decode(b"", True)).split("\n")
-
-
-def _cells(line: str, where: str, *, is_single: bool) -> list[str]:
-    """In a single column, a comma is a decimal one."""
-    if line[0] + line[-1] in ("[]", "()"):  # a printed list, tuple or array
-        line = line[1:-1]
-    return split_line(line, None if is_single else find_separator(line))
-
-
-def _places(header: list[str], where: str, width: int, columns: Sequence[str] | None) -> Columns:
-    # No later row is here to show which columns count, so the model's width decides.
-    found = sort_columns(header, where, lambda _: False)
-    if len(found.features) > width:
-        found = sort_columns(header, where, lambda _: True)
-    if columns is not None and not is_by_pandas(header):
-        if lacking := [name for name in columns if name not in header]:
-            raise InputError(
-                f"{where} lacks the columns {format_list(lacking)}, which the model was trained "
-                "with. Name them, or send their numbers in that order with no header."
-            )
-        if len(set(columns)) == width:
-            return found._replace(features=[header.index(name) for name in columns])
-    if len(found.features) != width:
-        raise InputError(
-            f"{where} is no row of numbers, and no header of {format_count(width, 'feature')}. "
-            "Send the features that the model was trained with."
+        return NumberTable(
+            self._path,
+            None if head.names is None else tuple(head.names),
+            head.header_line,
+            self._values[own],
+            {n: column[own] for n, column in (self._exact or {}).items() if n not in text},
+            self._lines[own],
+            self._is_empty[own],
+            text,
+            [n for n in self._timed if n not in text],
+            tuple(head.units),
+            tuple(self._tracks),
+            head.is_deeplabcuts,
         )
-    return found
+
+    def _not_a_number(self, line: int, cell: str) -> InputError:
+        return InputError(
+            f"{self._path}, line {line}: {cell[:40]!r} is not a number, so this is not a feature "
+            "file. Give a row of numbers for each frame, under at most one row of names."
+        )
+
+    def _list_possible_clocks(self, values: NDArray[np.float64]) -> list[int]:
+        """Those columns that are named as clocks, or whose first rows run one way."""
+        steps = np.diff(values[:500], axis=0)
+        n_up, n_down = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+        runs_one_way = (10 * np.minimum(n_up, n_down) <= n_up + n_down) & (n_up + n_down > 0)
+        runs_one_way &= len(values) >= 3
+        return [
+            n
+            for n, name in enumerate(self._names)
+            if runs_one_way[n]
+            or n in self._timed
+            or n == 0
+            or (self._head.names and (COUNTER.fullmatch(name) or "time" in name or name == "t"))
+            or CLOCK.fullmatch(name)
+        ]
+
+    def _parse_plain(self, lines: list[str]) -> NDArray[np.float64] | None:
+        """Many times faster, where every cell is a plain number."""
+        if self._mark == "," or not lines[0].strip():
+            return None
+        with contextlib.suppress(ValueError):
+            values = np.loadtxt(lines, delimiter=self._head.separator, comments=None, ndmin=2)
+            if values.shape == (len(lines), self._head.width):
+                return values
+        return None
+
+    def _split(self, first_line: int, lines: list[str]) -> tuple[list[int], list[list[str]]]:
+        """The cells of each row, and its line. With one column, a blank line is an empty cell."""
+        separator, width = self._head.separator, self._head.width
+        numbers, rows = [], []
+        for number, line in enumerate(lines, first_line):
+            if (line[:1] in ("#", "s") and COMMENT.match(line)) or (
+                width > 1 and not line.strip(" ")
+            ):
+                continue
+            if '"' in line or separator is None:
+                cells = [cell.strip('"') for cell in split_line(line, separator)] or [""]
+            else:
+                cells = line.split(separator)
+            if len(cells) != width:
+                if any(cell.strip() for cell in cells[width if len(cells) > width else 0 :]):
+                    raise InputError(
+                        f"{self._path}, line {number}: the row has {len(cells)} cells, and the "
+                        f"first has {width}. Give every row as many, with nan or an empty cell for "
+                        "a missing value."
+                    )
+                cells = (cells + [""] * width)[:width]
+            if cells != self._head.names or is_by_pandas(cells):  # two tables were pasted together
+                numbers.append(number)
+                rows.append(cells)
+        if self._mark is None or self._mark == ".":
+            sample = (cell.strip() for row in rows[:2000] for cell in row)
+            numeric = (cell for cell in sample if cell[-1:].isdecimal() and cell.count(".") < 2)
+            numeric = (cell for cell in numeric if not any(map(str.isalpha, cell[:1])))
+            self._mark = decimal_mark(numeric, separator)
+        return numbers, rows
+
+    def _parse_column(self, n: int, cells: Sequence[str], lines: list[int]) -> NDArray[np.float64]:
+        if self._is_sleaps and self._names[n] == "track":
+            return np.array([self._tracks.setdefault(c.strip(), len(self._tracks)) for c in cells])
+        values = None
+        if self._mark != "," or not any("." in cell for cell in cells):
+            plain = [c.replace(",", ".") for c in cells] if self._mark == "," else cells
+            with contextlib.suppress(ValueError):
+                values = np.array([float(cell) if cell else math.nan for cell in plain])
+        if values is None:
+            stripped = [cell.strip() for cell in cells]
+            if n in self._timed or is_clock_text(next(filter(None, stripped), "")):
+                values = self._parse_times(n, stripped, lines)
+            else:
+                values = self._parse_cells(n, stripped, lines)
+        self._has_numbers[n] |= not np.isnan(values).all()
+        return values
+
+    def _parse_cells(self, n: int, cells: list[str], lines: list[int]) -> NDArray[np.float64]:
+        known: dict[str, float] = {}
+        for cell, line in zip(cells, lines, strict=True):
+            if cell not in known:
+                try:
+                    value = _parse_number(cell, self._mark)
+                except ValueError as error:
+                    if "could mean" in str(error):
+                        raise InputError(f"{self._path}, line {line}: {error}") from None
+                    value = None
+                if value is None:
+                    self._first_text.setdefault(n, (line, cell))
+                known[cell] = math.nan if value is None else value
+        return np.array([known[cell] for cell in cells])
+
+    def _parse_times(self, n: int, cells: list[str], lines: list[int]) -> NDArray[np.float64]:
+        filled = [index for index, cell in enumerate(cells) if cell]
+        texts, values = [cells[index] for index in filled], np.full(len(cells), np.nan)
+        is_dated = bool(texts) and is_moment(texts[0])
+        try:
+            if n not in self._timed:
+                self._timed[n] = is_dated and puts_day_first(texts[:: max(len(texts) // 50, 1)])
+            if is_dated:
+                values[filled] = parse_moments(texts, self._timed[n])
+            else:
+                values[filled] = [*map(parse_clock_text, texts)]
+        except ValueError:
+            wrong = next((index for index in filled if not _is_time(cells[index])), filled[0])
+            raise InputError(
+                f"{self._path}, line {lines[wrong]}: {cells[wrong][:40]!r} is not a time like the "
+                "others in its column. Correct it, or delete the row."
+            ) from None
+        return values
+
+
+def _is_time(cell: str) -> bool:
+    with contextlib.suppress(ValueError):
+        _ = parse_moments([cell]) if is_moment(cell) else parse_clock_text(cell)
+        return is_clock_text(cell)
+    return False
+
+
+def _parse_number(cell: str, mark: str | None) -> float | None:
+    """In a table whose decimal mark is the other, 1,250 and 1.250 mark thousands."""
+    may_be_grouped = ("." if mark == "," else ",") in cell or not cell.isascii()
+    return parse_number(cell, mark) if may_be_grouped and cell[-1].isdecimal() else parse_cell(cell)

@@ -1,28 +1,27 @@
 """Reads a dataset folder: videos or features, labels, tags.csv, mapping.txt and splits/."""
 
 import dataclasses
+import itertools
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from actline.data.feature_files import check_columns, feature_files, open_features, report_missing
-from actline.data.features import Features, orient
+from actline.data.feature_files import FeatureFile, check_width, read_feature_file
+from actline.data.features import Features, VideoFeatures
 from actline.data.folds import Fold, id_of, read_splits
 from actline.data.label_files import LABEL_FOLDERS, dataset_label_files, file_id, labels_by_id
-from actline.data.lengths import report_early_ends, report_mostly_gaps
+from actline.data.lengths import explain_shared_mismatch, report_early_ends, report_mostly_gaps
 from actline.data.options import DataOptions
+from actline.data.poses import NO_POSES
 from actline.data.recording import Recording
-from actline.data.videos import (
-    Footage,
-    find_videos,
-    read_footage,
-    recorded_extraction,
-    uses_feature_files,
-)
+from actline.data.stream_files import FoundStreams, StreamFiles, find_streams
+from actline.data.stream_spec import StreamSpec
+from actline.data.training_files import Files, Opened, open_together
+from actline.data.videos import Footage, probe_videos, read_footage
 from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
-from actline.files import read_numbered_lines, read_text, visible_files
+from actline.files import read_numbered_lines, read_text
 from actline.formats.annotation import (
     DEFAULT_TRACK,
     SURROGATE,
@@ -33,8 +32,9 @@ from actline.formats.annotation import (
 from actline.formats.boris import NO_SUBJECT
 from actline.formats.plain_csv import read_tags
 from actline.limits import MAX_CLASSES, check_limit
-from actline.timeline import Tag, rate_needed
+from actline.timeline import Tag, rate_needed, with_holes
 from actline.video.extractors import Extraction
+from actline.video.probe import is_video
 
 Splits = Mapping[int, tuple[list[str], list[str]]]
 
@@ -48,7 +48,9 @@ class Contents:
     videos: Mapping[str, Path] = field(default_factory=dict)
     unreadable: Collection[str] = ()  # ids whose labels have a fault that was listed
     with_features: Collection[str] = ()  # ids that have a feature file, readable or not
-    features: Sequence[Features] = ()  # every readable one, of every fold
+    features: Sequence[tuple[str, Features]] = ()  # every readable one of every fold, by id
+    fps: float | None = None  # where the features' clocks gave the rate
+    streams: FoundStreams | None = None
     extraction: Extraction | None = None  # where the features come from videos
     broken: Mapping[str, str] = field(default_factory=dict)  # what is wrong with each such video
     # What scores are counted against, where label files mean nothing outside their layout.
@@ -59,70 +61,77 @@ def read_folder(
     root: Path, options: DataOptions, faults: Faults, *, from_videos: bool = False
 ) -> Contents:
     label_files = dataset_label_files(root)
-    feature_sets = find_feature_sets(root / "features")
-    videos = find_videos(root, faults)
+    streams = find_streams(root, label_files, options, faults, from_videos=from_videos)
+    videos, with_features = streams.videos, streams.feature_ids
     _report_subfolders(root)
-    if not label_files and not feature_sets and not videos:
-        raise _not_a_dataset(root)
-    recorded = None
-    if feature_sets and uses_feature_files(root, videos, options):
-        recorded = recorded_extraction(root / "features")
-    elif videos:
-        feature_sets = {}
-    if from_videos:
-        feature_sets = {}
-    feature_sets = drop_shared_ending(feature_sets, label_files, options.fps)
-    with_features = {name for files in feature_sets.values() for name in files}
-    annotations, unreadable = read_labels(label_files, {*with_features, *videos}, options, faults)
+    if not label_files and not streams.used:
+        raise _not_a_dataset(root, streams)
+    known = {*videos, *(name for stream in streams.used for name in stream.ids)}
+    annotations, unreadable = read_labels(label_files, known, options, faults)
     ids = sorted({*annotations, *unreadable, *with_features})
     footage = None
-    if recorded or (videos and not feature_sets):
-        footage = read_footage(
-            videos, annotations, options, faults, recorded=recorded, extracted=with_features
-        )
-        if footage.broken and not footage.features and not with_features:
-            faults.add(InputError(f"{root} has no video that can be read. Replace them."))
-        ids = sorted({*ids, *videos})
+    if filmed := [stream for stream in streams.used if stream.is_video]:
+        footage = _read_footage(root, filmed, videos, annotations, options, faults)
+        ids = sorted({*ids, *known})
         unreadable |= {*annotations, *footage.broken} - footage.annotations.keys()
-        # From here on, a frame is one that the videos are read at.
         annotations = footage.annotations
-        options = dataclasses.replace(options, fps=footage.extraction.sample_fps)
 
     _check_spelling(root, ids)
 
     classes, mapping = None, root / "mapping.txt"
     with faults.collect():
         classes = read_mapping(mapping) if mapping.exists() else None
-    for annotation in annotations.values() if classes is not None else ():
-        check_against_mapping(annotation, classes or (), mapping, options, faults)
+    for name, annotation in annotations.items() if classes is not None else ():
+        for error in find_unmapped_labels(annotation, classes or (), mapping, options):
+            faults.add(error, name)
+
+    numbers = dict.fromkeys(number for stream in streams.used for number in stream.sets) or [None]
+    opened = {
+        number: _open_fold(streams, number, annotations, footage, options, faults)
+        for number in numbers
+    }
+    own = next(iter(opened.values()))
+    clocks_fps = None if footage or options.fps else own.fps
+    # From here on, a frame is one that a model reads.
+    options = dataclasses.replace(options, fps=own.fps)
+    annotations = end_with_features(own.annotations, own.features, options.fps)
+    features = [pair for fold in opened.values() for pair in fold.features.items()]
+    if options.skip_bad or faults.listing:  # otherwise training does, when it comes to need them
+        check_values(features, faults)
+        spare = known - annotations.keys()
+        for name in sorted(annotations.keys() - own.features.keys() - faults.blamed):
+            if streams.used:
+                faults.add(_explain_lack(annotations[name], name, spare, streams), name)
     tags: dict[str, list[Tag]] = {}
     with faults.collect():
         tags = read_dataset_tags(root / "tags.csv", set(ids), classes, options, faults)
 
-    opened = {
-        number: open_feature_set(files, annotations, options, faults)
-        for number, files in (feature_sets or {None: {}}).items()
-    }
-    joined = {number: _join_sources(features, footage) for number, features in opened.items()}
-    annotations = end_with_features(annotations, next(iter(joined.values())), options.fps)
     by_feature_set = {
-        number: join_recordings(ids, features, annotations, tags, options, faults)
-        for number, features in joined.items()
+        number: join_recordings(ids, fold.features, annotations, tags, options, faults)
+        for number, fold in opened.items()
     }
-    label_frames = footage.label_frames if footage else {}
+    splits = {}
+    with faults.collect():
+        if (root / "splits").is_dir():
+            splits = read_splits(root / "splits", set(ids), faults)
+    _check_listed(root, splits, {*annotations, *tags, *unreadable}, faults, has_tags=bool(tags))
+    if options.skip_bad:
+        unreadable |= faults.blamed
+        annotations = {name: a for name, a in annotations.items() if name not in faults.blamed}
+        for recordings, name in itertools.product(by_feature_set.values(), faults.blamed):
+            recordings.pop(name, None)
+        if faults.blamed and not all(by_feature_set.values()):
+            faults.add(InputError(f"Every recording of {root} has a fault. Correct them."))
+    label_frames = (footage.label_frames if footage else {}) | own.label_frames
     for recordings in by_feature_set.values():
         for name, recording in recordings.items():
             recording.label_frames = label_frames.get(name)
     first = next(iter(by_feature_set.values()))
     report_trimming(first.values())
-    report_coverage(annotations, first, options, rate_is_known=footage is not None)
+    is_timed = footage is not None or any(s.usual_unit for _, f in features for s in f.streams)
+    report_coverage(annotations, first, options, rate_is_known=is_timed)
 
-    splits = {}
-    with faults.collect():
-        if (root / "splits").is_dir():
-            splits = read_splits(root / "splits", set(ids), faults)
     folds = _folds(root, splits, by_feature_set, faults)
-    _check_listed(root, splits, {*annotations, *tags, *unreadable}, faults, has_tags=bool(tags))
     _report_unlisted(first.values(), splits)
     return Contents(
         list(first.values()),
@@ -132,13 +141,18 @@ def read_folder(
         videos=videos,
         unreadable=unreadable,
         with_features=with_features,
-        features=[file for features in opened.values() for file in features.values()],
+        features=features,
+        fps=clocks_fps,
+        streams=streams,
         extraction=footage.extraction if footage else None,
         broken=footage.broken if footage else {},
     )
 
 
-def _not_a_dataset(root: Path) -> InputError:
+def _not_a_dataset(root: Path, streams: FoundStreams) -> InputError:
+    if streams.unused:
+        names = ",".join(stream.short_name for stream in streams.unused)
+        return InputError(f"{root} has its files in folders. To read them, pass `streams={names}`.")
     if root.name in ("videos", "features", *LABEL_FOLDERS):
         return InputError(f"{root} is only a part of a dataset. Give {root.parent}.")
     return InputError(
@@ -158,22 +172,13 @@ def _check_spelling(root: Path, ids: Iterable[str]) -> None:
 
 
 def _report_subfolders(root: Path) -> None:
-    folders = (root / name for name in ("videos", *LABEL_FOLDERS))
+    folders = (root / name for name in LABEL_FOLDERS)
     for folder in filter(Path.is_dir, folders):
         if inner := sorted(p.name for p in folder.glob("[!._@]*/") if p.name != "timestamps"):
             notice(
                 f"{folder}: the folders inside it are not read ({format_list(inner, 3)}). "
                 f"Move any files that belong to the dataset up into {folder.name}/."
             )
-
-
-def _join_sources(files: Mapping[str, Features], footage: Footage | None) -> Mapping[str, Features]:
-    """The feature files, which `extract` wrote if there is footage, and the videos without one."""
-    if footage is None:
-        return files
-    for features in files.values():
-        features.extraction, features.time_first = footage.extraction, True
-    return {**files, **footage.features}
 
 
 def _folds(
@@ -209,7 +214,8 @@ def _check_listed(
                         f"{root}: fold {number} lists {name}, but its label file is missing from "
                         f"{' or '.join(f'{folder}/' for folder in LABEL_FOLDERS)}. "
                         "Add it, or take the recording off the list."
-                    )
+                    ),
+                    name,
                 )
 
 
@@ -223,76 +229,115 @@ def _report_unlisted(recordings: Iterable[Recording], splits: Splits) -> None:
         )
 
 
-# --- A dataset folder's feature files: those that all folds share, and each fold's own.
+# --- A dataset folder's videos and feature files, opened for one fold or for all.
 
 
-FeatureSets = dict[int | None, dict[str, Path]]
-
-
-def find_feature_sets(folder: Path) -> FeatureSets:
-    """The files that all folds share, under None, and those of each fold that has its own."""
-    if not folder.is_dir():
-        return {}
-    own = {int(p.name[5:]): p for p in folder.iterdir() if re.fullmatch(r"split\d+", p.name)}
-    sets: FeatureSets = {}
-    for number, place in [(None, folder), *sorted(own.items())]:
-        if files := feature_files(visible_files(place)):
-            sets[number] = files
-    return sets
-
-
-def drop_shared_ending(
-    sets: FeatureSets, label_files: Collection[Path], fps: float | None
-) -> FeatureSets:
-    """Reads `a-New.txt` as the features of `a`, if no labels match the names as they stand.
-
-    Every feature file must have the ending, and it must begin with a mark such as - or _.
-    """
-    names = {name for files in sets.values() for name in files}
-    labelled = set(map(file_id, label_files))
-    if not names or names & labelled:
-        return sets
-    first = min(names)
-    endings = (first[mark.start() :] for mark in re.finditer(r"(?<=.)[-_. ]", first))
-    fitting = [
-        ending
-        for ending in endings
-        if all(name.endswith(ending) and name != ending for name in names)
-        and any(name.removesuffix(ending) in labelled for name in names)
-    ]
-    # A label file may also name its recording inside, and that comes first.
-    if not fitting or names & labels_by_id(label_files, names, fps, Faults(listing=True)).keys():
-        return sets
-    ending = fitting[-1]  # the shortest
-    notice(
-        f"Every feature file's name ends in {ending!r}, so they are matched to the labels "
-        "without that ending."
-    )
-    return {
-        number: {name.removesuffix(ending): path for name, path in files.items()}
-        for number, files in sets.items()
-    }
-
-
-def open_feature_set(
-    files: Mapping[str, Path],
+def _read_footage(
+    root: Path,
+    filmed: Sequence[StreamFiles],
+    videos: Mapping[str, Path],
     annotations: Mapping[str, Annotation],
     options: DataOptions,
     faults: Faults,
-) -> dict[str, Features]:
-    features = {}
-    for name, path in files.items():
-        with faults.collect():
-            features[name] = open_features(path)
-    if features:
-        rate = options.fps or UNSTATED_FPS
-        orient(features, {n: round(a.timeline.duration * rate) for n, a in annotations.items()})
-    named = [file for file in features.values() if file.columns]
-    for file in named[1:]:
-        with faults.collect():
-            check_columns(file, named[0].columns, f"{named[0].name} has")
-    report_missing(features.values())
-    return features
+) -> Footage:
+    """The annotations follow the first camera. A recording is lost with any of its videos."""
+    own = (pair for files in filmed[0].sets.values() for pair in files.items())
+    extracted = {name for name, path in own if not is_video(path)}
+    recorded = filmed[0].recorded
+    footage = read_footage(
+        videos, annotations, options, faults, recorded=recorded, extracted=extracted
+    )
+    for stream in filmed[1:]:
+        paths = {name: path for name, path in stream.for_fold(None).items() if is_video(path)}
+        found, broken = probe_videos(paths, faults)
+        footage.others.update({video.path: video for video in found.values()})
+        footage.broken.update(broken)
+    for name in footage.broken.keys() - extracted:
+        footage.annotations.pop(name, None)
+    if footage.broken and not footage.features.keys() - footage.broken.keys() and not extracted:
+        faults.add(InputError(f"{root} has no video that can be read. Replace them."))
+    return footage
+
+
+def _open_fold(
+    streams: FoundStreams,
+    number: int | None,
+    annotations: Mapping[str, Annotation],
+    footage: Footage | None,
+    options: DataOptions,
+    faults: Faults,
+) -> Opened:
+    if not streams.used:
+        return Opened({}, dict(annotations), options.fps)
+    found = [
+        (
+            StreamSpec(name=stream.name, is_video=stream.is_video, fps=stream.fps),
+            _read_files(stream, number, footage, options, faults),
+        )
+        for stream in streams.used
+    ]
+    video_fps = footage.extraction.sample_fps if footage else None
+    return open_together(
+        found, annotations, options, faults, video_fps=video_fps, videos=streams.videos
+    )
+
+
+def _read_files(
+    stream: StreamFiles,
+    number: int | None,
+    footage: Footage | None,
+    options: DataOptions,
+    faults: Faults,
+) -> Files:
+    files, probed = {}, footage.videos if footage else {}
+    may_be_poses = options.poses not in (None, NO_POSES) and not stream.is_video
+    for name, path in stream.for_fold(number).items():
+        if footage and name in footage.broken and (is_video(path) or not stream.is_video):
+            continue
+        with faults.collect(name):
+            if not is_video(path):
+                files[name] = read_feature_file(path, may_lack_values=may_be_poses)
+                files[name].features.extraction = stream.recorded
+            elif footage and path in probed:
+                files[name] = FeatureFile(VideoFeatures(probed[path], footage.extraction))
+    return files
+
+
+def check_values(features: Sequence[tuple[str, Features]], faults: Faults) -> int | None:
+    """Read every value of each recording's features, but extract none. Give their usual width."""
+    widths = Counter(own.width for _, own in features if not own.videos)
+    usual = max(widths, key=widths.__getitem__, default=None)
+    for name, own in features:
+        with faults.collect(name):
+            if not own.videos:
+                check_same_width(own, usual or 0)
+            if not isinstance(own, VideoFeatures):
+                own.check()
+    return usual
+
+
+def check_same_width(features: Features, width: int) -> None:
+    if features.width != width:
+        raise InputError(
+            f"{features.name} has features {features.width} wide, but the other "
+            f"recordings' are {width} wide. Make them all with one extractor."
+        )
+    check_width(features.name, width)
+
+
+def _explain_lack(
+    annotation: Annotation, name: str, known: Collection[str], streams: FoundStreams
+) -> InputError:
+    hint = suggest_spelling(name, known)
+    if all(stream.name.startswith("videos") for stream in streams.used):
+        return InputError(
+            f"{annotation.path} has no video: nothing in videos/ is named {name}{hint}. Add it, or "
+            "remove the labels."
+        )
+    return InputError(
+        f"{annotation.path} has no features: nothing in features/ is named {name}{hint}. Add it, "
+        "or remove the recording."
+    )
 
 
 # --- A dataset folder's annotations and tags, by recording, checked against its mapping.
@@ -304,7 +349,7 @@ def read_labels(
     """The annotations by id, and the ids of those that can't be read."""
     found = labels_by_id(paths, known, options.fps, faults, options.reading)
     read = {labels.file.path for labels in found.values()}
-    unreadable = {file_id(path) for path in paths if path not in read and faults.found}
+    unreadable = {file_id(path) for path in paths if path not in read} & faults.blamed
     annotations, strays = {}, defaultdict(list)
     for name, labels in found.items():
         if known and name not in known and labels.shares_file:
@@ -312,9 +357,14 @@ def read_labels(
             continue
         unreadable.add(name)
         for fault in labels.file.faults(labels.entry):
-            faults.add(InputError(fault))
-        with faults.collect():
-            annotations[name] = labels.annotation(options.reading, ends_later=name in known)
+            faults.add(InputError(fault), name)
+        if labels.entry.faults:
+            continue
+        with faults.collect(name):
+            is_known = name in known
+            annotations[name] = labels.annotation(
+                options.reading, ends_later=is_known, has_clock=is_known
+            )
             where = labels.file.where(labels.entry)
             for segment in annotations[name].timeline:
                 _check_one_line(segment.label, segment.start, where)
@@ -349,22 +399,15 @@ def _report_mixed_tracks(annotations: Iterable[Annotation]) -> None:
         )
 
 
-def check_against_mapping(
-    annotation: Annotation,
-    classes: Collection[str],
-    mapping: Path,
-    options: DataOptions,
-    faults: Faults,
-) -> None:
+def find_unmapped_labels(
+    annotation: Annotation, classes: Collection[str], mapping: Path, options: DataOptions
+) -> Iterator[InputError]:
     assert annotation.path is not None
     for label in annotation.labels:
         if label not in classes and label != options.gap_label:
-            faults.add(
-                InputError(
-                    f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} "
-                    f"is not in {mapping}{suggest_spelling(label, classes)}. Correct it, or add it "
-                    "there."
-                )
+            yield InputError(
+                f"{annotation.path}{_line_with(annotation.path, label)}: the label {label!r} is "
+                f"not in {mapping}{suggest_spelling(label, classes)}. Correct it, or add it there."
             )
 
 
@@ -463,6 +506,17 @@ def join_recordings(
     unmatched = [a.path for a in annotations.values() if a.in_seconds and not options.fps]
     if unmatched and faults.listing:  # one fault, not one for each file
         faults.add(rate_needed(f"{unmatched[0]} is in seconds, so matching it to frames"))
+    lengths = {
+        features[name].name: (
+            features[name].n_frames,
+            round(a.timeline.duration * (options.fps or 1)),
+        )
+        for name, a in annotations.items()
+        if a.per_frame and name in features
+    }
+    shape = next((f.stored_shape for f in features.values() if f.name in [*lengths][:1]), (0, 0))
+    if mismatch := explain_shared_mismatch(lengths, shape, options.fps):
+        faults.add(mismatch)
     recordings = {}
     for name in ids:
         annotation = annotations.get(name)
@@ -472,12 +526,12 @@ def join_recordings(
         if annotation is None and name not in features:
             continue
         recording = None
-        if not (unmatched and faults.listing):
-            with faults.collect():
+        if not ((unmatched or mismatch) and faults.listing):
+            with faults.collect(name):
                 recording = Recording(
                     name, features.get(name), labels=annotation, tags=own_tags, fps=options.fps
                 )
-        if recording is None:
+        if recording is None and not options.skip_bad:
             with faults.collect():
                 recording = _stand_in(name, features.get(name), annotation, options.fps)
         if recording and options.gap_label is not None and annotation and not annotation.partial:
@@ -501,7 +555,8 @@ def gap_share(annotation: Annotation, recording: Recording) -> float:
     whole = max(
         annotation.timeline.duration, (recording.label_timeline or annotation.timeline).duration
     )
-    return 1 - sum(segment.duration for segment in annotation.timeline) / whole
+    labelled = sum(segment.duration for segment in with_holes(annotation.timeline, recording.holes))
+    return 1 - (labelled + sum(end - start for start, end in recording.holes)) / whole
 
 
 def report_coverage(

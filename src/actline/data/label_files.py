@@ -80,7 +80,7 @@ def files_by_id(
             continue
         if (name := id_of(path)) in files:
             both = f"{files[name]} and {path} are both for {name}. Keep one of them."
-            (faults or Faults()).add(InputError(both))
+            (faults or Faults()).add(InputError(both), name)
         files.setdefault(name, path)
     return files
 
@@ -102,11 +102,11 @@ def labels_by_id(
         alike[_plain(name)].append(name)
     nearly = {plain: names[0] for plain, names in alike.items() if plain and not names[1:]}
     for path in paths:
-        with faults.collect():
+        with faults.collect(file_id(path)):
             for name, labels in _name_entries(read_file(path, fps, reading), known, nearly):
                 if name in found:
                     both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
-                    faults.add(InputError(f"{both} are both for {name}. Keep one of them."))
+                    faults.add(InputError(f"{both} are both for {name}. Keep one of them."), name)
                 found.setdefault(name, labels)
     return found
 

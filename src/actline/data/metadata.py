@@ -13,7 +13,9 @@ from typing import Annotated, Any
 from actline._version import __version__
 from actline.data.dataset import Dataset
 from actline.data.lengths import TOLERATED_FRAMES
+from actline.data.options import FEATURE_OPTIONS
 from actline.data.recording import Recording
+from actline.data.stream_spec import StreamSpec
 from actline.errors import InputError
 from actline.files import read_versioned, write_json
 from actline.formats.annotation import DEFAULT_TRACK
@@ -30,7 +32,7 @@ HELD = "segmenter"  # the folder of a model that this one holds
 UNKNOWN_END = -1  # the labels stop early, and the work may have gone on
 
 _READING_OPTIONS = ("track", "overlaps", "points")
-_KEPT_IF_SET = ("columns", "time_unit")
+_KEPT_IF_SET = ("columns", "time_unit", *FEATURE_OPTIONS)
 _RATE_TOLERANCE = 0.01  # 29.97 passes for 30
 
 
@@ -55,6 +57,15 @@ class ModelMetadata:
     extraction: dict[str, Any] | None = None  # how its features were made of videos
     feature_names: tuple[str, ...] | None = None  # where the training files had a header
     track: str | None = None  # the commonest name that the training annotations gave their track
+    # A `StreamSpec` for each stream. None where one file's columns are the features as they stand.
+    streams: tuple[dict[str, Any], ...] | None = None
+
+    @functools.cached_property
+    def stream_specs(self) -> tuple[StreamSpec, ...]:
+        if not self.streams:
+            return (StreamSpec(width=self.feature_width, columns=self.feature_names),)
+        return tuple(map(StreamSpec.from_document, self.streams))
+
     # What `check` learns its procedure from: see `pack_timelines`.
     timelines: tuple[str, ...] = field(default=(), repr=False)
 
@@ -81,6 +92,10 @@ class ModelMetadata:
         if self.extraction is None:
             return None
         return Extraction.from_document(self.extraction, "The model's config.json")
+
+    @property
+    def origin(self) -> Any:
+        return self.reading.get("origin")
 
     @property
     def label_fps(self) -> float | None:
@@ -115,6 +130,13 @@ class ModelMetadata:
                 f"`fps` never resamples. Give it frames at {self.fps:g} fps."
             )
         return fps or self.fps
+
+    def check_one_stream(self, source: str) -> None:
+        if len(self.stream_specs) > 1:
+            raise InputError(
+                f"{source} is one stream, and the model reads {len(self.stream_specs)}. Watch a "
+                "recording's files, or train a model on that stream alone."
+            )
 
     def require_extraction(self, video: str) -> Extraction:
         if (made := self.made_with) is None:
@@ -165,9 +187,16 @@ def describe_training_data(
         fold=train.fold_number,
         extraction=dataclasses.asdict(made.pin()) if made else None,
         feature_names=next((features.columns for features in files if features.columns), None),
+        streams=_describe_streams(next((f.streams for f in files if f.streams), ())),
         track=max(tracks, key=tracks.__getitem__, default=None),
         timelines=pack_timelines(train, class_frames),
     )
+
+
+def _describe_streams(specs: Sequence[StreamSpec]) -> tuple[dict[str, Any], ...] | None:
+    documents = tuple(spec.to_document() for spec in specs)
+    said_elsewhere = {"name", "is_video", "width", "columns"}
+    return documents if documents[1:] or any(d.keys() - said_elsewhere for d in documents) else None
 
 
 def describe_unknown_data(

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from actline.data.clocks import ClockUnit, Origin
+from actline.data.poses import NO_POSES, PoseLayout
 from actline.errors import InputError
 from actline.files import check_version
 from actline.formats.annotation import compose_accents
@@ -18,6 +20,9 @@ from actline.video.extractors import Crop, Detail, SampleFps, check_crop, extrac
 
 _FILE_NAME = "actline.toml"
 FORMAT_VERSION = 1
+
+# Those on how feature files are read.
+FEATURE_OPTIONS = ("streams", "poses", "feature_columns", "clock", "clock_unit", "origin")
 VIDEO_OPTIONS = ("extractor", "sample_fps", "detail", "crop")
 
 
@@ -32,8 +37,15 @@ class DataOptions:
     overlaps: Rule | None = None
     points: Points | None = None
     # The rest stay out of what names a run unless they are set: see `as_dict`.
-    columns: dict[str, str] | None = field(default=None, repr=False)
+    columns: dict[str, str] | None = field(default=None, repr=False, hash=False)
     time_unit: TimeUnit | None = field(default=None, repr=False)
+    streams: tuple[str, ...] | None = field(default=None, repr=False)
+    poses: str | None = field(default=None, repr=False)
+    feature_columns: tuple[str, ...] | None = field(default=None, repr=False)
+    clock: str | None = field(default=None, repr=False)
+    clock_unit: ClockUnit | None = field(default=None, repr=False)
+    origin: Origin | None = field(default=None, repr=False)
+    skip_bad: bool = field(default=False, repr=False)
     # For videos. Once a dataset is open, they are set if its features come from videos, and
     # only then.
     extractor: str | None = field(default=None, repr=False)
@@ -43,6 +55,8 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         check_crop(self.crop)
+        if self.poses not in (None, NO_POSES):
+            PoseLayout.parse(self.poses or "")
         try:
             re.compile(self.groups or "")
         except (re.error, OverflowError, RecursionError) as error:
@@ -92,7 +106,12 @@ class DataOptions:
 
 def check_data_options(given: Mapping[str, Any], where: str) -> dict[str, Any]:
     """As `check_settings`, for options that may also be written as their flags are."""
-    parsed = {"columns": parse_columns(given["columns"])} if "columns" in given else {}
+    parsed: dict[str, Any] = {}
+    for written, value in given.items():
+        if written == "columns":
+            parsed[written] = parse_columns(value)
+        elif written.replace("-", "_") in ("streams", "feature_columns") and isinstance(value, str):
+            parsed[written] = [part.strip() for part in value.split(",")]
     return check_settings(DataOptions, {**given, **parsed}, where)
 
 

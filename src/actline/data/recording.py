@@ -4,36 +4,33 @@ import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from actline.data.feature_files import open_features, report_missing
-from actline.data.features import Features, VideoFeatures, orient
-from actline.data.lengths import TOLERATED_FRAMES, length_mismatch
-from actline.errors import InputError, format_count, notice
+from actline.data.feature_files import FeatureFile, read_feature_file
+from actline.data.features import Features, LoadedFeatures, as_array, orient
+from actline.data.lengths import TOLERATED_FRAMES, LabelFrames, length_mismatch
+from actline.data.options import DataOptions
+from actline.data.stream_spec import StreamSpec
+from actline.data.training_files import open_together
+from actline.errors import Faults, InputError, format_count, notice
 from actline.files import StrPath, user_path
 from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.formats.media import leads_outside
+from actline.limits import MAX_SECONDS
 from actline.settings import Rate, check_value
 from actline.timeline import (
     Indices,
+    Stretch,
     Tag,
     Timeline,
     frame_at,
     frame_count,
     rate_needed,
     with_gaps_labelled,
+    with_holes,
 )
-
-
-class LabelFrames(NamedTuple):
-    """A file with a label for each frame, whose frames are not those that the video is read at."""
-
-    timeline: Timeline
-    rate: float  # of that timeline
-    middles: NDArray[np.float64]  # of its frames, in seconds
 
 
 class Recording:
@@ -44,10 +41,13 @@ class Recording:
         features: A feature file or an array, (T, D). It may be (D, T) if the labels show that.
         labels: A `Timeline`, or a label for each frame, with None where there is none.
         tags: Labels at single instants, for a recording that has no timeline.
-        fps: The frames a second. Without it, whatever needs seconds is refused.
+        fps: The frames a second. Without it, whatever needs seconds is refused. A file with a
+            clock is brought to this rate.
+        poses: Says that the columns are poses, as "2x5x2+1": individuals, points and coordinates,
+            with +1 if a likelihood follows each point. A pose tool's file needs none.
 
     Example:
-        >>> Recording("tea", np.zeros((4, 3)), labels=["cut", "cut", "mix", None], fps=2).duration
+        >>> Recording("tea", [[0, 1]] * 4, labels=["cut", "cut", "mix", None], fps=2).duration
         2.0
     """
 
@@ -59,6 +59,7 @@ class Recording:
         labels: Timeline | Iterable[str | int | None] | Annotation | None = None,
         tags: Iterable[Tag] = (),
         fps: float | None = None,
+        poses: str | None = None,
     ) -> None:
         if leads_outside(str(id)):  # outputs are named by it
             raise InputError(f"The recording id {id!r} is a path. Give a plain name.")
@@ -66,12 +67,13 @@ class Recording:
         self.fps: float | None = check_value(fps, Rate | None, "fps")
         self.tags = tuple(sorted(tags))
         self.class_numbers: frozenset[int] = frozenset()  # the labels, if they came as integers
-        annotation = self._as_annotation(labels)
+        self.label_frames: LabelFrames | None = None
+        self.feature_source, annotation = self._open(features, self._as_annotation(labels), poses)
+        if annotation is not None and self.fps is None and annotation.in_seconds:
+            raise rate_needed(f"{annotation.path or id} is in seconds, so matching it to frames")
         self.label_timeline = None if annotation is None else annotation.timeline
         self.label_file = None if annotation is None else annotation.path
         self.track = None if annotation is None else annotation.track
-        self.feature_source = self._as_features(features)
-        self.label_frames: LabelFrames | None = None
 
         if self.feature_source is not None:
             self.n_frames = self.feature_source.n_frames
@@ -81,6 +83,14 @@ class Recording:
             self.n_frames = self.n_label_frames
         else:
             raise InputError(f"The recording {id!r} needs features, labels or both.")
+        recorded = () if self.feature_source is None else self.feature_source.holes
+        holes = (*(annotation.unlabelled if annotation else ()), *recorded)
+        within = ((start, min(end, self.n_frames / self.rate)) for start, end in holes)
+        self.holes: tuple[Stretch, ...] = tuple(
+            (a, b) for a, b in within if frame_at(a, self.rate) < frame_at(b, self.rate)
+        )
+        if self.label_timeline is not None:
+            self.label_timeline = with_holes(self.label_timeline, self.holes)
         for tag in self.tags:
             if self.fps is None:
                 raise rate_needed(f"The tags of {id} are in seconds, so matching them to frames")
@@ -91,17 +101,25 @@ class Recording:
                 )
 
     def __repr__(self) -> str:
-        features = None if isinstance(self.feature_source, VideoFeatures) else self.feature_source
-        width = "" if features is None else f" × {features.width}"
+        features = self.feature_source
+        width = "" if features is None or features.videos else f" × {features.as_read.width}"
         rate = "" if self.fps is None else f" at {self.fps:g} fps"
         return f"<Recording {self.id!r}: {self.n_frames} frames{width}{rate}>"
 
     @property
     def features(self) -> NDArray[Any] | None:
-        """Its features, (T, D), or None if it has none. A `.npy` file is memory-mapped."""
-        return (
-            None if self.feature_source is None else self.feature_source.frames()[: self.n_frames]
-        )
+        """Its features, (T, D), or None if it has none. A `.npy` file is memory-mapped.
+
+        Poses are as their file has them. See `inputs` for what is derived from them.
+        """
+        source = self.feature_source
+        return None if source is None else source.as_read.frames()[: self.n_frames]
+
+    @property
+    def inputs(self) -> NDArray[Any] | None:
+        """What a model reads, (T, D): its `features`, or for poses those derived from them."""
+        source = self.feature_source
+        return None if source is None else source.frames()[: self.n_frames]
 
     @property
     def is_labelled(self) -> bool:
@@ -159,8 +177,19 @@ class Recording:
     def label_gaps(self, label: str) -> Self:
         changed = copy.copy(self)
         if self.label_timeline is not None:
-            changed.label_timeline = with_gaps_labelled(self.label_timeline, label, self.rate)
+            filled = with_gaps_labelled(self.label_timeline, label, self.rate)
+            changed.label_timeline = with_holes(filled, self.holes)
         return changed
+
+    def fit_prediction(self, timeline: Timeline) -> Timeline:
+        """Leave its holes unlabelled, and put it on the clock if the model's labels were on one."""
+        source, timeline = self.feature_source, with_holes(timeline, self.holes)
+        if source is None or not any(spec.labels_on_clock for spec in source.streams):
+            return timeline
+        if not 0 < (start := source.clock_start) < MAX_SECONDS:
+            return timeline
+        moved = (dataclasses.replace(s, start=s.start + start, end=s.end + start) for s in timeline)
+        return Timeline(moved, timeline.duration + start)
 
     def name_classes(self, classes: Sequence[str]) -> Self:
         """Return a copy in which each integer label is the class at that position."""
@@ -185,20 +214,29 @@ class Recording:
             labels = Annotation(Timeline.from_frames(frames, self.rate), per_frame=True)
             if not any(isinstance(label, str) for label in frames):
                 self.class_numbers = frozenset(map(int, labels.timeline.labels))
-        if self.fps is None and labels.in_seconds:
-            raise rate_needed(f"{labels.path or self.id} is in seconds, so matching it to frames")
         return labels
 
-    def _as_features(self, source: Any) -> Features | None:
+    def _open(
+        self, source: Any, annotation: Annotation | None, poses: str | None
+    ) -> tuple[Features | None, Annotation | None]:
+        """Give the features, and the labels in their time. A file's clock may give the rate."""
         if source is None or isinstance(source, Features):
-            return source
-        is_path = isinstance(source, str | os.PathLike)
-        features = open_features(user_path(source).absolute()) if is_path else Features(source)
-        report_missing([features])
-        rows, columns = features.stored_shape
-        if self.label_timeline is not None and rows != columns:
-            orient({self.id: features}, {self.id: self.n_label_frames})
-        return features
+            return source, annotation
+        if isinstance(source, str | os.PathLike):
+            file = read_feature_file(user_path(source).absolute(), may_lack_values=bool(poses))
+        elif poses:
+            file = FeatureFile(LoadedFeatures("The array", as_array(source), is_nested=True))
+        else:
+            features = Features(source)
+            if annotation is not None and len(set(features.stored_shape)) > 1:
+                orient({"": features}, {"": round(annotation.timeline.duration * self.rate)})
+            return features, annotation
+        labels = {} if annotation is None else {self.id: annotation}
+        options = DataOptions.of(None, fps=self.fps, poses=poses, gaps="unlabelled")
+        streams = [(StreamSpec(), {self.id: file})]
+        opened = open_together(streams, labels, options, Faults(), is_dataset=False)
+        self.fps, self.label_frames = opened.fps, opened.label_frames.get(self.id)
+        return opened.features[self.id], opened.annotations.get(self.id)
 
     def _align(self, annotation: Annotation, features: Features) -> None:
         n_labels = self.n_label_frames

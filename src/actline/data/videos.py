@@ -1,6 +1,7 @@
 """A dataset's videos: finding them, and lining its annotations up with them."""
 
 import dataclasses
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -11,9 +12,8 @@ import numpy as np
 
 from actline.data.features import VideoFeatures
 from actline.data.label_files import files_by_id
-from actline.data.lengths import TOLERATED_FRAMES
+from actline.data.lengths import TOLERATED_FRAMES, LabelFrames
 from actline.data.options import DataOptions
-from actline.data.recording import LabelFrames
 from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
 from actline.extras import require
 from actline.files import read_versioned, visible_files, write_json
@@ -21,7 +21,6 @@ from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.limits import MIN_SAMPLE_FPS
 from actline.timeline import (
     Segment,
-    Tag,
     Timeline,
     frame_at,
     frame_count,
@@ -76,6 +75,7 @@ def uses_feature_files(root: Path, videos: Collection[str], options: DataOptions
 
 _OVERRUN_S = 0.5  # annotation tools show a file to the end of its sound, which may be later
 _OTHER_CUT_S = 2.0
+_SAME_RATE = 0.002  # 30 passes for 29.97
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,11 @@ class Footage:
     annotations: dict[str, Annotation]  # all in seconds
     label_frames: dict[str, LabelFrames] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)  # what is wrong with each such video
+    others: dict[Path, Video] = field(default_factory=dict)  # of further cameras
+
+    @property
+    def videos(self) -> dict[Path, Video]:
+        return {f.video.path: f.video for f in self.features.values()} | self.others
 
 
 def read_footage(
@@ -99,14 +104,14 @@ def read_footage(
     """The `extracted` recordings have feature files, made as `recorded` says, as the rest are."""
     by_own_frames = {n for n, a in annotations.items() if not a.in_seconds and not options.fps}
     needed = {n: path for n, path in paths.items() if n not in extracted or n in by_own_frames}
-    videos, broken = _probe_videos(needed, faults)
+    videos, broken = probe_videos(needed, faults)
 
     timed: dict[str, Annotation] = {}
     label_frames: dict[str, LabelFrames] = {}
     for name, annotation in annotations.items():
         if name in broken:
             continue
-        with faults.collect():
+        with faults.collect(name):
             if name in by_own_frames and name not in videos and name not in extracted:
                 raise InputError(
                     f"{annotation.path} has no video: nothing in videos/ is named {name}"
@@ -136,7 +141,7 @@ def report_broken(faults: Collection[str]) -> None:
         notice(f"{fault} It is left out.")
 
 
-def _probe_videos(
+def probe_videos(
     paths: Mapping[str, Path], faults: Faults
 ) -> tuple[dict[str, Video], dict[str, str]]:
     videos, broken = {}, {}
@@ -157,23 +162,18 @@ def _in_seconds(
 ) -> tuple[Annotation, LabelFrames | None]:
     """A file that counts frames counts them at --fps, or else counts its video's own."""
     rate = options.fps or UNSTATED_FPS
-    timeline, tags = annotation.timeline, annotation.tags
+    timeline, tags, unlabelled = annotation.timeline, annotation.tags, annotation.unlabelled
     n_labels = 0 if annotation.in_seconds else frame_count(timeline.duration, rate)
     edges = np.arange(n_labels + 1) / rate
-    if not annotation.in_seconds and options.fps is None:
+    if not annotation.in_seconds and _counts_own_frames(annotation, n_labels, video, options.fps):
         if video is None:
             raise rate_needed(f"{annotation.path} counts frames and has no video, so reading it")
         edges = picture_edges(video)
         _check_count(annotation, n_labels, video, len(edges) - 1)
-        annotation = annotation.ended_at(len(edges) - 1)
-        timeline, tags = annotation.timeline, annotation.tags
-
-        def at(frame: float) -> float:
-            return float(np.interp(frame, np.arange(len(edges)), edges))
-
-        moved = ((at(s.start), at(s.end), s.label) for s in timeline)
-        timeline = Timeline((Segment(*s) for s in moved if s[0] < s[1]), at(timeline.duration))
-        tags = tuple(Tag(at(tag.time), tag.label) for tag in tags)
+        annotation = annotation.ended_at((len(edges) - 1) / rate)
+        numbers = np.arange(len(edges))
+        timed = annotation.retime(lambda time: float(np.interp(time * rate, numbers, edges)))
+        timeline, tags, unlabelled = timed.timeline, timed.tags, timed.unlabelled
     elif video is not None:
         _check_length(annotation, video, options.fps)
         _report_other_length(annotation, video)
@@ -193,9 +193,28 @@ def _in_seconds(
             if last.end == timeline.duration:
                 timeline = Timeline([*earlier, dataclasses.replace(last, end=video.duration)])
     timed = dataclasses.replace(
-        annotation, timeline=timeline, tags=tags, per_frame=False, counts_frames=False
+        annotation,
+        timeline=timeline,
+        tags=tags,
+        unlabelled=unlabelled,
+        per_frame=False,
+        counts_frames=False,
     )
     return timed if video is None else dataclasses.replace(timed, unfinished=None), label_frames
+
+
+def is_own_rate(video: Video, fps: float | None) -> bool:
+    """Stating the rate that a video has is the same as stating none."""
+    return fps is None or math.isclose(fps, video.fps, rel_tol=_SAME_RATE)
+
+
+def _counts_own_frames(
+    annotation: Annotation, n_labels: int, video: Video | None, fps: float | None
+) -> bool:
+    if fps is None or video is None or not is_own_rate(video, fps):
+        return fps is None
+    excess = n_labels - (len(picture_edges(video)) - 1)
+    return (abs(excess) if annotation.per_frame else excess) <= TOLERATED_FRAMES
 
 
 def _check_count(annotation: Annotation, n_labels: int, video: Video, n_pictures: int) -> None:

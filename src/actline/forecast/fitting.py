@@ -25,7 +25,7 @@ from actline.data.metadata import (
     pack_timelines,
     read_config,
 )
-from actline.data.model_input import open_input, read_frames
+from actline.data.model_input import open_input, read_as_trained, read_frames
 from actline.data.recording import Recording
 from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
 from actline.files import sole_writer
@@ -188,6 +188,7 @@ def prepare_forecaster(
     for name in method.ignored_settings:
         if getattr(requested, name) != getattr(ForecasterSettings, name):
             notice(f"The {requested.model} has no use for {name}, so that setting is ignored.")
+    train = train if segmenter is None else read_as_trained(segmenter.metadata, train)
     can_read_features = train.has_features and (method.learns or segmenter is not None)
     inputs = requested.inputs or ("features" if can_read_features else "labels")
     settings = method.choose_defaults(dataclasses.replace(requested, inputs=inputs), train)

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from actline.data.feature_files import holds_features
-from actline.data.features import VideoFeatures
 from actline.data.metadata import ModelMetadata
 from actline.data.model_input import Source, open_input
 from actline.data.recording import Recording
@@ -91,8 +90,8 @@ def read_features_before(
     rate = _require_rate(recording.fps)
     features = recording.feature_source
     assert features is not None
-    if at is None and isinstance(features, VideoFeatures):
-        at = max(features.video.duration, 1 / rate)
+    if at is None and features.videos:
+        at = max(*(own.video.duration for own in features.videos), 1 / rate)
     at = _check_cut(at, recording.duration, rate, recording.id)
     seen = features.first(min(frame_count(at, rate), recording.n_frames))
     extract_one(seen, device)  # of a video, no more than is seen

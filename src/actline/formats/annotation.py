@@ -86,7 +86,7 @@ class Annotation:
         """With every time converted. What then lies before 0 is cut off."""
 
         def at(time: float) -> float:
-            return time if math.isinf(time) else max(round(convert(time), 6), 0.0)
+            return time if math.isinf(time) else max(convert(time), 0.0)
 
         moved = ((at(s.start), at(s.end), s.label) for s in self.timeline)
         segments = [Segment(*segment) for segment in moved if segment[0] < segment[1]]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -46,7 +46,7 @@ class Reading:
     track: tuple[str, ...] | None = None  # several are laid over each other
     overlaps: Rule | None = None
     points: Points | None = None
-    columns: dict[str, str] | None = None
+    columns: dict[str, str] | None = field(default=None, hash=False)
     time_unit: TimeUnit | None = None
 
     def __post_init__(self) -> None:

@@ -18,8 +18,6 @@ from actline.formats.table import (
     list_possible_tables,
 )
 from actline.formats.times import (
-    CLOCK,
-    TIMECODE,
     is_moment,
     parse_moments,
     parse_seconds,
@@ -328,8 +326,8 @@ def read_times(source: Source, rows: Sequence[Row], units: Mapping[str, str]) ->
         if column in dated:
             by_column.append(moments[dated.index(column) :: len(dated)])
             continue
-        cell = rows[0].cells[column] if rows else ""
-        if not unit and not CLOCK.fullmatch(cell) and not TIMECODE.fullmatch(cell):
+        cell = rows[0].cells[next(iter(units))] if rows else ""
+        if not unit and ":" not in cell:
             unit = unit_of_unix_time(_roughly_seconds(cell) or 0) or ""
         by_column.append([row.seconds(column, unit or "s", source.fps) for row in rows])
     return [list(times) for times in zip(*by_column, strict=True)]

@@ -156,7 +156,7 @@ def _take_from_archive(path: Path, raw: bytes) -> bytes:
     try:
         with zipfile.ZipFile(io.BytesIO(raw)) as archive:
             names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-            if "[Content_Types].xml" in names:
+            if any(name.startswith("xl/") for name in names):
                 return raw
             found = [name for name in names if base_name(name) in ("annotations.xml", "db")]
             if len(found) != 1:

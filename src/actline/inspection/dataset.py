@@ -7,14 +7,16 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from actline.data.dataset import Dataset, check_values, commonest_width
-from actline.data.feature_files import ARRAY_SUFFIXES, TEXT_SUFFIXES
+from actline.data.dataset import Dataset, check_test_side
+from actline.data.feature_files import FEATURE_SUFFIXES
 from actline.data.features import VideoFeatures
-from actline.data.folder import Contents, gap_share
+from actline.data.folder import Contents, check_values, gap_share
 from actline.data.label_files import label_files
 from actline.data.recording import Recording
+from actline.data.stream_files import shorten_name
+from actline.data.stream_spec import StreamSpec
 from actline.data.videos import RECORD
-from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
+from actline.errors import Faults, InputError, format_count, format_list, notice
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.metrics.counts import tail_mask
 from actline.timeline import frame_at
@@ -34,7 +36,14 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     folds = {}
     with faults.collect():
         folds = {number: dataset.fold(number) for number in dataset.folds}
-    width = check_features(dataset, contents, faults)
+    features = [own for _, own in contents.features]
+    if not features:  # a layout of its own, which checks nothing as it is read
+        found = [(r.id, r.feature_source) for r in dataset if r.feature_source is not None]
+        features = [own for _, own in found]
+        check_values(found, faults)
+    widths = Counter(own.as_read.width for own in features if not own.videos)
+    check_trainable(dataset, folds, faults)
+    check_unused(root, contents, faults)
     check_labels(dataset, contents)
     check_unread(root, contents)
     check_copies(dataset, contents)
@@ -44,7 +53,8 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     sizes = [size for c in classes if (size := c["seconds"])]
     facts: dict[str, Any] = {
         "fps": dataset.fps,
-        "feature_width": width,
+        "feature_width": max(widths, key=widths.__getitem__, default=None),
+        "streams": describe_streams(features[0].streams) if features else [],
         "extractor": dataset.options.extractor,
         "gaps": dataset.options.gap_label,
         "recordings": [_recording(r, contents) for r in dataset],
@@ -59,7 +69,27 @@ def describe_dataset(root: Path, stated: Mapping[str, Any], faults: Faults) -> d
     }
     for item in (*classes, *facts["recordings"]):
         item |= {unit: None for unit, is_known in units.items() if not is_known}
+    if faults.blamed and not faults.skips and any(r.id not in faults.blamed for r in dataset):
+        notice(
+            f"The errors of {format_list(sorted(faults.blamed))} need not stop the other "
+            "recordings: `skip_bad` trains without them."
+        )
     return facts
+
+
+def describe_streams(specs: Iterable[StreamSpec]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": shorten_name(spec.name),
+            "is_video": spec.is_video,
+            "fps": spec.fps,
+            "clock_unit": spec.usual_unit,
+            "columns": None if spec.poses else spec.columns,
+            "poses": spec.poses,
+            "n_features": spec.n_features,
+        }
+        for spec in specs
+    ]
 
 
 def _recording(recording: Recording, contents: Contents) -> dict[str, Any]:
@@ -132,25 +162,37 @@ T = TypeVar("T")
 Folds = Mapping[int, tuple[Dataset, Dataset]]
 
 
-def check_features(dataset: Dataset, contents: Contents, faults: Faults) -> int | None:
-    """Reads every value. Gives the width that most files have."""
-    files = contents.features or [r.feature_source for r in dataset if r.feature_source is not None]
-    files = [features for features in files if not isinstance(features, VideoFeatures)]
-    if not files and not contents.with_features:
-        return None
-    width = commonest_width(files) if files else 0
-    for features in files:
+def check_trainable(dataset: Dataset, folds: Folds, faults: Faults) -> None:
+    """What training refuses once the files are read. Other faults would only cause these."""
+    if not folds and not faults.found:  # one long recording is scored on blocks of its time
+        blocks = dataset.with_time_blocks()
+        folds = {number: blocks.fold(number) for number in blocks.folds}
+    for number, (train, test) in () if faults.found else folds.items():
         with faults.collect():
-            check_values(features, width)
-    for name, annotation in contents.annotations.items():
-        if name not in contents.with_features and name not in contents.videos:
-            faults.add(
-                InputError(
-                    f"{annotation.path} has no features: {name}.npy is missing from features/. "
-                    "Add it, or remove the recording."
-                )
-            )
-    return width or None
+            check_test_side(test, number)
+        try:
+            train.select_labelled().check_classes()
+        except InputError as error:
+            faults.add(InputError(f"In fold {number} of {error}"))
+    if not folds and not faults.found:
+        with faults.collect():
+            dataset.select_labelled().check_classes()
+
+
+def check_unused(root: Path, contents: Contents, faults: Faults) -> None:
+    if (streams := contents.streams) and streams.unused:
+        folders = (stream.name.partition(":")[0] for stream in (*streams.used, *streams.unused))
+        every = ",".join(dict.fromkeys(map(shorten_name, folders)))
+        unused = format_list(stream.name.replace(":", "/*") for stream in streams.unused)
+        message = (
+            f"{root}: {format_count(len(streams.unused), 'stream')} "
+            f"{'are' if streams.unused[1:] else 'is'} not used ({unused}). To train on all, pass "
+            f"`streams={every}`."
+        )
+        if streams.used:
+            notice(message)
+        else:
+            faults.add(InputError(message))
 
 
 def check_labels(dataset: Dataset, contents: Contents) -> None:
@@ -166,13 +208,6 @@ def check_labels(dataset: Dataset, contents: Contents) -> None:
                 f"{format_list(names, 20)}. Put a file of the same name in annotations/, or "
                 "training leaves them out."
             )
-    lost = sorted(contents.annotations.keys() - contents.videos.keys())
-    if lost and contents.videos and not contents.with_features:
-        named = (f"{name}{suggest_spelling(name, unlabelled)}" for name in lost)
-        notice(
-            f"There is no video for the labels of {format_list(named, 20)}. "
-            "Add each to videos/ under that name, or remove its labels."
-        )
     if not any(r.label_timeline for r in dataset) and any(
         a.tags for a in contents.annotations.values()
     ):
@@ -190,7 +225,7 @@ def check_labels(dataset: Dataset, contents: Contents) -> None:
 
 def check_unread(root: Path, contents: Contents) -> None:
     """Files that are passed over, since their suffix is not one that their folder is for."""
-    for name, wanted in (("videos", VIDEO_SUFFIXES), ("features", ARRAY_SUFFIXES + TEXT_SUFFIXES)):
+    for name, wanted in (("videos", VIDEO_SUFFIXES), ("features", FEATURE_SUFFIXES)):
         if not (root / name).is_dir() or (name == "features" and contents.with_features):
             continue
         files = [p for p in label_files(root / name) if p.name != RECORD]

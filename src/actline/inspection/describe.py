@@ -10,16 +10,22 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from actline.data.feature_files import FeatureFile, holds_features, read_feature_file
+from actline.data.features import VideoFeatures
 from actline.data.metadata import HELD, WEIGHTS, is_model, read_config
 from actline.data.options import DataOptions
-from actline.errors import Faults, InputError, log, notice
+from actline.data.stream_spec import StreamSpec
+from actline.data.training_files import open_together
+from actline.errors import Faults, InputError, log, notice, silence_notices
 from actline.files import read_json, unreadable
 from actline.formats.annotation import DEFAULT_TRACK, Entry, report_alike
 from actline.formats.annotation_file import AnnotationFile
 from actline.formats.reading import check_in_seconds, read_file
 from actline.formats.timeline_json import annotation_events, track_document
-from actline.inspection.dataset import describe_dataset
+from actline.inspection.dataset import describe_dataset, describe_streams
 from actline.run_folder import RESULTS, SCORES, RunFolder
+from actline.video.extractors import DEFAULT_EXTRACTOR, Extraction
+from actline.video.probe import is_video, probe
 
 
 def describe(path: Path, options: Mapping[str, Any], recording: str | None) -> dict[str, Any]:
@@ -31,7 +37,11 @@ def describe(path: Path, options: Mapping[str, Any], recording: str | None) -> d
             f"`recording` chooses within a file, and {path} is a folder. Leave it out."
         )
     with collect_problems() as problems:
-        if path.is_file():
+        with silence_notices():
+            is_recording = path.is_file() and holds_features(path, if_unsure=False)
+        if is_recording and not (options.get("columns") or options.get("time_unit")):
+            kind, facts = "recording", describe_recording(path, options, problems)
+        elif path.is_file():
             kind, facts = "annotations", describe_annotations(path, options, recording, problems)
         elif RunFolder(path).exists:
             kind, facts = "run", describe_run(RunFolder(path), problems)
@@ -72,6 +82,33 @@ def collect_problems() -> Iterator[Problems]:
         yield problems
     finally:
         log.removeFilter(divert)
+
+
+# --- Describes a video or a feature file, as a dataset would read it.
+
+
+def describe_recording(path: Path, stated: Mapping[str, Any], faults: Faults) -> dict[str, Any]:
+    options, rate = DataOptions.of(None, **stated), None
+    if is_video(path):
+        video = probe(path)
+        extraction = Extraction(extractor=DEFAULT_EXTRACTOR, sample_fps=(rate := video.fps))
+        file = FeatureFile(VideoFeatures(video, extraction))
+    else:
+        file = read_feature_file(path, may_lack_values=bool(options.poses))
+    streams = [(StreamSpec(is_video=is_video(path)), {path.name: file})]
+    opened = open_together(streams, {}, options, Faults(), video_fps=rate)
+    features = opened.features[path.name]
+    if not features.videos:
+        with faults.collect():
+            features.check()
+    return {
+        "frames": features.n_frames,
+        "fps": opened.fps,
+        "seconds": opened.fps and features.n_frames / opened.fps,
+        "feature_width": None if features.videos else features.as_read.width,
+        "streams": describe_streams(features.streams),
+        "holes": [{"start": start, "end": end} for start, end in features.holes],
+    }
 
 
 # --- Describes an annotation file as it stands.
@@ -143,6 +180,7 @@ def describe_model(folder: Path, faults: Faults) -> dict[str, Any]:
         "fps": data.fps,
         "feature_width": data.feature_width,
         "extractor": (data.extraction or {}).get("extractor"),
+        "streams": describe_streams(data.stream_specs) if data.streams else [],
         "gaps": data.gap_label,
         "classes": [{"label": label, "frames": n} for label, n in data.frames_by_class.items()],
         "trained_on": list(data.trained_on),

@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from actline.data.feature_tables import feature_rows
+from actline.data.feature_pipe import feature_rows
 from actline.data.features import VideoFeatures
 from actline.data.model_input import open_input, read_frames
+from actline.data.stream_spec import StreamSpec
 from actline.errors import InputError, notice
+from actline.extraction import extract_one
 from actline.live.streams import Broadcast, is_stream
 from actline.live.watcher import Update, Watcher
 from actline.video.pipeline import load_pipeline
 
 
 def from_rows(watcher: Watcher, file: io.BufferedIOBase, name: str) -> Iterator[Update]:
-    metadata = watcher.metadata
-    assert metadata.feature_width is not None
-    return map(
-        watcher.feed, feature_rows(file, name, metadata.feature_width, metadata.feature_names)
-    )
+    spec, *others = watcher.metadata.stream_specs
+    if others or spec.width is None:  # the rows are then the streams' features, side by side
+        spec = StreamSpec(width=watcher.metadata.feature_width)
+    return map(watcher.feed, feature_rows(file, name, spec, watcher.fps))
 
 
 def from_address(watcher: Watcher, source: str) -> Iterator[Update]:
@@ -47,10 +48,12 @@ def _from_file(watcher: Watcher, path: Path) -> Iterator[Update]:
         with closing(pipeline.rows(features.video, 0, features.n_frames)) as batches:
             yield from (watcher.feed(row) for rows in batches for row in rows)
     else:
-        yield from map(watcher.feed, read_frames(recording))
+        extract_one(features, watcher.device)
+        yield from map(watcher.feed_input, read_frames(recording))
 
 
 def _from_stream(watcher: Watcher, broadcast: Broadcast) -> Iterator[Update]:
+    watcher.metadata.check_one_stream(broadcast.name)
     # The image model is loaded first, or the stream would wait for it.
     pipeline = load_pipeline(watcher.metadata.require_extraction(broadcast.name), watcher.device)
     describe, has_skipped = None, False

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from actline.analysis.procedure import Finding
 from actline.analysis.reference import make_monitor
 from actline.data.features import as_array
+from actline.data.poses import PoseFeatures
 from actline.errors import InputError, notice
 from actline.extras import require
 from actline.forecast.forecaster import Forecaster
@@ -111,6 +112,10 @@ class Watcher:
         self._row = np.zeros(self.metadata.feature_width or 0, dtype=np.float32)
         self._label, self._step_start = -1, 0
         self._camera: Camera | None = None
+        spec, *others = self.metadata.stream_specs
+        layout = None if others else spec.layout
+        self._poses = layout and PoseFeatures(layout, rate)
+        self._width = layout.width if layout else len(self._row)
         self._monitor = make_monitor(segmenter.metadata, against, rate)
 
     def feed(self, features: ArrayLike) -> Update:
@@ -118,11 +123,14 @@ class Watcher:
 
         Args:
             features: The frame's features, (D,). A NaN stands for the last value known there.
+                For a model of poses they are the points, in the layout that it was trained with,
+                and a NaN is a point that wasn't seen.
         """
         row = as_array(features)
-        if row.shape != self._row.shape or row.dtype.kind not in "fiub":
+        row = row.ravel() if self._poses else row
+        if row.shape != (self._width,) or row.dtype.kind not in "fiub":
             raise InputError(
-                f"A frame must be {len(self._row)} numbers, not {row.dtype} of the shape "
+                f"A frame must be {self._width} numbers, not {row.dtype} of the shape "
                 f"{row.shape}. For a camera's pictures, use feed_picture."
             )
         with np.errstate(over="ignore"):
@@ -131,8 +139,7 @@ class Watcher:
             raise InputError(
                 "A frame has an infinite value. Give a number, or NaN if it's missing."
             )
-        self._row = np.where(np.isnan(row), self._row, row)
-        return self._check(self._take(self._row[None]))
+        return self.feed_input(self._poses.advance(row[None])[0] if self._poses else row)
 
     def feed_picture(self, picture: ArrayLike, time: float) -> list[Update]:
         """Take a camera's next picture. Give it every picture, and it keeps to the model's rate.
@@ -145,8 +152,14 @@ class Watcher:
             An update for each of the model's frames that the picture completes, often none.
         """
         if self._camera is None:
+            self.metadata.check_one_stream("A picture")
             self._camera = Camera(self.metadata.require_extraction("The input"), self.device)
         return [self.feed(row) for row in self._camera.rows(picture, time)]
+
+    def feed_input(self, row: NDArray[Any]) -> Update:
+        """Take a row of `Recording.inputs`, from which nothing more is derived."""
+        self._row = np.where(np.isnan(row), self._row, row.astype(np.float32))
+        return self._check(self._take(self._row[None]))
 
     def skip_to(self, frame: int) -> None:
         """The last frame stands in for those that were missed, so that the clock stays right."""

@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 from actline.data.metadata import ModelMetadata, read_config
-from actline.data.videos import find_videos, recorded_extraction
+from actline.data.options import FEATURE_OPTIONS
+from actline.data.videos import recorded_extraction
 from actline.devices import pick_device
 from actline.errors import InputError, format_list, log
 from actline.files import StrPath, user_path
@@ -17,6 +18,7 @@ from actline.run_folder import model_folders
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter, load_segmenter
 from actline.settings import Fraction, check_value
+from actline.video.probe import is_video
 
 
 def load(
@@ -97,10 +99,15 @@ def parse_fold_number(fold: str) -> int:
     return int(fold)
 
 
+def feature_options(metadata: ModelMetadata) -> dict[str, Any]:
+    """The options under which a dataset's feature files give what the model reads."""
+    return {name: metadata.reading[name] for name in FEATURE_OPTIONS if name in metadata.reading}
+
+
 def video_options(data: Path, metadata: ModelMetadata) -> dict[str, Any]:
     """How the model reads videos, if it and the dataset both come from videos."""
     if "sample_fps" in metadata.reading and (
-        find_videos(data) or recorded_extraction(data / "features")
+        any(map(is_video, (data / "videos").rglob("*"))) or recorded_extraction(data / "features")
     ):
         made = metadata.made_with.options if metadata.made_with else {}
         return made | {name: metadata.reading[name] for name in ("extractor", "sample_fps")}

@@ -12,12 +12,12 @@ from actline import run_folder
 from actline.analysis.inputs import Labelled
 from actline.analysis.reference import learn_from_model
 from actline.data.feature_files import feature_files
-from actline.data.features import VideoFeatures
 from actline.data.label_files import LABEL_FOLDERS
 from actline.data.metadata import CONFIG, WEIGHTS, ModelMetadata
-from actline.data.model_input import open_input
+from actline.data.model_input import group_paths, open_input
 from actline.data.recording import Recording
-from actline.data.videos import find_videos, report_broken
+from actline.data.stream_files import list_stream_inputs
+from actline.data.videos import find_videos, is_own_rate, report_broken
 from actline.errors import InputError, format_count, log, notice
 from actline.extraction import extract_features
 from actline.files import read_bytes, visible_files, write_bytes
@@ -44,7 +44,7 @@ class SegmentedFiles(NamedTuple):
     metadata: ModelMetadata
     recordings: list[Recording]
     predictions: list[Prediction]
-    broken: Collection[str]  # the videos that could not be read
+    broken: Collection[str]  # the files that could not be read
 
 
 def segment_files(
@@ -134,6 +134,7 @@ def describe_prediction(recording: Recording, prediction: Prediction) -> dict[st
     return {
         "id": recording.id,
         "fps": recording.fps,
+        "clock_start": recording.feature_source.clock_start if recording.feature_source else 0,
         "segments": [
             {"label": s.label, **place(s), "confidence": s.confidence} for s in prediction.timeline
         ],
@@ -141,18 +142,21 @@ def describe_prediction(recording: Recording, prediction: Prediction) -> dict[st
     }
 
 
-# --- The files that `segment` is given, of which some may be broken videos.
+# --- The files that `segment` is given, of which some may be unreadable.
 
 
 class Inputs:
     def __init__(self, paths: Sequence[Path], metadata: ModelMetadata, fps: float | None) -> None:
-        self.broken: dict[str, BrokenVideo] = {}
-        self._opened: list[tuple[Path, Recording]] = []
-        for file in [file for path in paths for file in _list_inputs(path)]:
+        self.broken: dict[str, InputError] = {}
+        self._opened: list[tuple[list[Path], Recording]] = []
+        files = [file for path in paths for file in _list_inputs(path, metadata)]
+        for _, own in group_paths(metadata, files):
             try:
-                self._opened.append((file, open_input(metadata, file, fps)))
-            except BrokenVideo as error:
-                self.broken[str(file)] = error
+                self._opened.append((own, open_input(metadata, own, fps)))
+            except InputError as error:
+                self.broken[str(own[0])] = error
+        if not self._opened and not all(isinstance(e, BrokenVideo) for e in self.broken.values()):
+            raise next(iter(self.broken.values()))  # they probably share its cause
 
     @property
     def recordings(self) -> list[Recording]:
@@ -160,7 +164,7 @@ class Inputs:
 
     def check_spared_by(self, outputs: Iterable[Path]) -> None:
         """Features may be a .csv or a .txt, as timelines are."""
-        inputs = {_identity(file) for file, _ in self._opened}
+        inputs = {_identity(file) for files, _ in self._opened for file in files}
         for path in outputs:
             if path.exists() and _identity(path) in inputs:
                 raise InputError(f"{path} is an input, which would be lost. Change `output`.")
@@ -170,14 +174,18 @@ class Inputs:
         self.broken |= extract_features(
             (recording.feature_source for recording in self.recordings), device
         )
-        self._opened = [pair for pair in self._opened if str(pair[0]) not in self.broken]
+        self._opened = [
+            (files, recording)
+            for files, recording in self._opened
+            if self.broken.keys().isdisjoint(map(str, files))
+        ]
         if not self._opened and len(self.broken) == 1:
             raise next(iter(self.broken.values()))
         report_broken([str(error) for error in self.broken.values()])
 
     def videos(self) -> list[Path | None]:
         """Each video itself, or that of a dataset's feature file, for a tool or a page to open."""
-        files = [(file.absolute(), recording.id) for file, recording in self._opened]
+        files = [(max(own, key=is_video).absolute(), r.id) for own, r in self._opened]
         folders = {file.parent for file, _ in files if file.parent.name == "features"}
         beside = {folder: find_videos(folder.parent) for folder in folders}
         return [
@@ -191,10 +199,13 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _list_inputs(path: Path) -> list[Path]:
+def _list_inputs(path: Path, metadata: ModelMetadata) -> list[Path]:
     """Of a folder, its videos, since annotations may lie beside them; or else its features."""
     if not path.is_dir():
         return [path]
+    specs = metadata.stream_specs
+    if specs[1:] and (found := list_stream_inputs(path, (spec.name for spec in specs))):
+        return found
     inside = visible_files(path)
     if found := [*filter(is_video, inside)] or [*feature_files(inside).values()]:
         return found
@@ -271,10 +282,10 @@ def write_prediction(
 ) -> None:
     """A video's frames are counted as they are when read: at `fps`, as in training, or its own."""
     format, rate = format_to_write(path, to), recording.fps
-    if isinstance(features := recording.feature_source, VideoFeatures):
+    for features in recording.feature_source.videos[:1] if recording.feature_source else ():
         stated = fps or metadata.label_fps
         rate = stated or round(features.video.fps, 6)
-        if format == "frames" and stated is None:
+        if format == "frames" and is_own_rate(features.video, stated):
             timeline = _on_own_frames(timeline, features.video, rate)
     annotation = Annotation(
         timeline,

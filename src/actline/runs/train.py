@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.cluster import Cluster
-from actline.data.dataset import Dataset, read_dataset, refuse_options
+from actline.data.dataset import Dataset, check_test_side, read_dataset, refuse_options
 from actline.data.metadata import read_config
 from actline.data.options import DataOptions, check_data_options, stated_options
 from actline.devices import pick_device
@@ -21,7 +21,7 @@ from actline.reports.run_report import report_on_training
 from actline.run_folder import SCORES, TENSORBOARD, RunFolder, model_folders
 from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
-from actline.runs.load import parse_fold_number, video_options
+from actline.runs.load import feature_options, parse_fold_number, video_options
 from actline.runs.segmentation import SegmentationJob
 from actline.settings import check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot
@@ -126,7 +126,7 @@ class Request:
                 options = {"detail": began.get("detail", "full")} | options
         if run := self.job.settings.get("segmenter"):  # videos are read as it was trained to
             metadata = read_config(model_folders(Path(run), None)[-1]).metadata
-            options = video_options(self.data, metadata) | options
+            options = video_options(self.data, metadata) | feature_options(metadata) | options
         return read_dataset(self.data, options)
 
 
@@ -236,11 +236,7 @@ def _split_parts(
     folded = dataset.with_time_blocks() if job.kind == "segment" else dataset
     for number in _choose_folds(folded, fold):
         train, test = folded.fold(number)
-        if not test.select_labelled():
-            raise InputError(
-                f"{dataset.name}: no test recording of fold {number} has a timeline, so nothing "
-                "could be scored. Label some, or train with `fold='none'`."
-            )
+        check_test_side(test, number)
         parts[number] = train, test.select_labelled()
     # Without split files the data are a user's own, who wants a model as well as a score.
     if fold == "none" or (whole_run and dataset.given_folds is None):

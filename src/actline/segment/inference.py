@@ -12,7 +12,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from actline.data.features import VideoFeatures
 from actline.data.model_input import read_frames
 from actline.data.recording import Recording
 from actline.errors import InputError, format_list, notice
@@ -116,8 +115,9 @@ class FrameLabels(NamedTuple):
             Segment(a / fps, b / fps, classes[label], confidence=float(confidence[a:b].mean()))
             for label, a, b in zip(*(part.tolist() for part in runs(self.labels)), strict=True)
         ]
-        if isinstance(recording.feature_source, VideoFeatures):  # it seldom ends with a whole frame
-            steps[-1] = dataclasses.replace(steps[-1], end=recording.feature_source.video.duration)
+        if videos := recording.feature_source.videos if recording.feature_source else []:
+            end = max(own.video.duration for own in videos)  # seldom that of a whole frame
+            steps[-1] = dataclasses.replace(steps[-1], end=end)
         return Timeline(steps)
 
 
@@ -181,7 +181,8 @@ class FittedSegmenter(FittedModel):
         [decoded] = self.decode(recording, [self.choose_decoder(decoder)])
         unfamiliar = self.find_unfamiliar(recording)
         decoded.confidence[unfamiliar.to_indices(recording.rate, [UNFAMILIAR]) == 0] = 0
-        return Prediction(decoded.to_timeline(recording, self.metadata.classes), unfamiliar)
+        timeline = decoded.to_timeline(recording, self.metadata.classes)
+        return Prediction(*map(recording.fit_prediction, (timeline, unfamiliar)))
 
     def find_unfamiliar(self, recording: Recording) -> Timeline:
         """Give the stretches that are unlike the training data, with a notice if there are any."""

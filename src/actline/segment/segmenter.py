@@ -227,6 +227,8 @@ class Segmenter(Model[FittedSegmenter]):
     def prepare(self, train: Dataset) -> "PreparedSegmenter":
         if self._requested.model == CUSTOM and self._own_network is None:  # it was loaded
             self._own_network = self.network
+        if self._own_network is not None and train.options.poses is None:
+            train = train.keep_plain_poses()  # it was built for the width of `Recording.features`
         prepared = prepare_segmenter(self._requested, train, self._device, self._own_network)
         if self._own_network is not None:  # it is trained in place, so the last fit is lost
             self._fitted = None

@@ -14,7 +14,6 @@ from actline.data.metadata import ModelMetadata, describe_training_data
 from actline.data.model_input import read_frames
 from actline.data.recording import Recording
 from actline.devices import to_device
-from actline.errors import InputError, format_list
 from actline.prefetch import prefetch
 from actline.segment.cost_sensitive import CostSensitiveLoss
 from actline.segment.losses import CrossEntropyLoss
@@ -69,13 +68,7 @@ class TrainingSet:
         """The labelled recordings of `train`, checked."""
         labelled = train.select_labelled()
         class_frames = labelled.frame_counts()
-        seen = [name for name, frames in class_frames.items() if frames]
-        if len(seen) < 2:
-            raise InputError(
-                f"{train.name}: the training recordings have "
-                + (f"only the label {format_list(seen)}" if seen else "no labelled frame")
-                + ". Label two classes or more, in groundTruth/ or annotations/."
-            )
+        labelled.check_classes()
         metadata = describe_training_data(labelled, class_frames, labelled.check_features())
         labels = [recording.frame_labels(metadata.classes) for recording in labelled]
         return cls(metadata, list(labelled), labels, device)

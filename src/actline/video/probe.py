@@ -20,7 +20,7 @@ from actline.formats.annotation import Annotation, MediaFacts
 from actline.formats.media import VIDEO_SUFFIXES
 from actline.formats.writing import find_media
 from actline.limits import MAX_PIXELS, MAX_VIDEO_DAYS
-from actline.timeline import frame_count
+from actline.timeline import Stretch, frame_count
 
 # --- Has FFmpeg open a file or a stream, within actline's limits.
 
@@ -104,6 +104,8 @@ def length_fault(seconds: float) -> str | None:
 
 _READ_WHOLE_BYTES = 32_000_000  # of a larger file, only the end is searched for the last picture
 _END_S = 5
+# A longer wait for a picture is a dropout. A screen recorder or a time-lapse waits less.
+_LEAST_HOLE_S, _LEAST_HOLE_PICTURES = 5, 30
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, by their numbers in ITU-T H.273
 
 
@@ -140,6 +142,7 @@ class Video:
     orientation: Orientation
     is_indexed: bool  # in other formats, timestamps after a seek may be guesses
     is_hdr: bool
+    holes: tuple[Stretch, ...] = ()  # in which no picture came
 
     def n_frames(self, sample_fps: float) -> int:
         try:
@@ -191,19 +194,35 @@ def probe(path: Path) -> Video:
         is_indexed = not {"mp4", "matroska"}.isdisjoint(container.format.name.split(","))
         is_joinable = container.format.name in ("mpegts", "mpeg")  # end to end, clocks and all
         orientation, promised = orientation_of(picture), (container.duration or 0) / 1e6
+        is_large = path.stat().st_size > _READ_WHOLE_BYTES
+        is_long = is_large and promised > _END_S and not (is_joinable or _has_gap_in_index(stream))
 
-    is_long = path.stat().st_size > _READ_WHOLE_BYTES and promised > _END_S and not is_joinable
     ends = _ends(path, fps, start + promised - _END_S) if is_long else None
     if (ends := ends or _ends(path, fps, None)) is None:
         raise BrokenVideo(path, "its pictures have no timestamps, as in a camera's raw H.264")
-    video_end, any_end = ends
+    video_end, any_end, stamps = ends
     # Some containers count their duration from 0, and others from their start.
     if max(any_end, any_end - start) < promised - max(1.0, 0.02 * promised):
         cause = f"it is cut short, at {any_end - origin:.1f} of {promised:.1f} s"
         raise BrokenVideo(path, cause)
     if fault := length_fault(video_end - origin):
         raise BrokenVideo(path, fault)
-    return Video(path, origin, video_end - origin, fps, orientation, is_indexed, is_hdr(picture))
+    holes = _find_holes(np.sort(stamps) - origin)
+    duration = video_end - origin
+    return Video(path, origin, duration, fps, orientation, is_indexed, is_hdr(picture), holes)
+
+
+def _find_holes(times: NDArray[np.float64]) -> tuple[Stretch, ...]:
+    steps = np.diff(times)
+    usual = float(np.median(steps)) if len(steps) else 0.0
+    before = np.flatnonzero(steps > max(_LEAST_HOLE_S, _LEAST_HOLE_PICTURES * usual))
+    return tuple((round(float(times[n] + usual), 6), round(float(times[n + 1]), 6)) for n in before)
+
+
+def _has_gap_in_index(stream: Any) -> bool:
+    """Whether a large file may have a hole. Its index lists its pictures, or its key pictures."""
+    steps = np.diff([entry.timestamp for entry in stream.index_entries]) * float(stream.time_base)
+    return bool(len(steps) and steps.max() > _LEAST_HOLE_S + np.quantile(steps, 0.9))
 
 
 def is_hdr(picture: Any) -> bool:
@@ -250,11 +269,12 @@ def _first_picture(container: Any, stream: Any) -> Any:
     return None
 
 
-def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float] | None:
-    """The timestamps at which the pictures end, and at which the last of all streams does."""
+def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float, list[float]] | None:
+    """When the pictures end, when the last of all streams does, and when each picture begins."""
     import av
 
     video_end = any_end = latest = -math.inf
+    stamps = []
     with open_video(path) as (container, stream), contextlib.suppress(av.FFmpegError):
         if after is not None:
             container.seek(int(after / stream.time_base), stream=stream)
@@ -268,9 +288,10 @@ def _ends(path: Path, fps: float, after: float | None) -> tuple[float, float] | 
                 if packet.dts is not None and packet.dts < latest - 1 / packet.time_base:
                     raise BrokenVideo(path, "its clock jumps back, as where files were joined")
                 video_end = max(video_end, end)
+                stamps.append(float(stamp * packet.time_base))
                 latest = latest if packet.dts is None else packet.dts
             any_end = max(any_end, end)
-    return None if video_end == -math.inf else (video_end, any_end)
+    return None if video_end == -math.inf else (video_end, any_end, stamps)
 
 
 def orientation_of(picture: Any) -> Orientation:
