@@ -14,9 +14,16 @@ from pathlib import Path
 import torch
 
 from actline.video.cache import cache_folder
-from benchmarks.parts import loss, networks, scoring, size, startup
+from benchmarks.parts import analysis, loss, networks, scoring, size, startup
 
-PARTS = {"networks": networks, "loss": loss, "scoring": scoring, "startup": startup, "size": size}
+PARTS = {
+    "networks": networks,
+    "loss": loss,
+    "scoring": scoring,
+    "startup": startup,
+    "analysis": analysis,
+    "size": size,
+}
 
 
 def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:

@@ -73,6 +73,17 @@ def test_the_example_settings_are_accepted(actline, after_readme, tmp_path):
     assert library.load(tmp_path / "run").settings["loss_options"]["tau"] == 0.7
 
 
+def test_the_commands_that_give_answers_run(actline, after_readme, tmp_path, monkeypatch):
+    monkeypatch.chdir(after_readme[0])
+    for line in blocks("docs/answers.md", "sh")[0].splitlines():
+        assert (result := actline(*shlex.split(line)[1:])).status == 0, result.err
+    (tmp_path / "p.toml").write_text(blocks("docs/answers.md", "toml")[0])
+    assert (
+        "“incise” was skipped"
+        in actline("check", "tea-40.csv", "--against", tmp_path / "p.toml").out
+    )
+
+
 def test_the_example_dataset_options_are_accepted(tmp_path):
     made = {f"user{n}-{take}": pair for n in range(5) for take, pair in kitchen(2).items()}
     write_dataset(tmp_path, made, splits=False)

@@ -10,7 +10,7 @@ import pytest
 import actline as library
 from actline.runs.sweep import Spec
 from actline.runs.train import Request
-from experiments import golfdb_subsets
+from experiments import golfdb_subsets, mistakes
 from experiments.papers import try_out
 
 pytestmark = pytest.mark.slow
@@ -125,3 +125,10 @@ def test_the_guides_backbone_is_scored_on_every_fold(in_a_clone):
 
 def test_the_citation_names_this_version():
     assert f"\nversion: {library.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_check_beats_the_precedence_rule_on_captaincook4d(shared):
+    data = shared / "data" / "captaincook4d"
+    scores = mistakes.score_cooking(data, [mistakes.split_fold(data, 1)], [0.5])
+    (order, skipped), (baseline, _) = scores[0.5], scores["baselines"]
+    assert order > baseline + 5 > 64 and skipped > 97

@@ -231,6 +231,7 @@ ROW_OF_LIMIT = {
     "MAX_SEGMENTS": "a track",
     "MAX_AT_ONCE": "segments that overlap",
     "MAX_LABEL_LENGTH": "a label",
+    "MAX_TASK_STEPS": "a task of a procedure",
     "MAX_CLASSES": "a dataset",
     "MAX_FRAMES": "a recording",
     "MAX_TOTAL_FRAMES": "a dataset",

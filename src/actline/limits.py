@@ -17,6 +17,7 @@ MAX_SEGMENTS = 1_000_000  # in one track of one recording, with its tags
 MAX_AT_ONCE = 1000  # segments that overlap at one moment
 MAX_LABEL_LENGTH = 10_000
 MAX_CLASSES = 10_000
+MAX_TASK_STEPS = 1000  # of a procedure's task, whose rules of order grow with their square
 
 MAX_FRAMES = 100_000_000  # of a recording: over a month at 30 fps
 MAX_TOTAL_FRAMES = 500_000_000  # of a dataset, or of all that is scored at once

@@ -27,6 +27,7 @@ from actline.analysis.procedure import (
     weigh_tasks,
 )
 from actline.errors import InputError
+from actline.limits import MAX_TASK_STEPS, check_limit
 from actline.metrics.counts import Numbers
 from actline.timeline import Indices, Segment
 
@@ -44,6 +45,9 @@ def learn_procedure(
             "The timelines to learn from have only background. Give some with steps, or check "
             "`background`."
         )
+    most_steps = max(len({step.label for step in steps}) for steps in recordings)
+    remedy = "Check that its labels are steps, and not free text."
+    check_limit("A timeline to learn from", most_steps, MAX_TASK_STEPS, "different steps", remedy)
     examples = [_Examples([recordings[i] for i in own]) for own in find_tasks(recordings)]
     order = _weigh_rules([own.observe_order() for own in examples], n_directions=2)
     least = _weigh_rules([own.observe_least() for own in examples])

@@ -56,7 +56,7 @@ class Monitor:
         new = []
         for finding in self._procedure.find(self._task, self._steps, is_finished=False):
             # A step that is wholly missing is reported once, wherever it now seems to belong.
-            is_missing = finding.kind == "skipped" and not self._task.successors
+            is_missing = finding.kind == "skipped" and finding.label not in self._task.successors
             key = (finding.kind, finding.label, None if is_missing else finding.start)
             is_premature = finding.kind == "fast" and finding.start == now
             if key not in self._given and not is_premature and (is_missing or finding.end > recent):

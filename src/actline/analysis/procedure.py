@@ -5,6 +5,7 @@ one may be only a habit, which people are free to break, so a breach is scored b
 it is a mistake. That chance is higher in a recording that breaks many rules.
 """
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -154,11 +155,11 @@ class Procedure:
         def is_firm(finding: Finding) -> bool:
             if finding.kind in ("slow", "fast") and is_near_limit(finding, task):
                 return False
-            return any(
-                other.start <= finding.start <= other.end
-                or (finding.kind == "skipped" and not task.successors)
-                for other in again[finding.kind, finding.label]
-            )
+            others = again[finding.kind, finding.label]
+            if finding.kind == "skipped" and finding.label not in task.successors:
+                return bool(others)  # wherever it then seems to belong
+            index = bisect.bisect_right(others, finding.start, key=lambda other: other.start)
+            return index > 0 and finding.start <= others[index - 1].end
 
         firm, doubtful = [*filter(is_firm, found)], [*itertools.filterfalse(is_firm, found)]
         skipped = {finding.label for finding in found if finding.kind == "skipped"}
@@ -367,7 +368,7 @@ class _Search:
     def find_misordered(self) -> Iterator[Finding]:
         """Both steps of a pair are reported, since nothing tells which of them moved."""
         rules, broken = self._task.order, {}
-        for a, b in itertools.combinations(self._first, 2):
+        for a, b in itertools.combinations(filter(self._task.shares.__contains__, self._first), 2):
             if (a, b) in rules:
                 broken[a, b] = False
             elif (b, a) in rules:

@@ -14,13 +14,11 @@ from actline.analysis.procedure import THRESHOLD, Length, Procedure, Rule, Task
 from actline.errors import InputError, format_count, notice, suggest_spelling
 from actline.files import check_version, write_text
 from actline.formats.annotation import compose_accents
-from actline.limits import check_limit
+from actline.limits import MAX_TASK_STEPS, check_limit
 from actline.settings import Count, NonNegative, Positive, check_settings, check_value, read_toml
 from actline.timeline import BACKGROUND
 
 FORMAT_VERSION = 1
-
-_MOST_STEPS = 1000  # of a task, whose rules of order grow with their square
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +83,7 @@ def _read_task(name: str, written: _WrittenTask, where: str) -> Task:
         steps[compose_accents(label)] = _read_table(_WrittenStep, table, f"{where}, step {label!r}")
     if not steps:
         raise InputError(f'{where} names no step. Begin with: order = ["first", "second"]')
-    check_limit(where, len(steps), _MOST_STEPS, "steps", "Split it into tasks.")
+    check_limit(where, len(steps), MAX_TASK_STEPS, "steps", "Split it into tasks.")
 
     def check_known(labels: Sequence[str], owner: str) -> list[str]:
         for label in map(compose_accents, labels):
