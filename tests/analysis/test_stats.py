@@ -100,6 +100,13 @@ def test_a_person_counts_once_however_often_they_were_recorded(actline, tmp_path
     assert "cut: novice" in actline("stats", tmp_path, "--by", "Skill").out
 
 
+def test_a_group_that_is_spelled_in_two_ways_is_joined_or_named(actline, tmp_path):
+    rows = [("a", "\u00e9lite", 9), ("b", "e\u0301lite", 11), ("c", "new", 20), ("d", "New", 30)]
+    result = actline("stats", write_study(tmp_path, rows), "--by", "skill", "--json")
+    assert [group["n"] for group in cutting(result.json)] == [1, 1, 2]
+    assert "'new' and 'New' differ only" in result.err
+
+
 def test_people_in_both_groups_are_paired(tmp_path):
     before, after = [10, 20, 40], [8, 17, 38]
     rows = [*zip("abc", "111", before, strict=True), *zip("abc", "222", after, strict=True)]

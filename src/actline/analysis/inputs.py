@@ -22,7 +22,7 @@ from actline.data.recording import Recording
 from actline.data.videos import find_videos
 from actline.errors import Faults, InputError, format_count, format_list, notice
 from actline.files import StrPath, read_text, unreadable, user_path, visible_files
-from actline.formats.annotation import Annotation, report_alike
+from actline.formats.annotation import Annotation, compose_accents, report_alike
 from actline.formats.media import base_name, is_media, stem
 from actline.formats.table import as_rows, find_table
 from actline.formats.writing import find_media
@@ -325,13 +325,13 @@ def read_metadata(path: Path) -> dict[str, dict[str, str]]:
         notice(f"{path} is not read, since it needs a column 'recording' and at least one more.")
         return {}
     key = table.position("recording", _ID_COLUMNS)
-    columns = {i: title for i, title in enumerate(table.titles) if title and i != key}
+    columns = {i: compose_accents(t) for i, t in enumerate(table.titles) if t and i != key}
     if len(set(columns.values())) < len(columns):
         raise InputError(f"{path}, line {table.line}: two columns have one name. Rename one.")
     found: dict[str, dict[str, str]] = {}
     for line, cells in table.records():
         [row] = as_rows(path, [(line, {"recording": cells[key]})], (), None)
-        own = {title: cells[i] for i, title in columns.items()}
+        own = {title: compose_accents(cells[i]) for i, title in columns.items()}
         if found.setdefault(name := row.text("recording"), own) != own:
             raise row.error(f"{name} has a second row, which differs. Keep one of them.")
     return {spell(name): row for spell in (stem, base_name, str) for name, row in found.items()}

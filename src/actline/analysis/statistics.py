@@ -12,6 +12,7 @@ import numpy as np
 from actline.analysis.inputs import METADATA, Labelled, Timelines, list_steps
 from actline.data.folds import group_of
 from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
+from actline.formats.annotation import report_alike
 from actline.formats.table import header_name
 from actline.timeline import Segment
 
@@ -205,6 +206,8 @@ def _compare(
             "once, name their column with `person`, or the intervals will be too narrow."
         )
     person = None if person == by else person
+    for column in filter(None, (by, person)):
+        report_alike((one["metadata"].get(column, "") for one in recordings), f"values of {column}")
     if blank := [one["id"] for one in recordings if not one["metadata"].get(by)]:
         if len(blank) == len(recordings):
             raise InputError(f"The column {by!r} is empty. Fill it in, or change `by`.")
@@ -249,7 +252,7 @@ def _find_column(name: str, columns: Sequence[str], argument: str) -> str:
         + (
             f"Choose from: {format_list(columns, 20)}."
             if columns
-            else f"Put a {METADATA} with the columns recording and {name} in the dataset's "
+            else f"Put a {METADATA} with rows under recording and {name} in the dataset's "
             f"folder, or take a group from each id with `groups` and give `{argument}='group'`."
         )
     )

@@ -303,7 +303,8 @@ def ranges(rows: Sequence[Ranges], title: str) -> Canvas:
     if is_log:
         powers = range(math.floor(math.log10(floor)), math.ceil(math.log10(most)) + 1)
         ticks = [f * 10.0**p for p in powers for f in ((1, 3) if len(powers) < 6 else (1,))]
-        first, last = max(t for t in ticks if t <= floor), min(t for t in ticks if t >= most)
+        first = max((tick for tick in ticks if tick <= floor), default=ticks[0])  # for rounding
+        last = min((tick for tick in ticks if tick >= most), default=ticks[-1])
         ticks = [tick for tick in ticks if first <= tick <= last]
     else:
         step = round_step(most / 6)
