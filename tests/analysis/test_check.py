@@ -238,6 +238,13 @@ def test_live_findings_come_once_and_soon_after_they_happen():
     assert [finding[:2] for finding in late] == [("skipped", "turn")]
 
 
+def test_the_start_of_a_long_task_is_not_taken_for_a_short_one():
+    long = " ".join(f"step{index}" for index in range(20))
+    tasks = examples(*[long, "saw sand"] * 6)
+    assert follow(long, tasks) == []
+    assert named("step0 step1", tasks) == {("skipped", step) for step in long.split()[2:]}
+
+
 @pytest.mark.slow
 def test_stats_check_and_render_import_no_torch(tmp_path):
     write_work(tmp_path / "in", CLEAN)

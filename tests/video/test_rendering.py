@@ -101,6 +101,21 @@ def test_the_sound_stays_in_step_in_the_video_and_in_clips(actline, tmp_path):
         assert len(samples) / rate == pytest.approx(length, abs=0.05)
 
 
+def test_sound_without_timestamps_is_kept(tmp_path):
+    with av.open(tmp_path / "a.wmv", "w") as container:
+        pictures = container.add_stream("wmv2", 10, width=128, height=96)
+        track = container.add_stream("wmav2", 48_000, layout="mono", bit_rate=128_000)
+        for index, picture in enumerate(framed(20)):
+            container.mux(pictures.encode(av.VideoFrame.from_ndarray(picture)))
+            frame = av.AudioFrame.from_ndarray(np.zeros((1, 4800), np.int16), layout="mono")
+            frame.sample_rate, frame.pts = 48_000, 4800 * index
+            container.mux(track.encode(frame))
+        container.mux(track.encode())
+    library.render(tmp_path / "a.wmv", work("cut:2"), tmp_path / "b.mp4")
+    samples, rate = sound(tmp_path / "b.mp4")
+    assert len(samples) / rate == pytest.approx(2, abs=0.15)
+
+
 def test_clips_of_one_step_from_labels_that_count_frames(actline, tmp_path):
     video = write_clip(tmp_path / "a.mp4", framed(9))
     labels = write_lines(

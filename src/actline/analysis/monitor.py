@@ -35,7 +35,8 @@ class Monitor:
         self._glimpsed.discard(current.label)
         if not self._steps or self._steps[-1].label != current.label:
             self._steps.append(current)
-            self._task = self._procedure.choose_task(step.label for step in self._steps)
+            labels = (step.label for step in self._steps)
+            self._task = self._procedure.choose_task(labels, is_finished=False)
             self._is_overlong = False
             return self._search()
         # It goes on, perhaps after a pause or a flicker.

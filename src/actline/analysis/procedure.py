@@ -125,18 +125,24 @@ class Procedure:
         tasks = [dataclasses.replace(task, lengths={}) for task in self.tasks]
         return dataclasses.replace(self, tasks=tasks)
 
-    def choose_task(self, labels: Iterable[str]) -> Task:
+    def choose_task(self, labels: Iterable[str], *, is_finished: bool = True) -> Task:
         """Give the task that best explains which steps were done."""
         done = sorted({self.labels[label] for label in labels if label in self.labels})
-        weights, biases = self._task_weights
-        return self.tasks[int(np.argmax(weights[:, done].sum(axis=1) + biases))]
+        shares, weights, biases = self._task_weights
+        if is_finished:
+            fits = weights[:, done].sum(axis=1) + biases
+        else:  # what is missing may yet come
+            fits = np.log(shares[:, done].clip(0.005)).sum(axis=1)
+        # Or work that was broken off early would go to the shortest task, whatever that is.
+        n_known = np.count_nonzero(shares[:, done], axis=1)
+        return self.tasks[int(np.argmax(np.where(2 * n_known >= n_known.max(), fits, -np.inf)))]
 
     @functools.cached_property
-    def _task_weights(self) -> tuple[Numbers, Numbers]:
+    def _task_weights(self) -> tuple[Numbers, Numbers, Numbers]:
         shares = np.zeros((len(self.tasks), len(self.labels)))
         for row, task in zip(shares, self.tasks, strict=True):
             row[[self.labels[label] for label in task.shares]] = [*task.shares.values()]
-        return weigh_tasks(shares, np.array([task.n_recordings for task in self.tasks]))
+        return shares, *weigh_tasks(shares, np.array([task.n_recordings for task in self.tasks]))
 
     def check(self, timeline: Iterable[Segment], *, threshold: float = THRESHOLD) -> Checked:
         """Find a whole recording's departures. A timeline with confidences is a model's."""

@@ -139,19 +139,30 @@ class _Sound:
         self._stream = target.add_stream("aac", _SOUND_RATE, layout=layout)
         if start > 1:
             source.seek(int((video.origin + start - 1) * 1e6))
-        frames = filter(None, decode_frames(source, original))
+        frames = _stamp_sound(filter(None, decode_frames(source, original)), original.time_base)
         stop = math.inf if end >= video.duration else video.origin + end
         self._frames = _cut_sound(frames, video.origin + start, stop, layout)
 
     def write_until(self, time: float) -> None:
         while self._stream and self._written < time and (frame := next(self._frames, None)):
-            self._written = frame.time
+            self._written = frame.time or 0
             self._target.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
         self.write_until(math.inf)
         if self._stream:
             self._target.mux(self._stream.encode(None))
+
+
+def _stamp_sound(frames: Iterator[Any], tick: Fraction) -> Iterator[Any]:
+    """A frame with no timestamp, as in WMV, follows the one before it."""
+    end = Fraction(0)
+    for frame in frames:
+        start = end if frame.pts is None else frame.pts * tick
+        frame.time_base = Fraction(1, frame.sample_rate)
+        frame.pts = round(start * frame.sample_rate)
+        end = start + Fraction(frame.samples, frame.sample_rate)
+        yield frame
 
 
 def _cut_sound(frames: Iterator[Any], start: float, end: float, layout: str) -> Iterator[Any]:
@@ -174,7 +185,7 @@ def _cut_sound(frames: Iterator[Any], start: float, end: float, layout: str) -> 
         graph.add("aformat", f"sample_fmts=fltp:channel_layouts={layout}"),
         graph.add("abuffersink"),
     ).configure()
-    wanted = itertools.takewhile(lambda frame: (frame.time or 0) < end, frames)
+    wanted = itertools.takewhile(lambda frame: frame.time < end, frames)
     for frame in itertools.chain([first], wanted, [None]):
         # The filters refuse a frame past their end, or in another form than the first.
         with contextlib.suppress(av.FFmpegError):
