@@ -8,6 +8,7 @@ from actline import Dataset, Recording
 
 TINY_TCN = {"n_stages": 2, "n_layers": 3, "width": 8}
 TINY_MODELS = {
+    "spliced": {"n_members": 2, "n_layers": 2, "width": 8},
     "ensemble": {"n_members": 2, "n_layers": 2, "width": 8},
     "mstcn": TINY_TCN,
     "asformer": {"n_decoders": 1, "n_layers": 3, "width": 8},
@@ -33,6 +34,7 @@ TINY_FORECASTERS = {
     "one-shot": TINY_LSTM,
     "aggregates": {"width": 8, "coupling_width": 4, "decoder_width": 8, "max_features": 5},
 }
+NEED_THE_MODEL = {"departures", "confidence"}  # scores that saved predictions can't give
 CLASSES = ["background", "cut", "mix", "serve"]
 
 

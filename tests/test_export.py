@@ -38,6 +38,8 @@ def metadata(session):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
+        ("spliced", {"pool": 3, "hop": 2, "distrust": 0.5}),
+        ("spliced", {"distrust": 0.5, "causal": True}),
         ("ensemble", {"pool": 3, "hop": 2, "distrust": 0.5}),
         ("ensemble", {"pool": 3, "hop": 2, "distrust": 0.5, "causal": True}),
         ("mstcn", {"stride": 3}),

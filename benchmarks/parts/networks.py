@@ -1,7 +1,7 @@
 """Each backbone's training step and inference, at its default size, on synthetic features.
 
 A step is the one that `fit` takes: forward pass, loss, backward pass and Adam, on a batch that is
-already read. A batch is recordings, or for the ensemble and the planner each member's crops or
+already read. A batch is recordings, or for our own networks each member's crops or
 cuts. Inference is on one recording: a segmenter's forward pass (for DiffAct, 25 sampling steps), or
 a forecaster's whole `predict` at 30% of it. The planner reads labels, and the others features.
 
@@ -34,6 +34,7 @@ _aten = torch.ops.aten
 # The products that the counter would miss. Each formula is given its arguments' shapes.
 _UNCOUNTED = {
     _aten.addmm_: lambda _, a, b, **__: 2 * math.prod(a) * b[1],
+    _aten.baddbmm_: lambda _, a, b, **__: 2 * math.prod(a) * b[2],
     _aten._scaled_dot_product_flash_attention_for_cpu: (
         lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)
     ),

@@ -21,14 +21,14 @@ from actline.forecast.fitting import FittedForecaster
 from actline.forecast.forecaster import Forecaster
 from actline.forecast.planner_network import PlannerNetwork
 from actline.runs.load import open_model
-from actline.segment.ensemble import Ensemble
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter
+from actline.segment.tokens import TokenNetwork
 
 # --- Each exportable network behind inputs and outputs that need no knowledge of actline.
 
 
-_EXPORTABLE = ("ensemble", "mstcn", "asformer")
+_EXPORTABLE = ("spliced", "ensemble", "mstcn", "asformer")
 
 
 class Graph(nn.Module):
@@ -72,7 +72,7 @@ class SegmenterGraph(Graph):
     def example(self, length: int) -> tuple[Tensor, ...]:
         assert self.metadata.feature_width is not None
         noise = torch.randn(1, self.metadata.feature_width, length)
-        if isinstance(network := self.network, Ensemble):  # at the scale of its own features
+        if isinstance(network := self.network, TokenNetwork):  # at the scale of its own features
             return (network.mean[:, None] + noise * network.scale.nan_to_num(posinf=0)[:, None],)
         return (noise,)
 

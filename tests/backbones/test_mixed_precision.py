@@ -16,6 +16,7 @@ from helpers import TINY_MODELS
 
 D, C, T = 6, 4, 150
 NETWORKS = {
+    "spliced": (MODELS["spliced"].network, {"hop": 2, "radius": 3, "distrust": 0.5}),
     "ensemble": (MODELS["ensemble"].network, {"hop": 2, "radius": 3, "distrust": 0.5}),
     "causal ensemble": (MODELS["ensemble"].causal_network, {"hop": 2, "distrust": 0.5}),
     "mstcn": (MODELS["mstcn"].network, {}),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, InputError
-from helpers import write_lines
+from helpers import NEED_THE_MODEL, write_lines
 
 LAST_FRAME = {"C1_rgb": 60, "C1_rgb2": 44}  # the second view ends before the labels do
 
@@ -24,8 +24,7 @@ def test_the_real_labels_are_read_as_they_lie(actline, shared, tmp_path):
     scored = actline(
         "score", root / "coarse_labels", tmp_path / "fold-1" / "forecasts.csv", "--json"
     )
-    expected = {key: run["mean"][key] for key in run["mean"] if key != "departures"}
-    assert expected.items() <= scored.json.items()
+    assert run["mean"].items() <= scored.json.items()
 
 
 @pytest.fixture
@@ -60,7 +59,8 @@ def test_each_view_is_a_recording_aligned_with_its_labels(root, caplog):
 def test_a_segmenter_trains_on_it(actline, tiny, root, tmp_path):
     run = actline("train", "segment", root, *tiny["segment"], "-o", tmp_path / "run", "--json").json
     scored = actline("score", root, tmp_path / "run" / "fold-1" / "predictions", "--json")
-    assert scored.json == {key: run["mean"][key] for key in run["mean"] if key != "departures"}
+    expected = {key: run["mean"][key] for key in run["mean"].keys() - NEED_THE_MODEL}
+    assert expected.items() <= scored.json.items()
 
 
 def test_without_the_extra_the_message_says_how_to_install_it(root, monkeypatch):

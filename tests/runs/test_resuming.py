@@ -44,7 +44,7 @@ def planner(*flags):
 
 METHODS = {
     **{name: segmenter(name) for name in TINY_MODELS},
-    **{f"causal {name}": segmenter(name, "--causal") for name in ("ensemble", "mstcn")},
+    **{f"causal {name}": segmenter(name, "--causal") for name in ("spliced", "mstcn")},
     **{f"lstm, {name}": paper("lstm", name) for name in SUPERVISIONS},
     **{f"{name}, adaptive": paper(name, "adaptive") for name in TINY_FORECASTERS},
     "planner on labels": planner("--inputs", "labels", "--full-fraction", 0.7),
@@ -75,7 +75,9 @@ class Killed(BaseException):
 def command_for(method, folder, folds="all"):
     task, flags, options = METHODS[method]
     # The recipes' epochs are long, however small the data.
-    epochs = 2 if any(word in method for word in ("ensemble", "planner", "segmenter")) else 3
+    epochs = (
+        2 if any(word in method for word in ("spliced", "ensemble", "planner", "segmenter")) else 3
+    )
     lines = [f"epochs = {epochs}", "[model_options]", *(f"{k} = {v}" for k, v in options.items())]
     config, data = write_lines(folder / "config.toml", lines), write_dataset(folder / "data")
     return ["train", task, data, *flags, "--fps", 2, "--config", config, "--fold", folds, "-o"]

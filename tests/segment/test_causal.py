@@ -10,6 +10,7 @@ from actline.segment.network import StreamState
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen
 
 KINDS = {
+    "spliced": ("spliced", {"pool": 2, "hop": 2, "distrust": 0.7, "radius": 2}, 1),
     "ensemble": ("ensemble", {"distrust": 0.7}, 1),
     "pooled and strided": ("ensemble", {"pool": 2, "hop": 2, "distrust": 0.7, "radius": 2}, 2),
     "mstcn": ("mstcn", {}, 3),
@@ -24,7 +25,7 @@ def segmenter(request, tmp_path_factory):
         model,
         causal=True,
         stride=stride,
-        epochs=2 if model == "ensemble" else 12,
+        epochs=12 if model == "mstcn" else 2,
         learning_rate=0.02,
         model_options=TINY_MODELS[model] | options,
     )
@@ -69,7 +70,7 @@ def test_a_streams_state_does_not_grow(segmenter):
 
 def test_the_default_learns_causally():
     train, test = dataset_of(kitchen()), dataset_of(kitchen(3, seed=2))
-    options = TINY_MODELS["ensemble"]
+    options = TINY_MODELS["spliced"]
     segmenter = Segmenter(causal=True, epochs=3, model_options=options).fit(train, progress=False)
     right = [np.equal(segmenter.predict_frames(x), y) for x, y in kitchen(3, seed=2).values()]
     assert np.concatenate(right).mean() > 0.85 and segmenter.settings["decoder"] == "filter"

@@ -18,6 +18,8 @@ from helpers import TINY_MODELS, dataset_of, kitchen
 
 META = torch.device("meta")
 VARIANTS = {
+    "spliced": {},
+    "causal spliced": {"causal": True},
     "ensemble": {},
     "causal ensemble": {"causal": True},
     "mstcn": {},
@@ -138,7 +140,7 @@ def test_a_padded_batch_waits_for_nothing_if_its_mask_is_on_the_host(model):
 @pytest.mark.slow
 @pytest.mark.parametrize("variant", [name for name in VARIANTS if name != "soft diffact"])
 def test_each_model_learns_in_mixed_precision(variant, monkeypatch):
-    data, epochs = dataset_of(kitchen()), {"ensemble": 1, "diffact": 30}
+    data, epochs = dataset_of(kitchen()), {"spliced": 2, "ensemble": 1, "diffact": 30}
     settings = {"learning_rate": 0.02, "batch_size": 2, "device": "cpu"}
 
     def trained(precision, epochs):

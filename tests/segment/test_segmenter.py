@@ -111,7 +111,8 @@ def test_the_cost_sensitive_loss_recovers_a_rare_class_that_cross_entropy_loses(
 @pytest.mark.parametrize(
     ("given", "meant"),
     [
-        ({}, ("ensemble", "cost-sensitive", "viterbi")),
+        ({}, ("spliced", "cost-sensitive", "viterbi")),
+        ({"model": "ensemble"}, ("ensemble", "cost-sensitive", "viterbi")),
         ({"model": "mstcn"}, ("mstcn", "ce", "argmax")),
         ({"loss": "cost-sensitive"}, ("mstcn", "cost-sensitive", "sncm")),
         ({"decoder": "sncm"}, ("mstcn", "ce", "sncm")),

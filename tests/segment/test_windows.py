@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from actline import Segmenter
-from actline.segment import ensemble, ensemble_training, inference, training
+from actline.segment import ensemble_training, inference, tokens, training
 from actline.segment.training import TrainingSet
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen, weights_digest
 
 LONG = np.concatenate([x for x, _ in kitchen(40, seed=1).values()])
+RECIPES = ("spliced", "ensemble")
 POOLED = {"pool": 4, "radius": 2, "distrust": 0.5}
 
 
@@ -21,7 +22,7 @@ def narrow_windows(monkeypatch, margin):
 
 
 def trained(model, options, **settings):
-    epochs = 1 if model == "ensemble" else 8
+    epochs = 1 if model in RECIPES else 8
     options = TINY_MODELS[model] | options
     made = Segmenter(model, epochs=epochs, learning_rate=0.02, model_options=options, **settings)
     return made.fit(dataset_of(kitchen()), progress=False)
@@ -65,7 +66,7 @@ def test_windows_give_what_the_network_gives_in_one_piece(monkeypatch, model, op
 @pytest.mark.parametrize("model", TINY_MODELS)
 def test_no_network_is_given_more_than_a_window(monkeypatch, model):
     narrow_windows(monkeypatch, 8)
-    segmenter, lengths = trained(model, {"pool": 1} if model == "ensemble" else {}), []
+    segmenter, lengths = trained(model, {"pool": 1} if model in RECIPES else {}), []
     segmenter.network.register_forward_pre_hook(lambda _, x: lengths.append(x[0].shape[2]))
     assert len(segmenter.predict_frames(LONG[:100])) == 100
     assert max(lengths) == 32
@@ -91,8 +92,8 @@ def test_reading_in_blocks_changes_no_weight(monkeypatch, tmp_path):
     digests = []
     for size in (10**9, 1):
         monkeypatch.setattr(training, "_VALUES_IN_A_BLOCK", size)
-        monkeypatch.setattr(ensemble, "_VALUES_IN_A_BLOCK", size)
-        segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["ensemble"] | POOLED)
+        monkeypatch.setattr(tokens, "_VALUES_IN_A_BLOCK", size)
+        segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["spliced"] | POOLED)
         segmenter.fit(dataset_of(wide), progress=False).save(tmp_path / "model")
         digests.append(weights_digest(tmp_path / "model"))
     assert digests[0] == digests[1]

@@ -55,7 +55,7 @@ def _name(choices: str) -> Any:
 def train_segment(
     data: o.Data,
     output: Output,
-    model: Annotated[str | None, _name("ensemble, mstcn, asformer or diffact.")] = None,
+    model: Annotated[str | None, _name("spliced, ensemble, mstcn, asformer or diffact.")] = None,
     loss: Annotated[
         str | None, _name("ce, class-balanced, logit-adjusted, focal or cost-sensitive.")
     ] = None,

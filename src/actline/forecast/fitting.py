@@ -40,6 +40,7 @@ from actline.limits import MAX_FRAMES
 from actline.metrics.planning import work_end
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import (
+    FIRST_DEFAULT,
     PreparedSegmenter,
     load_segmenter,
     prepare_segmenter,
@@ -195,7 +196,13 @@ def prepare_forecaster(
     samples, metadata = _read_training_data(train, settings, method, segmenter)
     to_fit = None
     if segmenter is None and needs_segmenter(settings, metadata):
-        own = {"causal": settings.causal, "seed": settings.seed, "epochs": settings.epochs}
+        own: dict[str, Any] = {
+            "causal": settings.causal,
+            "seed": settings.seed,
+            "epochs": settings.epochs,
+        }
+        if settings.recipe == method.first_recipe is not None:  # as stored runs were begun
+            own["model"] = FIRST_DEFAULT
         labelled = train.with_recordings(r for r in train if r.id in metadata.work_ends)
         to_fit = (
             prepare_segmenter(resolve_segmenter_settings(own, "Forecaster"), labelled, device),
@@ -373,8 +380,7 @@ def _fit_segmenter(
 def recognise(segmenter: FittedSegmenter, frames: NDArray[Any]) -> Indices:
     """Features (T, D) -> positions in the segmenter's classes."""
     recording = Recording("features", Features(frames))
-    [(labels, _)] = segmenter.decode(recording, [segmenter.choose_decoder()])
-    return labels
+    return segmenter.decode(recording, [segmenter.choose_decoder()])[0].labels
 
 
 def pseudo_label(

@@ -15,7 +15,7 @@ class Measure(NamedTuple):
 
 
 _ALL, _CLASSES, _MOC, _PLANS = "Overall", "Per class", "MoC", "Next step and time remaining"
-_DELAY, _DEPARTURES = "Delay", "Departures"
+_DELAY, _DEPARTURES, _CONFIDENCE = "Delay", "Departures", "Confidence"
 
 
 def measures_for(cells: Sequence[Cell], *, per_class_first: bool) -> list[Measure]:
@@ -53,6 +53,9 @@ def _of_segmentation() -> list[Measure]:
             Measure(f"departures.{kind}", f"{kind} steps reported", _DEPARTURES)
             for kind in ("skipped", "swapped", "slowed")
         ),
+        Measure("confidence.stated", "mean confidence", _CONFIDENCE),
+        Measure("confidence.right", "segments mostly right", _CONFIDENCE),
+        Measure("confidence.calibration_error", "calibration error", _CONFIDENCE),
         Measure("delay.noticed", "steps noticed", _DELAY),
         Measure("delay.median", "median delay (s)", _DELAY),
         Measure("delay.p90", "90th percentile delay (s)", _DELAY),

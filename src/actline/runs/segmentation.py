@@ -1,7 +1,7 @@
 """Training and scoring a segmenter on a fold."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from actline.data.lengths import fit_to_length
 from actline.data.model_input import open_input, read_frames
 from actline.data.recording import Recording
 from actline.devices import pick_device
+from actline.errors import notice
 from actline.files import write_text
+from actline.metrics.planning import calibration_error
 from actline.metrics.segmentation import Protocol, score_segmentation, step_delays
 from actline.metrics.tally import Outcome
 from actline.progress import track_recordings
-from actline.run_folder import MODEL, PREDICTIONS, scored_fps, spans_of, write_outcomes
+from actline.run_folder import MODEL, PREDICTIONS, RunFolder, scored_fps, spans_of, write_outcomes
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
+from actline.segment.confidence import FrameLabels, judge_segments
 from actline.segment.decoders import Decoding
 from actline.segment.departures import score_departures
 from actline.segment.inference import FittedSegmenter, measure_margin
-from actline.segment.segmenter import prepare_segmenter, resolve_segmenter_settings
+from actline.segment.segmenter import FIRST_DEFAULT, prepare_segmenter, resolve_segmenter_settings
 from actline.timeline import Indices
 
 
@@ -50,6 +53,15 @@ class SegmentationJob:
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         return score_together([self], test, folder, folder if keep_output else None)[0]
+
+
+def keep_earlier_default(settings: Mapping[str, Any], run: RunFolder) -> dict[str, Any]:
+    """Name the model of a run that began when that was the default, so that its command goes on."""
+    is_open = not settings.keys() & {"model", "loss", "decoder"}
+    if is_open and run.read_settings_used({"model": FIRST_DEFAULT}) is not None:
+        notice(f"{run.path} was begun with the model {FIRST_DEFAULT}, and keeps it.")
+        return {**settings, "model": FIRST_DEFAULT}
+    return dict(settings)
 
 
 def score_together(
@@ -88,31 +100,50 @@ def _score_decodings(
     inputs = [open_input(segmenter.metadata, recording, None) for recording in test]
     by_recording = [segmenter.decode(r, decodings) for r in track_recordings("Scoring", inputs)]
     predictions = [[one.labels for one in own] for own in zip(*by_recording, strict=True)]
-    results = [_score(segmenter, test, own, protocol, output) for own in predictions]
-    if departures:
-        edited = _run_edit_test(segmenter, test, inputs, decodings, predictions)
-        for result, scores in zip(results, edited, strict=True):
-            result["scores"]["departures"] = scores
-    return results
-
-
-def _run_edit_test(
-    segmenter: FittedSegmenter,
-    test: Dataset,
-    inputs: Sequence[Recording],
-    decodings: Sequence[Decoding],
-    predictions: Sequence[Sequence[Indices]],
-) -> list[dict[str, float | None]]:
-    def relabel(index: int, frames: Indices) -> list[Indices]:
-        edited = Recording(inputs[index].id, read_frames(inputs[index])[frames])
-        return [labels for labels, _ in segmenter.decode(edited, decodings)]
-
     classes = tuple(dict.fromkeys((*segmenter.metadata.classes, *test.classes)))
     truth = [
         fit_to_length(recording.frame_labels(classes), len(labels))
         for recording, labels in zip(test, predictions[0], strict=True)
     ]
-    idle = {index for index, name in enumerate(classes) if name in test.background}
+    results = [_score(segmenter, test, own, protocol, output) for own in predictions]
+    for result, decoded in zip(results, zip(*by_recording, strict=True), strict=True):
+        result["scores"]["confidence"] = _score_confidence(segmenter, decoded, truth)
+    if departures:
+        idle = {index for index, name in enumerate(classes) if name in test.background}
+        edited = _run_edit_test(segmenter, inputs, truth, idle, decodings, predictions)
+        for result, scores in zip(results, edited, strict=True):
+            result["scores"]["departures"] = scores
+    return results
+
+
+def _score_confidence(
+    segmenter: FittedSegmenter, decoded: Sequence[FrameLabels], truth: Sequence[Indices]
+) -> dict[str, float | None]:
+    """Hold the predicted segments' confidence against how often most of a segment is right."""
+    judged = (judge_segments(one.labels, true) for one, true in zip(decoded, truth, strict=True))
+    is_known, is_right = map(np.concatenate, zip(*judged, strict=True))
+    if not is_known.any():
+        return dict.fromkeys(("stated", "right", "calibration_error"))
+    stated = np.concatenate([segmenter.state.calibration.rate(one) for one in decoded])[is_known]
+    return {
+        "stated": 100 * float(stated.mean()),
+        "right": 100 * float(is_right[is_known].mean()),
+        "calibration_error": calibration_error(stated, is_right[is_known]),
+    }
+
+
+def _run_edit_test(
+    segmenter: FittedSegmenter,
+    inputs: Sequence[Recording],
+    truth: Sequence[Indices],
+    idle: Collection[int],
+    decodings: Sequence[Decoding],
+    predictions: Sequence[Sequence[Indices]],
+) -> list[dict[str, float | None]]:
+    def relabel(index: int, frames: Indices) -> list[Indices]:
+        edited = Recording(inputs[index].id, read_frames(inputs[index])[frames])
+        return [one.labels for one in segmenter.decode(edited, decodings)]
+
     context = measure_margin(
         segmenter.network, segmenter.settings.stride, segmenter.state.constants
     )

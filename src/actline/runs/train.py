@@ -22,7 +22,7 @@ from actline.run_folder import SCORES, TENSORBOARD, RunFolder, model_folders
 from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
 from actline.runs.load import feature_options, parse_fold_number, video_options
-from actline.runs.segmentation import SegmentationJob
+from actline.runs.segmentation import SegmentationJob, keep_earlier_default
 from actline.settings import check_value, choose, read_toml
 from actline.training.loop import Trainer, open_plot
 from actline.video.extractors import BUILTIN
@@ -78,9 +78,10 @@ def train(
         name: value for name, value in (settings | {"fold": fold}).items() if value is not None
     }
     where = f"train {task}" if config is None else f"{config}, or the settings given with it"
-    request = Request(
-        task, data if isinstance(data, Dataset) else user_path(data), in_file | given, where
-    )
+    given = in_file | given
+    if task == "segment":
+        given = keep_earlier_default(given, RunFolder(folder))
+    request = Request(task, data if isinstance(data, Dataset) else user_path(data), given, where)
     pick_device(request.job.device)  # before a large dataset is read
     with report_to(progress):
         results = train_run(

@@ -40,7 +40,8 @@ class StepPriors(WithConstants):
         self.register_buffer("log_spread", torch.ones(n_classes))
         self.register_buffer("typical_duration", torch.zeros(()))
 
-    def fit(self, labels: Sequence[Indices]) -> None:
+    def fit(self, labels: Sequence[Indices], order_weight: float = 0.5) -> None:
+        """With an `order_weight` of 0, any change of step costs the same."""
         n_classes = len(self.log_duration)
         counts = np.full((n_classes, n_classes), _PRIOR_STRENGTH / n_classes)  # none is forbidden
         for recording in labels:
@@ -48,9 +49,11 @@ class StepPriors(WithConstants):
             steps = steps[steps >= 0]
             np.add.at(counts, (steps[:-1], steps[1:]), 1)
         np.fill_diagonal(counts, 1e-9)
-        # Halfway to a flat cost for switching: the network already knows much of the order.
+        # The counts have only a share of the say, since the network knows much of the order.
         flat = -math.log(max(n_classes - 1, 1))
-        transitions = (np.log(counts / counts.sum(axis=1, keepdims=True)) + flat) / 2
+        transitions = flat + order_weight * (
+            np.log(counts / counts.sum(axis=1, keepdims=True)) - flat
+        )
         np.fill_diagonal(transitions, 0)
         self.transitions.copy_(torch.from_numpy(transitions))
 

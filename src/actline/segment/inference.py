@@ -1,5 +1,6 @@
 """A trained segmenter: from one recording's features to its labels, in bounded memory."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -16,6 +17,7 @@ from actline.data.model_input import read_frames
 from actline.data.recording import Recording
 from actline.errors import InputError, format_list, notice
 from actline.extraction import extract_one
+from actline.segment.confidence import Calibration, FrameLabels, average_by_segment
 from actline.segment.cost_sensitive import SegmentNCM
 from actline.segment.decoders import CAUSAL_DECODERS, DECODERS, DecoderInput, Decoding, StepPriors
 from actline.segment.familiarity import ADVICE, UNFAMILIAR, Familiarity
@@ -26,6 +28,7 @@ from actline.timeline import Indices, Segment, Timeline, runs
 from actline.training.model import FittedModel, WithConstants
 
 _STREAMED_AT_ONCE = 8192  # frames
+_READ_EMBEDDINGS = ("tau-norm", "ncm", "sncm")
 
 
 class Inference:
@@ -45,6 +48,10 @@ class Inference:
     def map_frames(self, n_outputs: int, stride: int, n_frames: int) -> Indices:
         """Give, for each frame, the output of `run` that labels it."""
         return np.arange(n_frames) // stride
+
+    def read_frames_alone(self, logits: Tensor, embedding: Tensor) -> Tensor:
+        """Give logits (C, N) that owe nothing to the context, where the network has such."""
+        return logits
 
     def smooth(self, network: nn.Module, logits: Tensor) -> Tensor:
         """Filter logits (C, N) over time, before they are decoded."""
@@ -105,22 +112,6 @@ def split_windows(
 # --- The trained segmenter.
 
 
-class FrameLabels(NamedTuple):
-    labels: Indices
-    confidence: NDArray[Any]  # the probability that the network gives each frame's label
-
-    def to_timeline(self, recording: Recording, classes: Sequence[str]) -> Timeline:
-        fps, confidence = recording.rate, self.confidence
-        steps = [
-            Segment(a / fps, b / fps, classes[label], confidence=float(confidence[a:b].mean()))
-            for label, a, b in zip(*(part.tolist() for part in runs(self.labels)), strict=True)
-        ]
-        if videos := recording.feature_source.videos if recording.feature_source else []:
-            end = max(own.video.duration for own in videos)  # seldom that of a whole frame
-            steps[-1] = dataclasses.replace(steps[-1], end=end)
-        return Timeline(steps)
-
-
 class Prediction(NamedTuple):
     timeline: Timeline
     unfamiliar: Timeline  # the stretches that are unlike the training data
@@ -134,8 +125,9 @@ class SegmenterState(WithConstants):
         super().__init__()
         self.network, self.constants = network, dict(WINDOW_SIZES)
         self.class_means, self.priors = SegmentNCM(n_classes, width), StepPriors(n_classes)
-        self.familiarity = Familiarity(n_features, n_classes)
-        self.familiarity.register_load_state_dict_pre_hook(_leave_unfitted_if_absent)
+        self.familiarity, self.calibration = Familiarity(n_features, n_classes), Calibration()
+        for part in (self.familiarity, self.calibration):
+            part.register_load_state_dict_pre_hook(_leave_unfitted_if_absent)
 
 
 def _leave_unfitted_if_absent(
@@ -154,7 +146,7 @@ class FittedSegmenter(FittedModel):
     inference: Inference
 
     @torch.no_grad()
-    def measure_training_set(self, data: TrainingSet) -> None:
+    def measure_training_set(self, data: TrainingSet, order_weight: float = 0.5) -> None:
         """Fit every decoder, so that any can be chosen later, and the features' usual range."""
         subsample = functools.partial(self.inference.subsample_labels, stride=self.settings.stride)
 
@@ -165,7 +157,7 @@ class FittedSegmenter(FittedModel):
                     counted[kept] = labels[read][kept]
                     yield embedding, torch.tensor(subsample(counted))
 
-        self.state.priors.fit([subsample(labels) for labels in data.labels])
+        self.state.priors.fit([subsample(labels) for labels in data.labels], order_weight)
         self.state.class_means.fit(embed())
         self.state.familiarity.fit(data.frames, data.labels)
 
@@ -176,13 +168,33 @@ class FittedSegmenter(FittedModel):
         self._check_decoder(decoder := decoder or own)
         return decoder, self.settings.decoder_options if decoder == own else {}
 
+    def calibrate(self, stand_in: nn.Module, data: TrainingSet, held_out: Sequence[int]) -> None:
+        """Fit the confidence to how a stand-in for the network does on recordings new to it."""
+        state = copy.deepcopy(self.state)
+        state.network = stand_in
+        trial, decoding = dataclasses.replace(self, state=state), self.choose_decoder()
+        if decoding[0] in _READ_EMBEDDINGS:  # and the stand-in's are others
+            decoding = "argmax", {}
+        labelled = (
+            (trial.decode(data.recordings[i], [decoding])[0], data.labels[i]) for i in held_out
+        )
+        typical = float(state.priors.typical_duration) * self.settings.stride
+        self.state.calibration.fit(labelled, typical)
+
     def predict(self, recording: Recording, decoder: str | None = None) -> Prediction:
         """Label a recording that `open_input` has checked. Unfamiliar frames get no confidence."""
         [decoded] = self.decode(recording, [self.choose_decoder(decoder)])
-        unfamiliar = self.find_unfamiliar(recording)
-        decoded.confidence[unfamiliar.to_indices(recording.rate, [UNFAMILIAR]) == 0] = 0
-        timeline = decoded.to_timeline(recording, self.metadata.classes)
-        return Prediction(*map(recording.fit_prediction, (timeline, unfamiliar)))
+        unfamiliar, fps = self.find_unfamiliar(recording), recording.rate
+        familiar = average_by_segment(unfamiliar.to_indices(fps, [UNFAMILIAR]) < 0, decoded.labels)
+        columns = *runs(decoded.labels), familiar * self.state.calibration.rate(decoded)
+        steps = [
+            Segment(start / fps, end / fps, self.metadata.classes[label], confidence=confidence)
+            for label, start, end, confidence in zip(*(c.tolist() for c in columns), strict=True)
+        ]
+        if videos := recording.feature_source.videos if recording.feature_source else []:
+            end = max(own.video.duration for own in videos)  # seldom that of a whole frame
+            steps[-1] = dataclasses.replace(steps[-1], end=end)
+        return Prediction(*map(recording.fit_prediction, (Timeline(steps), unfamiliar)))
 
     def find_unfamiliar(self, recording: Recording) -> Timeline:
         """Give the stretches that are unlike the training data, with a notice if there are any."""
@@ -207,16 +219,17 @@ class FittedSegmenter(FittedModel):
         for decoder, _ in decodings:
             self._check_decoder(decoder)
         pieces: list[list[FrameLabels]] = [[] for _ in decodings]
-        for probs, by_decoder in self._label_pieces(recording, decodings):
+        for probs, alone, by_decoder in self._label_pieces(recording, decodings):
             for own, labels in zip(pieces, by_decoder, strict=True):
-                own.append(FrameLabels(labels, probs[np.arange(len(labels)), labels]))
+                taken = np.arange(len(labels)), labels
+                own.append(FrameLabels(labels, probs[taken], alone[taken] / alone.max(axis=1)))
         return [FrameLabels(*map(np.concatenate, zip(*own, strict=True))) for own in pieces]
 
     @torch.no_grad()
     def predict_probabilities(self, recording: Recording) -> NDArray[np.float32]:
         """Give the network's probability of each class in each frame, (T, C)."""
         pieces = self._label_pieces(recording, [("argmax", {})])
-        return np.concatenate([probs for probs, _ in pieces], dtype=np.float32)
+        return np.concatenate([probs for probs, _, _ in pieces], dtype=np.float32)
 
     def make_decoder_input(
         self, logits: Tensor, embedding: Tensor, past: StreamState
@@ -230,8 +243,8 @@ class FittedSegmenter(FittedModel):
 
     def _label_pieces(
         self, recording: Recording, decodings: Sequence[Decoding]
-    ) -> Iterator[tuple[NDArray[Any], list[Indices]]]:
-        """For each piece of the recording in turn: its probabilities, and each decoder's labels."""
+    ) -> Iterator[tuple[NDArray[Any], NDArray[Any], list[Indices]]]:
+        """Give each piece's probabilities, those by its frames alone, and each decoder's labels."""
         extract_one(recording.feature_source, str(self.device))
         frames, stride, network = read_frames(recording), self.settings.stride, self.network
 
@@ -247,7 +260,7 @@ class FittedSegmenter(FittedModel):
             streams = [Stream(self, decoding) for decoding in decodings]
             for start in range(0, len(frames), _STREAMED_AT_ONCE):
                 fed = [stream.feed(frames[start : start + _STREAMED_AT_ONCE]) for stream in streams]
-                yield check(fed[0][1]), [labels for labels, _ in fed]
+                yield check(fed[0][1]), fed[0][1], [labels for labels, _ in fed]
             return
         for (read, kept), logits, embedding in self._run_windows(frames):
             outputs = self.inference.map_frames(logits.shape[1], stride, read.stop - read.start)
@@ -256,7 +269,8 @@ class FittedSegmenter(FittedModel):
                 inputs = self.make_decoder_input(logits, embedding, StreamState())
                 labels = DECODERS[decoder](inputs, **options).cpu().numpy()[outputs]
                 by_decoder.append(self.inference.postprocess(network, labels)[kept])
-            yield probs.T[outputs[kept]], by_decoder
+            alone = self.inference.read_frames_alone(logits, embedding).softmax(dim=0).cpu().numpy()
+            yield probs.T[outputs[kept]], alone.T[outputs[kept]], by_decoder
 
     def _run_windows(self, frames: NDArray[Any]) -> Iterator[tuple[Window, Tensor, Tensor]]:
         network, stride = self.network.eval(), self.settings.stride
@@ -271,7 +285,7 @@ class FittedSegmenter(FittedModel):
                 f"The decoder {decoder} reads later frames, and this model is causal. "
                 f"Choose from: {', '.join(CAUSAL_DECODERS)}."
             )
-        if decoder in ("tau-norm", "ncm", "sncm") and self.state.class_means.means.shape[1] == 0:
+        if decoder in _READ_EMBEDDINGS and self.state.class_means.means.shape[1] == 0:
             raise InputError(
                 f"The decoder {decoder} reads frame embeddings, and {name} "
                 "returns none. Return (logits, embedding), or use decoder='argmax'."

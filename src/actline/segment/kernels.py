@@ -121,8 +121,11 @@ def convolve_backward(
 
 def _overlaps(n_frames: int, n_taps: int, dilation: int) -> Iterator[tuple[int, slice, slice]]:
     """Each tap that touches the recording, the frames that it writes, and those that it reads."""
-    for tap in range(n_taps):
-        shift = (tap - n_taps // 2) * dilation
+    return _overlap_rows(n_frames, [(tap - n_taps // 2) * dilation for tap in range(n_taps)])
+
+
+def _overlap_rows(n_frames: int, shifts: Sequence[int]) -> Iterator[tuple[int, slice, slice]]:
+    for tap, shift in enumerate(shifts):
         if abs(shift) < n_frames:
             early, late = slice(0, n_frames - abs(shift)), slice(abs(shift), n_frames)
             yield (tap, early, late) if shift > 0 else (tap, late, early)
@@ -541,3 +544,54 @@ class _NeighbourAttention(torch.autograd.Function):
         grad_qkv = grad_qkv[:, reach : reach + n_frames]
         _add_weighted(grad_qkv[:width], grad_scores, k)
         return grad_qkv, None, None
+
+
+# --- The default network's members.
+#
+# Activations are (M, N·B, H), and row n·B + b is token n of recording b, as for MS-TCN's stages.
+
+
+def run_members(members: Any, x: Tensor, *, is_causal: bool) -> tuple[Tensor, Tensor]:
+    """Compute what `spliced.Members` does, where there is no padding and no stream."""
+    n_recordings, n_tokens, _ = x.shape
+    project, out = members.project, members.out
+    rows = x.transpose(0, 1).flatten(0, 1).expand(len(project.weight), -1, -1)
+    h = torch.baddbmm(project.bias, rows, project.weight)
+    for layer in members.layers:
+        shifts = [(tap - is_causal) * layer.dilation * n_recordings for tap in (-1, 0, 1)]
+        dilated, mix = layer.dilated, layer.mix
+        operands = cast_for_matmul(h, dilated.weight, dilated.bias, mix.weight, mix.bias)
+        h = _MemberLayer.apply(*operands, shifts)
+    h = F.layer_norm(h, h.shape[-1:])
+    logits = torch.baddbmm(out.bias.mT, out.weight.mT, h.mT)  # (M, C, N·B), for a fast softmax
+    shape = n_tokens, n_recordings
+    return logits.unflatten(2, shape).permute(0, 3, 2, 1), h.unflatten(1, shape).transpose(1, 2)
+
+
+class _MemberLayer(torch.autograd.Function):
+    """h + mix(relu(dilated(h))) as one node, with a product for each tap on shifted views."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, h: Tensor, taps: Tensor, bias: Tensor, mix: Tensor, mix_bias: Tensor, shifts: Any
+    ) -> Tensor:
+        taps, hidden = taps.unflatten(1, (3, -1)), torch.empty_like(h).copy_(bias)
+        ctx.overlaps = list(_overlap_rows(h.shape[1], shifts))
+        for tap, written, read in ctx.overlaps:
+            hidden[:, written].baddbmm_(h[:, read], taps[:, tap])
+        ctx.save_for_backward(h, hidden.relu_(), taps, mix)
+        return (h + mix_bias).baddbmm_(hidden, mix)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        h, hidden, taps, mix = ctx.saved_tensors
+        grad_mix = hidden.mT @ grad, grad.sum(dim=1, keepdim=True)
+        grad_hidden = grad @ mix.mT
+        _relu_backward(grad_hidden, hidden, 0, grad_input=grad_hidden)
+        grad_h, grad_taps = grad.clone(), torch.zeros_like(taps)
+        for tap, written, read in ctx.overlaps:
+            grad_h[:, read].baddbmm_(grad_hidden[:, written], taps[:, tap].mT)
+            grad_taps[:, tap] = h[:, read].mT @ grad_hidden[:, written]
+        grad_dilated = grad_taps.flatten(1, 2), grad_hidden.sum(dim=1, keepdim=True)
+        return grad_h, *grad_dilated, *grad_mix, None

@@ -31,6 +31,8 @@ from actline.training.model import Model, load_state
 from actline.training.tensors import limit_weights, load_weights
 
 CUSTOM = "custom"  # the model's name when it is the user's own module
+DEFAULT, FIRST_DEFAULT = "spliced", "ensemble"  # the second is that of release 0.1.0
+_RECIPES = (DEFAULT, FIRST_DEFAULT)  # the models that bring a loss and a decoder of their own
 _OWN_MODULE = SegmentationModel(nn.Module, MODELS["mstcn"].training)
 
 
@@ -42,9 +44,9 @@ class Segmenter(Model[FittedSegmenter]):
     are as in its paper.
 
     Args:
-        model: "ensemble", "mstcn", "asformer" or "diffact". It may also be your own `nn.Module`,
-            which is trained in place. That takes features (B, D, T), and returns logits (B, C, T)
-            or (stages, B, C, T), alone or in a pair with an embedding (B, H, T).
+        model: "spliced", "ensemble", "mstcn", "asformer" or "diffact". It may also be your own
+            `nn.Module`, which is trained in place. That takes features (B, D, T), and returns
+            logits (B, C, T) or (stages, B, C, T), alone or in a pair with an embedding (B, H, T).
         loss: "ce", "class-balanced", "logit-adjusted", "focal" or "cost-sensitive".
         decoder: "argmax", "tau-norm", "ncm", "sncm", "viterbi" or "filter".
         causal: Never read later frames, so that a `Watcher` can follow a recording live.
@@ -205,8 +207,8 @@ class Segmenter(Model[FittedSegmenter]):
         """
         recording, classes = open_input(self.fitted.metadata, source, None), self.classes
         with report_to(progress):
-            [(labels, _)] = self.fitted.decode(recording, [self.fitted.choose_decoder(decoder)])
-        return [classes[index] for index in labels.tolist()]
+            [decoded] = self.fitted.decode(recording, [self.fitted.choose_decoder(decoder)])
+        return [classes[index] for index in decoded.labels.tolist()]
 
     def predict_proba(self, source: Source, *, progress: Listener = False) -> NDArray[np.float32]:
         """Give the network's probability of each class in each frame, before any decoder.
@@ -273,18 +275,15 @@ def resolve_segmenter_settings(
 
 def _name_parts(settings: SegmenterSettings) -> SegmenterSettings:
     """Name the model, the loss and the decoder. Any left out come from the others' paper."""
-    if settings.model == "ensemble" or (settings.model, settings.loss, settings.decoder) == (
-        None,
-        None,
-        None,
-    ):
+    is_open = (settings.model, settings.loss, settings.decoder) == (None, None, None)
+    if is_open or settings.model in _RECIPES:
         loss = settings.loss or "cost-sensitive"
         decoder = settings.decoder or ("filter" if settings.causal else "viterbi")
         # The recipe takes the gain of the current multipliers, as the paper does.
         own = {"accumulate": False} if loss == "cost-sensitive" else {}
         return dataclasses.replace(
             settings,
-            model="ensemble",
+            model=settings.model or DEFAULT,
             loss=loss,
             decoder=decoder,
             loss_options=own | settings.loss_options,
@@ -292,7 +291,7 @@ def _name_parts(settings: SegmenterSettings) -> SegmenterSettings:
     if settings.model is None:
         notice(
             "A loss or a decoder was named and no model, so the model is the paper's, mstcn. "
-            "To change that part of the default instead, also name the model ensemble."
+            "To change that part of the default instead, also name the model spliced."
         )
     loss = settings.loss or "ce"  # a decoder is chosen after training, so it never implies a loss
     by_segment = loss == "cost-sensitive" and not settings.causal
@@ -326,12 +325,14 @@ class PreparedSegmenter:
     def fit(self, trainer: Trainer) -> FittedSegmenter:
         segmenter, settings, data = self.untrained, self.settings, self.data
         assert settings.loss is not None
-        labels = [labels[:: settings.stride] for labels in data.labels]
+        labels, training = data.subsample(settings.stride), _get_model(settings).training
         loss = LOSSES[settings.loss](labels, len(self.metadata.classes), **settings.loss_options)
-        history = _get_model(settings).training.train(
+        history, stand_in, held_out = training.train(
             segmenter.network, loss.to(data.device), data, settings, trainer
         )
-        segmenter.measure_training_set(data)
+        segmenter.measure_training_set(data, training.order_weight)
+        if stand_in is not None:
+            segmenter.calibrate(stand_in, data, held_out)
         return dataclasses.replace(segmenter, history=history)
 
 

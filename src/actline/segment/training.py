@@ -1,6 +1,6 @@
 """What training a segmenter takes: its settings, its data, and the papers' procedure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -76,6 +76,10 @@ class TrainingSet:
     def __len__(self) -> int:
         return len(self.recordings)
 
+    def subsample(self, stride: int) -> list[Indices]:
+        """Give the label of every `stride`-th frame."""
+        return [labels[::stride] for labels in self.labels]
+
     def frames(self, index: int) -> NDArray[Any]:
         """(T, D), still on disk."""
         return read_frames(self.recordings[index])
@@ -105,6 +109,16 @@ def to_network_input(frames: NDArray[Any], device: torch.device) -> Tensor:
 _PLATEAU_EPOCHS = 3
 
 
+class Trained(NamedTuple):
+    """What training gives, besides the network's weights."""
+
+    history: History
+    # A network like it, and recordings that this one never saw, on which confidence is calibrated.
+    # Without a stand-in, confidence stays the network's mean probability.
+    stand_in: nn.Module | None = None
+    held_out: Sequence[int] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """A model's schedule, and how it is trained. Each model overrides what differs."""
@@ -114,6 +128,7 @@ class Training:
     weight_decay: float = 0.0
     batch_size: int = 1
     halve_on_plateau: bool = False
+    order_weight: float = 0.5  # see `StepPriors.fit`
 
     def choose_defaults(self, data: TrainingSet, settings: SegmenterSettings) -> dict[str, Any]:
         """Give values for the settings that were left open, and perhaps `model_options`."""
@@ -127,7 +142,7 @@ class Training:
         data: TrainingSet,
         settings: SegmenterSettings,
         trainer: Trainer,
-    ) -> History:
+    ) -> Trained:
         assert settings.epochs and settings.batch_size and settings.learning_rate
         size, rate, stride = settings.batch_size, settings.learning_rate, settings.stride
 
@@ -147,10 +162,13 @@ class Training:
                 rate / 2 ** count_plateaus(history) if self.halve_on_plateau else rate
             ),
             after_epoch=lambda: update_multipliers(
-                loss, data, stride, self._predict_training_set(network, data, stride)
+                loss,
+                data.metadata.classes,
+                data.subsample(stride),
+                self._predict_training_set(network, data, stride),
             ),
         )
-        return trainer.run(phase)
+        return Trained(trainer.run(phase))
 
     def fetch(self, data: TrainingSet, index: int, stride: int) -> Example:
         return data.example(index, stride)
@@ -193,13 +211,16 @@ def count_plateaus(history: History) -> int:
 
 
 def update_multipliers(
-    loss: CrossEntropyLoss, data: TrainingSet, stride: int, predictions: Iterable[Tensor]
+    loss: CrossEntropyLoss,
+    classes: Sequence[str],
+    labels: Sequence[Indices],
+    predictions: Iterable[Tensor],
 ) -> dict[str, Any]:
     """Gives the record for the history. Under any other loss, `predictions` are never made."""
     if not isinstance(loss, CostSensitiveLoss):
         return {}
-    accuracy = loss.update([labels[::stride] for labels in data.labels], list(predictions)).cpu()
-    multipliers, names = loss.multipliers.cpu(), [*data.metadata.classes, None]
+    accuracy = loss.update(labels, list(predictions)).cpu()
+    multipliers, names = loss.multipliers.cpu(), [*classes, None]
     return {
         "mean_transition_accuracy": 100 * accuracy.nanmean().item(),
         "transitions": [  # previous action, class, accuracy, multiplier

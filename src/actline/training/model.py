@@ -29,6 +29,12 @@ from actline.training.tensors import load_weights, read_tensors, write_tensors
 _CONSTANTS_IF_UNSTATED = {
     "change_gain": 2,
     "level_removed": 0.7,
+    "spliced_level_removed": 0.6,
+    "soft_limit": 3,
+    "linear_share": 0.85,
+    "linear_radius": 448,
+    "explained_kept": 0.6,
+    "least_variance": 0.02,
     "viterbi_lookback": 48,
     "window_margin_frames": 4096,
     "window_margin_tokens": 160,

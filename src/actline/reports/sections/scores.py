@@ -19,6 +19,8 @@ _CAPTIONS = {
     "Departures": "Does it report what happened, or what usually happens? Steps that it labels "
     "rightly were cut out of the test recordings, swapped with the next, or made five times as "
     "long. This is the share of those edits that its labels followed.",
+    "Confidence": "Can a segment's confidence be taken at its word? Calibration error is the gap, "
+    "in points, between the stated confidence and how often most of a segment was right.",
     "Delay": "From a step's start until a causal model first names it, among the steps that it "
     "notices at all. Less is better.",
     "MoC": "Mean over classes: the share of each class's time within the horizon that was forecast "
