@@ -59,6 +59,7 @@ def spans(timeline):
         ("x0", lambda t: round(1e9 * t) + UNIX * 10**9),
         ("", "{:.4f}".format),
         ("when", moment),
+        ("Date", lambda t: 45_413.4 + t / 86_400),
         ("when", lambda t: moment(t, "%d/%m/%Y %H:%M:%S.%f")),
         ("", lambda t: moment(t, "%Y-%m-%dT%H:%M:%S.%f+02:00")),
         ("clock", lambda t: moment(t + 50_390, "%H:%M:%S.%f")),  # past midnight

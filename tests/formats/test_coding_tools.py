@@ -40,6 +40,8 @@ def spans(path, **options):
             {},
         ),
         ("Time;Zone;Behaviour\n0;;\n0,5;;\n1;a;cut\n1,5;a;cut\n2;b;mix\n2,5;b;mix", {}),
+        ("Time,Behaviour\nms,-\n0,\n1000,cut\n2000,mix\nTotal,", {}),
+        ("time,cut,mix,Remarks\n0,0,0,dark\n1,1,0,\n2,0,1,again\n3,0,0,", {}),
         ("Time,Default\n0,\n1,cut\n2,mix\n3,", {}),
         ("time_ms,ax,activity\n1000,0.3,cut\n1500,2,cut\n2000,1,mix\n2500,0,mix", {}),
         ("time\tcut\tmix\n0.0\t0\t0\n1.0\t1\t0\n2.0\t0\t1\n3.0\t0\t0", {}),

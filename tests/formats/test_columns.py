@@ -33,6 +33,7 @@ def table(header, row, delimiter=","):
         ("My steps,,\nvon,bis,was", "{a},{b},{x}", "'von' as the start, 'bis' as the end"),
         ("Nr,Dauer,Beginn,Schritt", "{n},{d},{a},{x}", "'Dauer' as the duration"),
         ("Beginn,Dauer,Ende,Schritt", "{a},{d},{b},{x}", "'Ende' as the end"),
+        ("wer,von,bis,was", "Ann,{a},{b},{x}", "could also be 'wer'"),
         ("time,until,label", "{a},{b},{x}", "'until' as the end"),
         ("name,Arbeitsgang,start,end", "Anna,{x},{a},{b}", "could also be 'name'"),
         ("step,start,end,what", "{n},{a},{b},{x}", "'what' as the label"),
@@ -53,6 +54,7 @@ def test_stated_columns_decide_without_a_notice(read, caplog, columns):
     ("unit", "times"),
     [
         ("ms", "0,90000"),
+        ("ms", "0,90.000"),
         ("us", "0,9e7"),
         ("min", "0,1.5"),
         ("frames", "0,900"),
@@ -84,6 +86,7 @@ def test_large_whole_numbers_are_doubted(read, caplog):
         "01.05.2024 23:59:58,02.05.2024 00:00:04.5",
         "01-May-2024 23:59:58,02-May-2024 00:00:04.5",
         "1714557603,1714557609.5",
+        "45413.5,45413.50007523",
         "1714557603000,1714557609500",
     ],
 )

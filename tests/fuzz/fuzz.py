@@ -9,6 +9,7 @@ import io
 import itertools
 import json
 import logging
+import pickle
 import random
 import re
 import resource
@@ -21,9 +22,11 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import h5py
 import numpy as np
 import openpyxl
 import seeds
+import sleap_io
 
 from actline import Dataset, InputError, Recording
 from actline.data.feature_pipe import feature_rows
@@ -36,7 +39,7 @@ from actline.inspection.describe import describe
 from actline.metrics import Protocol
 from actline.runs.score import score_files
 
-MEMORY_BYTES, CPU_S = 1 << 30, 2
+MEMORY_BYTES, CPU_S = 2 << 30, 2
 MOST_FRAMES = 100_000  # to lay out; more are within the limits, and merely slow
 
 NUMBERS = ["0", "-1", "1", "2", "-0.0", "0.5", "1e-320", "1e7", "1e12", "1e308", "1e999"]
@@ -50,6 +53,8 @@ MARKS = [
     "\\ud800",
     "../",
 ]
+PARTS = {".xlsx": "sheet1.xml", ".npz": ".npy", ".opf": "db", ".zip": ".xml"}  # of archives
+HDF5 = (".h5", ".slp")
 TOKEN = re.compile(rb"\d+(?:\.\d+)?|[A-Za-z_]+")
 
 
@@ -137,11 +142,22 @@ def read_annotations(path, rng):
 
 
 def read_features(path, rng):
-    if path.suffix not in (".npy", ".npz"):
+    if path.suffix not in (".npy", ".npz", *HDF5):
         with contextlib.suppress(InputError), path.open("rb") as pipe:
             spec = StreamSpec(width=rng.randint(1, 3), columns=rng.choice([None, ("x",)]))
             list(itertools.islice(feature_rows(pipe, "stdin", spec, 10), 1000))
-    Recording("a", path).feature_source.check()
+    poses = rng.choice([None, None, None, "1x1x2"])
+    recording = Recording("a", path, fps=rng.choice([None, 2, 10]), poses=poses)
+    recording.feature_source.check()
+    if recording.n_frames < MOST_FRAMES:
+        assert np.isfinite(recording.inputs).all()
+
+
+def read_streams(path, rng):
+    root = next(folder for folder in path.parents if folder.name == "streams")
+    with contextlib.suppress(InputError):
+        inspected(root, {})
+    Dataset.open(root, fps=rng.choice([None, 4])).check_features()
 
 
 def read_dataset(path, rng):
@@ -172,17 +188,56 @@ def binary_seeds():
     return xlsx.getvalue(), npy.getvalue(), npz.getvalue()
 
 
+def archive_of(name, text):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(name, text)
+    return packed.getvalue()
+
+
+def pose_seeds():
+    """DeepLabCut's HDF5, and SLEAP's analysis file and project."""
+    deeplabcut, analysis, points = io.BytesIO(), io.BytesIO(), np.arange(12.0).reshape(3, 2, 2)
+    table = np.zeros(3, [("index", "i8"), ("values_block_0", "f8", 4)])
+    table["index"], table["values_block_0"] = range(3), points.reshape(3, 4)
+    with h5py.File(deeplabcut, "w") as file:
+        file["df/table"], file["df"].attrs["pandas_type"] = table, "frame_table"
+        names = pickle.dumps([("s", part, axis) for part in "ab" for axis in "xy"], 0)
+        file["df/table"].attrs["values_block_0_kind"] = np.bytes_(names)
+    with h5py.File(analysis, "w") as file:
+        file["tracks"], file["node_names"] = points.T[None], np.array(["a", "b"], "S")
+    skeleton, video = sleap_io.Skeleton(["a", "b"]), sleap_io.Video("a.mp4", open_backend=False)
+    frames = [
+        sleap_io.LabeledFrame(video, n, [sleap_io.Instance.from_numpy(own, skeleton)])
+        for n, own in enumerate(points)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        sleap_io.Labels(frames).save(f"{folder}/a.slp")
+        project = Path(folder, "a.slp").read_bytes()
+    return {"a.h5": deeplabcut.getvalue(), "b.h5": analysis.getvalue(), "a.slp": project}
+
+
+def byte_replaced(raw, rng):
+    """In HDF5, whose parts lie at fixed places. Its many zeros are padding."""
+    changed, filled = bytearray(raw), [n for n, byte in enumerate(raw) if byte]
+    for _ in range(rng.choice([1, 1, 3])):
+        changed[rng.choice(filled)] = rng.choice([0, 1, 255, rng.randrange(256)])
+    return bytes(changed)
+
+
 def targets(folder, samples):
     """The path, content and reader of each file. Each annotation file has a dataset of its own."""
     xlsx, npy, npz = binary_seeds()
-    annotations = seeds.ANNOTATIONS | {"a.xlsx": xlsx}
+    annotations = seeds.ANNOTATIONS | {"a.xlsx": xlsx, "a.opf": archive_of("db", seeds.DATAVYU)}
+    annotations["a.zip"] = archive_of("annotations.xml", seeds.ANNOTATIONS["cvat.xml"])
     annotations |= {p.name: p.read_bytes() for p in samples if p.stat().st_size < 10_000}
-    features = seeds.FEATURES | {"a.npy": npy, "a.npz": npz}
+    features = seeds.FEATURES | {"a.npy": npy, "a.npz": npz} | pose_seeds()
     found = [
         *((f"{n}/annotations/{n}", raw, read_annotations) for n, raw in annotations.items()),
         ("salads.txt/timestamps/timestamps-salads.txt", seeds.TICKS, read_ticks),
         *((f"features/{n}", raw, read_features) for n, raw in features.items()),
         *((f"dataset/{n}", raw, read_dataset) for n, raw in seeds.DATASET.items()),
+        *((f"streams/{n}", raw, read_streams) for n, raw in seeds.STREAMS.items()),
     ]
     for name, content, read in found:
         path, raw = folder / name, content if isinstance(content, bytes) else content.encode()
@@ -235,8 +290,10 @@ def main():
         for number in range(given.cases):
             rng = random.Random(f"{given.seed}:{number}")
             path, raw, read = rng.choice(files)
-            inner = {".xlsx": "sheet1.xml", ".npz": ".npy"}.get(path.suffix)
-            damaged = part_mutated(raw, inner, rng) if inner else mutated(raw, rng)
+            if inner := PARTS.get(path.suffix):
+                damaged = part_mutated(raw, inner, rng)
+            else:
+                damaged = (byte_replaced if path.suffix in HDF5 else mutated)(raw, rng)
             path.write_bytes(damaged)
             counts[outcome := outcome_of(read, path, rng)] += 1
             path.write_bytes(raw)

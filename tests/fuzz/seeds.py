@@ -15,8 +15,13 @@ _RESULTS = [
 _OBSERVATION = {
     "type": "MEDIA",
     "file": {"1": ["a.mp4", "b.mp4"], "2": []},
-    "media_info": {"length": {"a.mp4": 3.0, "b.mp4": 9.0}, "offset": {"1": 0}},
+    "media_info": {
+        "length": {"a.mp4": 3.0, "b.mp4": 9.0},
+        "offset": {"1": 0},
+        "media_creation_time": {"a.mp4": 1.7e9, "b.mp4": 1.8e9, "c.mp4": 0},
+    },
     "time offset": 0.5,
+    "media_creation_date_as_offset": True,
     "observation time interval": [0, 0],
     "events": [
         [1.0, "Ann", "cut", "", ""],
@@ -25,6 +30,8 @@ _OBSERVATION = {
     ],
 }
 _TASK = "<id>{}</id><name>t{}</name><size>9</size><stop_frame>8</stop_frame><source>a.mp4</source>"
+
+DATAVYU = "#4\nh (MATRIX,true,)-a|NOMINAL,b|TEXT\n00:00:01:200,00:00:04:500,(cut,x\\,y)\n"
 
 ANNOTATIONS = {
     "table.csv": "video,tier,start,end,label\na,h,0,4.5,cut\na,h,4,1:02.5,mix\nb,h,9,9,drop\n",
@@ -58,6 +65,26 @@ ANNOTATIONS = {
     '"m","[""a.mp4""]","[1,2.5]","[]","{""1"":""0""}"\n',
     "studio.csv": "annotation_id,lead_time,id,video,steps\n"
     '1,2.5,7,a.mp4,"[{""start"":1,""end"":2,""labels"":[""cut""]}]"\n',
+    "unnamed.csv": "wer;von;bis;was\nAnn;0;4,5;cut\nAnn;4,5;12;mix\nBob;12;20;cut\n",
+    "headerless.csv": "0,4.5,cut\n4.5,1:02,mix\n",
+    "dated.csv": "start,end,step\n2024-05-01 10:00:03,01/05/2024 12:00:09.5+02:00,cut\n",
+    "clocks.csv": "start (mm:ss:ff),end (hh:mm),label\n00:04:01,0:15,cut\n",
+    "starts.csv": "VideoID;FrameNo;Phase\n11;50;1\n11;200;2\n12;25;1\n",
+    "solomon.csv": "Time,Zone,Behaviour\n0,,\n0.2,a,cut\n0.4,a,cut\n0.6,b,mix\n",
+    "binary.csv": "time,cut,mix\n0.0,0,0\n0.1,1,0\n0.2,0,1\n0.3,0,1\n0.4,0,0\n0.5,2,0\n0.6,0,0\n",
+    "simba.csv": "scorer,cut,Nose_x,Probability_cut,mix\n0,1,5.5,0.9,0\n1,0,6,0,1\n",
+    "noldus.csv": "Video file,a.mp4\nRecording time,Subject,Behavior,Event\ns,,,\n"
+    "1,A,cut,state start\n3,A,cut,state stop\n",
+    "datavyu.csv": "h.ordinal,h.onset,h.offset,h.act,h.hand,\n0,1200,4500,cut,<hand>,\n",
+    "datavyu-db.csv": DATAVYU,
+    "a.annot": "Bento annotation file\nMovie file(s): a.seq\nAnnotation start frame: 1\n"
+    "Annotation framerate: 30.0\n\nCh1----------\n>cut\nStart\tStop\tDuration\n1\t2.5\t1.53\n",
+    "a.TextGrid": 'File type = "ooTextFile"\nObject class = "TextGrid"\nxmin = 0\n4 <exists> 2\n'
+    '"IntervalTier" "h" 0 4 2\nintervals [1]: 0 1.5 "cut"\n1.5 4 ""\n'
+    '"TextTier" "p" 0 4 1 2 "drop"\n',
+    "series.json": _json(
+        [{"id": 1, "csv": "/a.csv", "l": [{"start": 0, "end": 2.5, "timeserieslabels": ["cut"]}]}]
+    ),
     "a.eaf": """<ANNOTATION_DOCUMENT>
 <HEADER><MEDIA_DESCRIPTOR MEDIA_URL="file:///a.mp4" TIME_ORIGIN="10"/></HEADER>
 <TIME_SLOT TIME_SLOT_ID="t1" TIME_VALUE="0"/>
@@ -130,7 +157,23 @@ FEATURES = {
     "timed.csv": "time;x;y\n0;1,5;2\n0,5;1.250;#N/A\n1;3;4\n",
     "pandas.csv": "0,1,2\n0,4,5\n1,6,7\n2,8,9\n",
     "single.txt": "x\n1\n\n3\n",
+    "logger.csv": "Device: x\nepoch (ms),x,label\nms,g,-\n"
+    + "".join(f"{1714557603000 + 97 * n},0.{n * 7 % 10},{n // 6}\n" for n in range(12)),
+    "dated.csv": "when,x\n2024-05-01 23:59:59,1\n2024-05-01 23:59:59,2\n02.05.2024 00:00:00,3\n",
+    "sleap.csv": "track,frame_idx,instance.score,a.x,a.y,a.score,b.x,b.y,b.score\n"
+    "t0,1,1,2,3,1,4,5,1\nt1,1,1,7,8,1,,,\nt2,3,1,2,3,0.5,5,5,1\n,3,1,9,9,1,8,8,1\n",
+    "animals.csv": "scorer,s,s,s,s,s,s\nindividuals,m,m,f,f,single,single\n"
+    "bodyparts,a,a,a,a,box,box\ncoords,x,y,x,y,x,y\n0,1,2,3,4,5,6\n2,1,3,,,5,6\n",
     "poses.csv": "scorer,s,s,s\nbodyparts,a,a,a\ncoords,x,y,likelihood\n0,1,2,1\n1,5,6,0.2\n",
+}
+
+STREAMS = {
+    "features/acc/a.csv": "time,x\n" + "".join(f"{100 + n / 4},0.{n % 7}\n" for n in range(12)),
+    "features/gyro/a.csv": "frame,t_ms,y\n0,100100,1\n1,100600,2.5\n3,101600,3\n5,102600,1\n",
+    "features/pulse/a.txt": "0.5\n0.7\n0.1\n",
+    "annotations/a.csv": "start,end,label\n100,101,cut\n101,103,mix\n",
+    "actline.toml": 'streams = "acc,gyro,pulse@1"\nclock = "time"\n'
+    "columns.label = 3\nskip_bad = false\n",
 }
 
 DATASET = {

@@ -37,6 +37,7 @@ from actline.errors import Faults, InputError, format_count, format_list, notice
 from actline.files import unreadable
 from actline.formats.reading import read_file
 from actline.formats.table import UNIT_OF, header_name
+from actline.formats.times import convert_spreadsheet_days, is_spreadsheet_day
 from actline.limits import MAX_FILE_BYTES, MAX_FRAMES, MAX_WIDTH, check_limit, check_size
 from actline.video.probe import is_video
 
@@ -44,6 +45,7 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 FEATURE_SUFFIXES = ARRAY_SUFFIXES + TEXT_SUFFIXES + POSE_SUFFIXES
 
+_SPREADSHEET_DAYS_A_ROW = 5e-5  # as seconds, this would be 20,000 rows a second
 _MOST_SKIPPED = 10  # frames for each row of values
 
 
@@ -168,15 +170,8 @@ def _from_table(table: NumberTable) -> FeatureFile:
         )
     rows = filled if {*kinds.values()} - {"other"} else _keep_empty_rows(table)
     ticks = [
-        Ticks(
-            titles[n],
-            values[rows],
-            kinds[n],
-            column=kept.index(n) if kinds[n] == "other" else None,
-            unit="s"
-            if n in table.timed
-            else UNIT_OF.get(header_name("".join(table.units[n : n + 1]))),
-            is_first=n == 0,
+        _make_ticks(table, n, titles[n], values[rows], kinds[n])._replace(
+            column=kept.index(n) if kinds[n] == "other" else None
         )
         for n, values in table.exact.items()
     ]
@@ -187,6 +182,17 @@ def _from_table(table: NumberTable) -> FeatureFile:
     features = LoadedFeatures(path, values, rows_are_frames=rows_are_frames)
     features.columns = names and tuple(names[n] for n in kept)
     return FeatureFile(features, ticks, table.lines[rows])
+
+
+def _make_ticks(
+    table: NumberTable, n: int, title: str, values: NDArray[np.float64], kind: Any
+) -> Ticks:
+    stated = UNIT_OF.get(header_name(table.units[n])) if n < len(table.units) else None
+    ticks = Ticks(title, values, kind, unit="s" if n in table.timed else stated, is_first=n == 0)
+    is_date = ticks.unit is None and ticks.is_named_as_time and is_spreadsheet_day(values[0])
+    if is_date and 0 < np.ptp(values[:100]) < _SPREADSHEET_DAYS_A_ROW * len(values[:100]):
+        return ticks._replace(values=convert_spreadsheet_days(values), unit="s")
+    return ticks
 
 
 def _name_kind(table: NumberTable, n: int, values: NDArray[np.float64]) -> Any:

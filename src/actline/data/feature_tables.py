@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actline.errors import InputError
+from actline.errors import InputError, notice
 from actline.files import read_text
 from actline.formats.columns import PLAIN_LABELS, list_missing_columns
 from actline.formats.table import (
     COMMENT,
-    UNIT_OF,
     find_separator,
     header_name,
+    is_total,
+    is_units,
     parse_cell,
     split_line,
 )
@@ -42,6 +43,8 @@ COUNTER = re.compile(
 CLOCK = re.compile(r"(time|time_?stamp|seconds)([\s_]*[(\[]?(s|ms|sec|seconds)[)\]]?)?")
 
 _HEADER_WITHIN_LINES = 100
+_LONGEST_UNIT = 6  # letters
+_MOST_COLUMNS_OF_LABELS = 5000  # of a table that may be annotations
 _CHARACTERS_AT_ONCE = 1 << 21
 
 
@@ -129,11 +132,14 @@ def read_table(path: Path) -> NumberTable:
     return parser.finish()
 
 
+@np.errstate(all="ignore")
 def count_numeric_columns(path: Path) -> int:
     """How many columns a text file has, if its rows begin as a table of numbers does. Else 0."""
     with contextlib.suppress(InputError):
         text = read_text(path, MAX_FILE_BYTES)
         head = _read_head(path, text)
+        if head.width > _MOST_COLUMNS_OF_LABELS:
+            return head.width
         parser = _Parser(path, head, most_rows=10, n_characters=len(text))
         parser.parse(head.first_line, next(_split_text(text))[1][head.first_line - 1 :][:10])
         table = parser.finish()
@@ -143,13 +149,15 @@ def count_numeric_columns(path: Path) -> int:
 
 def _split_text(text: str) -> Iterator[tuple[int, list[str]]]:
     """Pieces of the text as lines, each with the number of its first."""
-    start, number = 0, 1
-    while start < len(text):
+    start, number, last = 0, 1, len(text)
+    while last and text[last - 1] in " \n":
+        last -= 1
+    while start < last:
         end = text.find("\n", start + _CHARACTERS_AT_ONCE)
-        end = len(text.rstrip(" \n")) if end < 0 else end
+        end = end if 0 <= end < last else last
         lines = text[start:end].split("\n")
         yield number, lines
-        start, number = max(end, start) + 1, number + len(lines)
+        start, number = end + 1, number + len(lines)
 
 
 # --- What stands above the numbers: titles, a header, units, or DeepLabCut's rows of names.
@@ -190,11 +198,22 @@ def _read_head(path: Path, text: str) -> _Head:
         return _Head(separator, len(rows[start]), lines[start][0])
     names, (number, _) = rows[at], lines[at]
     check_names(names, f"{path}, line {number}")
+    names = _spell_as_sleap(names)
     below = rows[at + 1] if rows[at + 2 :] else []
-    states_units = any(header_name(c) in UNIT_OF or c[:1] in ("(", "[") for c in below)
-    if states_units and not any(cell and _is_number([cell]) for cell in below):
-        return _Head(separator, len(names), lines[at + 1][0] + 1, names, number, below)
+    if 2 * below.count("") < len(below) and not any(c and _is_number([c]) for c in below):
+        if is_units(below) or max(map(len, below)) <= _LONGEST_UNIT:
+            return _Head(separator, len(names), lines[at + 1][0] + 1, names, number, below)
+        if len(below) == len(names) and below.count("") < 2:  # the row above names their groups
+            names, number = below, lines[at + 1][0]
     return _Head(separator, len(names), number + 1, names, number)
+
+
+def _spell_as_sleap(names: list[str]) -> list[str]:
+    """SLEAP's header, if a spreadsheet's user has changed its case or its marks."""
+    plain = [*map(header_name, names)]
+    if "frame_idx" in names or not {"track", "frame_idx", "instance_score"} <= {*plain}:
+        return names
+    return [re.sub(r"_(x|y|z|score)$", r".\1", name) for name in plain]
 
 
 def _find_separator_below_title(lines: Sequence[Line]) -> str | None:
@@ -263,6 +282,8 @@ class _Parser:
         self._is_sleaps = "frame_idx" in self._names and any(n.endswith(".x") for n in self._names)
 
     def parse(self, first_line: int, lines: list[str]) -> None:
+        if not (lines and self._head.width):
+            return
         values = None if self._is_sleaps else self._parse_plain(lines)
         numbers: Any = np.arange(first_line, first_line + len(lines))
         is_empty: Any = False
@@ -296,7 +317,7 @@ class _Parser:
             is_clock = CLOCK.fullmatch(self._names[n]) and self._has_numbers[n]
             if (self._has_numbers[n] and not may_mix) or is_timed_table or is_clock:
                 raise self._not_a_number(*self._first_text[n])
-        if len(text) == head.width:
+        if text and len(text) == head.width:
             raise self._not_a_number(*self._first_text[0])
         if self._is_empty[own].all():
             raise InputError(
@@ -373,6 +394,9 @@ class _Parser:
             if cells != self._head.names or is_by_pandas(cells):  # two tables were pasted together
                 numbers.append(number)
                 rows.append(cells)
+        if rows and is_total([cell.strip() for cell in rows[-1]]):
+            notice(f"{self._path}, line {numbers.pop()}: the row of totals is left out.")
+            rows.pop()
         if self._mark is None or self._mark == ".":
             sample = (cell.strip() for row in rows[:2000] for cell in row)
             numeric = (cell for cell in sample if cell[-1:].isdecimal() and cell.count(".") < 2)

@@ -32,6 +32,7 @@ _FILE_NAMES = (
 )
 _LEAST_LIKELIHOOD = 0.5  # below it, DeepLabCut's point is left out of the file's plain columns
 _LEAST_SLEAP_SCORE = 0.2  # SLEAP itself has left out the points that it doubts
+_COORDINATES = ("\tx", "\ty", "\tz", "\tlikelihood")
 _UNIQUE = "single"  # DeepLabCut's name for what belongs to no individual
 _MOST_VALUES_UNSEEN = 20_000_000
 
@@ -81,7 +82,7 @@ def _place(path: Path, frames: Array, values: Array) -> NDArray[np.float32]:
 
 def read_deeplabcut_table(table: NumberTable) -> PoseFile:
     assert table.names is not None
-    kept = [n for n, name in enumerate(table.names) if "\t" in name]
+    kept = [n for n, name in enumerate(table.names) if name.endswith(_COORDINATES)]
     at, rows = table.names.index("frame"), ~table.is_empty
     if at in table.text or not set(kept).isdisjoint(table.text):
         raise InputError(

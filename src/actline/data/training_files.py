@@ -187,7 +187,8 @@ def _read_stream(
     if not spec.points:
         classes = {label for annotation in annotations.values() for label in annotation.labels}
         spec = choose_columns(spec, files, classes, options.feature_columns, faults)
-        spec = replace(spec, width=layout.width) if layout else spec
+        if layout and spec.width != layout.width:  # so that each file is refused for its shape
+            spec = replace(spec, width=layout.width, columns=None, positions=None)
     for name in list(files):
         annotation, file = annotations.get(name), files.pop(name)
         times = list_times(annotation) if annotation and annotation.in_seconds else []

@@ -12,14 +12,14 @@ _CHANNEL = re.compile(r"([^>].*?)-{5}-*+")
 
 
 def is_annot(source: Source) -> bool:
-    return any(line.strip(' "').startswith("Bento annotation file") for _, line in source.lines(1))
+    return any(re.match(r'[\s"]*Bento\sannotation\sfile', line) for _, line in source.lines(1))
 
 
 def read_annot(source: Source) -> list[Entry]:
     facts, bouts = {}, []
     track, label = DEFAULT_TRACK, None
     for number, written in source.lines():
-        line = written.strip(' \t,;"')
+        line = written.replace("\xa0", " ").strip(' \t,;"')
         if line.startswith(">"):
             label = line[1:]
         elif line.endswith("-----") and (heading := _CHANNEL.fullmatch(line[:1000])):

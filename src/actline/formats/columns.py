@@ -18,7 +18,9 @@ from actline.formats.table import (
     list_possible_tables,
 )
 from actline.formats.times import (
+    convert_spreadsheet_days,
     is_moment,
+    is_spreadsheet_day,
     parse_moments,
     parse_seconds,
     unit_of_unix_time,
@@ -186,6 +188,7 @@ def report_vague_keys(table: Table, used: Positions) -> None:
 
 
 _ROWS_TO_JUDGE = 500
+_GROUPED = re.compile(r"0|[1-9]\d{0,2}([.,]\d{3})*")
 _WHOLE = re.compile(r"-?\d+([.,]0+)?")
 
 
@@ -210,7 +213,7 @@ def find_label(source: Source, table: Table, used: Positions) -> tuple[int | Non
     if (stated := find_stated(source, table).get("label")) is not None:
         return stated, []
     free = [n for n in range(len(table.header)) if n not in used.values()]
-    records = [cells for _, cells in itertools.islice(table.records(), _ROWS_TO_JUDGE)]
+    records = [cells for _, cells in table.list_records(_ROWS_TO_JUDGE)]
     values = {n: [cells[n] for cells in records] for n in free}
     for names in _LABELS:
         if own := [n for n in free if table.header[n] in names]:
@@ -232,7 +235,11 @@ def find_label(source: Source, table: Table, used: Positions) -> tuple[int | Non
         weight = 2 if name in VAGUE_LABELS else 1
         return is_unlikely(n), not n_changes, is_prose, -weight * n_changes, known, -n
 
-    texts = [n for n in free if any(cell and not is_time(cell) for cell in values[n])]
+    def is_text(cells: Sequence[str]) -> bool:
+        n_numbers = sum(is_time(cell.lstrip("-")) for cell in cells)
+        return sum(map(bool, cells)) > 1.25 * n_numbers
+
+    texts = [n for n in free if is_text(values[n])]
     named = [n for n in free if table.header[n] in VAGUE_LABELS and n not in texts]
     # Numbered classes recur, which a row's own number doesn't.
     numbers = [n for n in free if all(map(_WHOLE.fullmatch, values[n])) and values[n]]
@@ -245,11 +252,11 @@ def find_label(source: Source, table: Table, used: Positions) -> tuple[int | Non
 
 def find_times(table: Table, named: Positions) -> Positions | None:
     """The two columns that best lay the rows end to end: as start and end, or duration."""
-    records = [cells for _, cells in itertools.islice(table.records(), _ROWS_TO_JUDGE)]
+    records = [cells for _, cells in table.list_records(_ROWS_TO_JUDGE)]
     columns = {}
     for index in range(min(len(table.header), 50)):
         times = [_roughly_seconds(cells[index]) for cells in records]
-        if 10 * times.count(None) <= len(times) + 5 and any(time is not None for time in times):
+        if 10 * times.count(None) <= len(times) + 7 and any(time is not None for time in times):
             columns[index] = times
     fits = {}
     for (first, second), last in itertools.product(
@@ -267,6 +274,8 @@ def find_times(table: Table, named: Positions) -> Positions | None:
             in_frames = "frame" in (unit_in_name(table.header[n]) for n in (first, second))
             is_whole = all(a % 1 == b % 1 == 0 for a, b in both)
             is_count = [a for a, _ in both[1:]] == [a + 1 for a, _ in both[:-1]] and is_whole
+            if is_count and len(both) > 3 and not named:  # a row for each frame is no step
+                continue
             fit = (not is_count, not in_frames, round(apart + touching, 1), last == "end")
             fits[first, second, last] = (*fit, not is_whole, -first, -second)
     if not fits:
@@ -319,6 +328,9 @@ def describe_columns(table: Table, positions: Positions) -> str:
 
 def read_times(source: Source, rows: Sequence[Row], units: Mapping[str, str]) -> list[list[float]]:
     """Each row's seconds in the columns of `units`. Dates and Unix times give those since 1970."""
+    rows = _without_thousands(source, rows, units)
+    if days := _read_spreadsheet_days(source, rows, units):
+        return days
     by_column: list[Iterable[float]] = []
     dated = [column for column in units if rows and is_moment(rows[0].cells[column])]
     moments = _read_moments(source, rows, dated)
@@ -331,6 +343,34 @@ def read_times(source: Source, rows: Sequence[Row], units: Mapping[str, str]) ->
             unit = unit_of_unix_time(_roughly_seconds(cell) or 0) or ""
         by_column.append([row.seconds(column, unit or "s", source.fps) for row in rows])
     return [list(times) for times in zip(*by_column, strict=True)]
+
+
+def _without_thousands(
+    source: Source, rows: Sequence[Row], units: Mapping[str, str]
+) -> Sequence[Row]:
+    """In milliseconds, 21.200 is a whole number if every time is written in that way."""
+    cells = [row.cells[column] for row in rows for column in units]
+    marked = [cell for cell in cells if not cell.isdecimal()]
+    if {*units.values()} != {"ms"} or not marked or not all(map(_GROUPED.fullmatch, cells)):
+        return rows
+    notice(f"{source.path}: in milliseconds, {marked[0]} is read as a whole number.")
+    plain = ({c: re.sub(r"\D", "", row.cells[c]) for c in units} for row in rows)
+    return [replace(row, cells={**row.cells, **own}) for row, own in zip(rows, plain, strict=True)]
+
+
+def _read_spreadsheet_days(
+    source: Source, rows: Sequence[Row], units: Mapping[str, str]
+) -> list[list[float]] | None:
+    """A spreadsheet's dates, where their cells have lost their format, are days since 1900."""
+    first = [_roughly_seconds(row.cells[column]) for row in rows[:1] for column in units]
+    if any(units.values()) or not first or not all(d and is_spreadsheet_day(d) for d in first):
+        return None
+    days = [[row.number(column) for column in units] for row in rows]
+    values = [day for own in days for day in own]
+    if max(values) - min(values) > 1 or not any(round(day, 3) != day for day in values):
+        return None
+    notice(f"{source.path}: times such as {values[0]} are read as a spreadsheet's dates.")
+    return [[round(convert_spreadsheet_days(day), 3) for day in own] for own in days]
 
 
 def _read_moments(source: Source, rows: Sequence[Row], columns: Sequence[str]) -> list[float]:

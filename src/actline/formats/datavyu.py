@@ -86,7 +86,7 @@ def is_export(source: Source) -> bool:
 def read_export(source: Source) -> list[Entry]:
     table = _find_table(source)
     assert table is not None
-    records, entry = list(table.records()), Entry()
+    records, entry = table.list_records(), Entry()
     for name in _name_columns(table.titles):
         own = {
             title[len(name) + 1 :]: index

@@ -227,7 +227,9 @@ class _Layout:
 def is_tab_export(source: Source) -> bool:
     if _find_titled_table(source) is not None:
         return True
-    return not source.is_explained and _layout(_records(source, _SAMPLED_ROWS)) is not None
+    records = _records(source, _SAMPLED_ROWS)
+    has_header = not any(cell[:1].isdecimal() for _, cells in records[:1] for cell in cells)
+    return not (source.is_explained or has_header) and _layout(records) is not None
 
 
 def read_tab_export(source: Source) -> list[Entry]:

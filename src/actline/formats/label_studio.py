@@ -79,7 +79,7 @@ def _tasks_in(table: Table) -> list[dict[str, Any]]:
             title: json.loads(cell) if cell.startswith("[{") else cell
             for title, cell in zip(table.titles, cells, strict=True)
         }
-        for _, cells in table.records()
+        for _, cells in table.list_records()
     ]
 
 

@@ -28,7 +28,7 @@ def read_event_log(source: Source) -> list[Entry]:
     table = table_with(source.path, source.text, _COLUMNS)
     marks: dict[str, list[Mark]] = {}
     for row in table.rows(_COLUMNS | _KEYS, ["time"], grouped=False):
-        if (kind := _KINDS.get(row.cells["kind"].lower())) is None:
+        if (kind := _KINDS.get(" ".join(row.cells["kind"].lower().split()))) is None:
             raise row.error(
                 f"in this Noldus export, the event is {row.cells['kind']!r}. Give state start, "
                 "state stop or point, or delete the row."

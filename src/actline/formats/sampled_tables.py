@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from actline.errors import format_list, notice
-from actline.formats.annotation import DEFAULT_TRACK, Entry
+from actline.errors import format_list, notice, silence_notices
+from actline.formats.annotation import DEFAULT_TRACK, Entry, compose_accents
 from actline.formats.columns import (
     KEYS,
     PLAIN_LABELS,
@@ -16,16 +16,20 @@ from actline.formats.columns import (
     find_stated,
     is_time,
     read_times,
+    unit_in_name,
 )
 from actline.formats.source import Source
 from actline.formats.table import (
     FRAME_HEADERS,
     INDEX_HEADERS,
+    UNIT_OF,
     Row,
     Table,
     as_rows,
     find_table,
     from_zero,
+    header_name,
+    is_units,
     parse_cell,
 )
 
@@ -45,7 +49,7 @@ class _Grid(NamedTuple):
 
     def add_runs(self, labels: Iterable[str], track: str = DEFAULT_TRACK) -> None:
         """Add a segment for each run of rows with one label. An empty label adds none."""
-        first, labels = 0, list(labels)
+        first, labels = 0, [*map(compose_accents, labels)]
         for index, label in enumerate(labels):
             after = index + 1
             if labels[after : after + 1] != [label] or self.starts[after] != self.ends[index]:
@@ -75,8 +79,7 @@ def _read_ticks(source: Source, table: Table, records: Records, at: int) -> _Gri
     """A row lasts until the next, unless rows are missing between them."""
     body = [(line, {"time": cells[at]}) for line, cells in records]
     rows = as_rows(source.path, body, ["time"], None)
-    unit = TIME_UNITS.get(table.header[at]) or source.time_unit or ""
-    times = [time for (time,) in read_times(source, rows, {"time": unit})]
+    times = _read_row_times(source, table, rows, at)
     if len(rows) < 2:
         raise source.error(table.line, "one row doesn't show how long a row lasts. Add the rest.")
     if times[0] > times[-1]:
@@ -98,6 +101,13 @@ def _read_ticks(source: Source, table: Table, records: Records, at: int) -> _Gri
     return _Grid(entry, starts, ends, rows)
 
 
+def _read_row_times(source: Source, table: Table, rows: Sequence[Row], at: int) -> list[float]:
+    under = next((cells for _, cells in table.records()), [])
+    unit = UNIT_OF.get(header_name(under[at])) if is_units(under) else None
+    unit = unit or unit_in_name(table.header[at]) or source.time_unit or ""
+    return [time for (time,) in read_times(source, rows, {"time": unit})]
+
+
 def _find_time(source: Source, table: Table) -> int | None:
     known = (n for n, name in enumerate(table.header) if name in TIME_UNITS)
     return find_stated(source, table).get("time", next(known, None))
@@ -105,11 +115,12 @@ def _find_time(source: Source, table: Table) -> int | None:
 
 def _ticks_evenly(source: Source, table: Table, records: Records, at: int) -> float | None:
     """The step of the rows' times, if most of them have the same."""
-    if len(records) < 3 or not all(is_time(cells[at]) for _, cells in records):
+    n_records, records = len(records), [pair for pair in records if is_time(pair[1][at])]
+    if len(records) < max(3, 0.8 * n_records):  # a mistyped time is later named with its line
         return None
     rows = as_rows(source.path, [(n, {"time": cells[at]}) for n, cells in records], ["time"], None)
-    unit = TIME_UNITS.get(table.header[at]) or source.time_unit or ""
-    times = [time for (time,) in read_times(source, rows, {"time": unit})]
+    with silence_notices():
+        times = _read_row_times(source, table, rows, at)
     steps = [abs(b - a) for a, b in itertools.pairwise(times)]
     step = statistics.median(steps)
     n_even = sum(abs(other - step) < 0.3 * step for other in steps)
@@ -117,7 +128,7 @@ def _ticks_evenly(source: Source, table: Table, records: Records, at: int) -> fl
 
 
 def _first_records(table: Table) -> Records:
-    return list(itertools.islice(table.records(), _ROWS_TO_RECOGNISE))
+    return table.list_records(_ROWS_TO_RECOGNISE)
 
 
 # --- A column of 0 and 1 for each behaviour: DeepEthogram, SimBA, daart, and BORIS's binary table.
@@ -138,7 +149,7 @@ def read_one_hot(source: Source) -> list[Entry]:
     found = _find_one_hot(source)
     assert found is not None
     table, at = found
-    records = list(table.records())
+    records = table.list_records()
     counts_frames = table.header[at] in _NUMBERING
     if counts_frames:
         grid = _read_frames(source, records, at)
@@ -174,8 +185,10 @@ def _find_one_hot(source: Source) -> tuple[Table, int] | None:
         return (table, at) if any(map(_FLAG.fullmatch, first[:at] + first[at + 1 :])) else None
     if (at := _find_time(source, table)) is None or table.has(PLAIN_LABELS):
         return None
-    others = [cell for _, cells in records for n, cell in enumerate(cells) if n != at and cell]
-    is_binary = sum(_FLAG.fullmatch(cell) is not None for cell in others) > 0.9 * len(others)
+    columns = [[cells[n] for _, cells in records] for n in range(len(first)) if n != at]
+    numbers = [cell for cells in columns for cell in cells if _is_measurement(cell)]
+    n_flags = sum(_FLAG.fullmatch(cell) is not None for cells in columns for cell in cells)
+    is_binary = n_flags > 0.9 * max(len(numbers), len(records))
     return (table, at) if is_binary and _ticks_evenly(source, table, records, at) else None
 
 
@@ -264,7 +277,7 @@ def is_sampled_labels(source: Source) -> bool:
 def read_sampled_labels(source: Source) -> list[Entry]:
     table = _find_timed(source)
     assert table is not None
-    at, records = _find_time(source, table), list(table.records())
+    at, records = _find_time(source, table), table.list_records()
     assert at is not None
     grid, tracks = _read_ticks(source, table, records, at), _find_tracks(source, table, records, at)
     for n in tracks:

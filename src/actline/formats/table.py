@@ -214,7 +214,7 @@ Columns = Mapping[str, Sequence[str]]
 LABEL_HEADERS = ("label", "action", "activity", "behavior", "behaviour", "class")
 FRAME_HEADERS = (
     *("frame", "frames", "frame_index", "frame_idx", "frame_id"),
-    *("frame_number", "frame_no", "frame_nr", "frame_num"),
+    *("frame_number", "frame_no", "frame_nr", "frame_num", "frameno", "framenumber"),
 )
 INDEX_HEADERS = ("index", "unnamed_0", "")  # as pandas and R name the rows' own numbers
 
@@ -287,6 +287,17 @@ class Table:
                 )
             yield line, (cells + [""] * width)[:width]
 
+    def list_records(self, most: int | None = None) -> list[tuple[int, list[str]]]:
+        """The first `most` records, less a first row of units and a last row of totals."""
+        records = list(itertools.islice(self.records(), most))
+        if records and is_units(records[0][1]):
+            del records[0]
+        if records and is_total(records[-1][1]):
+            line, _ = records.pop()
+            if most is None:
+                notice(f"{self.path}, line {line}: the row of totals is left out.")
+        return records
+
     def rows(self, columns: Columns, numeric: Sequence[str], *, grouped: bool = True) -> list[Row]:
         """`numeric` are the columns that hold numbers. One that the table lacks has no cell.
 
@@ -308,7 +319,8 @@ class Table:
         if body and is_total(records[-1][1]):
             # Unless "total" is the label of an ordinary row.
             cells = body[-1][1]
-            if not cells.get("label") or not all(cells[c][:1].isdigit() for c in numeric):
+            is_label = header_name(cells.get("label", "")) in _TOTALS
+            if not is_label or not all(cells[c][:1].isdigit() for c in numeric):
                 notice(f"{self.path}, line {body.pop()[0]}: the row of totals is left out.")
         rows = as_rows(self.path, body, numeric, self.delimiter if grouped else None)
         return [replace(row, units=units) for row in rows] if units else rows
@@ -317,6 +329,15 @@ class Table:
 def is_total(cells: Sequence[str]) -> bool:
     first, *rest = [cell for cell in cells if cell] or [""]
     return header_name(first) in _TOTALS and not any(re.search(r"[A-Za-z]{2}", c) for c in rest)
+
+
+def is_units(cells: Sequence[str]) -> bool:
+    """Whether a row holds no number, and mostly units or dashes."""
+    filled = [cell for cell in cells if cell]
+    marks = (c[0] in "([" or header_name(c) in ("", *UNIT_OF) for c in filled)
+    return 3 * sum(marks) >= len(filled) > 0 and not any(
+        c.lstrip("-")[:1].isdecimal() for c in filled
+    )
 
 
 def _units_in(cells: Sequence[str], numeric: Sequence[int]) -> list[str]:

@@ -8,7 +8,7 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 CLOCK = re.compile(r"(?:(\d{1,18}):(?=[0-5]?\d:))?(\d{1,18}):([0-5]\d(?:[.,]\d+)?)")
 TIMECODE = re.compile(r"(\d{1,18})[:;]([0-5]\d)[:;]([0-5]\d)([:;])(\d\d)")
@@ -157,7 +157,7 @@ def _parse_date(text: str, day_first: bool) -> float:
 
     try:
         date = parser.parse(text, dayfirst=day_first and not text[:4].isdecimal())
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise ValueError(f"{text!r} is not a date. Write one as 2024-05-01.") from None
     return (date.replace(tzinfo=None) - _EPOCH).total_seconds()
 
@@ -176,6 +176,16 @@ def unit_of_unix_time(value: float) -> str | None:
     """The unit in which a number is a recent Unix time, if there is one."""
     first, last = _UNIX_YEARS
     return next((u for u in ("s", "ms", "us", "ns") if first < value * SECONDS_IN[u] < last), None)
+
+
+def is_spreadsheet_day(value: float) -> bool:
+    """Whether a number could be a date of this century, as spreadsheets count them."""
+    return 36_526 <= value < 73_051
+
+
+def convert_spreadsheet_days(days: Any) -> Any:
+    """As Unix time."""
+    return (days - 25_569) * 86_400
 
 
 def format_moment(seconds: float) -> str:
