@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from actline.video.cache import cache_folder
-from benchmarks.parts import analysis, loss, networks, scoring, size, startup
+from benchmarks.parts import analysis, loss, networks, scoring, size, startup, tables
 
 PARTS = {
     "networks": networks,
@@ -23,6 +23,7 @@ PARTS = {
     "startup": startup,
     "analysis": analysis,
     "size": size,
+    "tables": tables,
 }
 
 
@@ -44,6 +45,7 @@ def parsed(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--recordings", type=int, default=47, help="size: the usual training set")
     add("--minutes", type=float, default=48, help="size: the usual recording to segment")
     add("--scored-recordings", type=int, default=1712, help="scoring; size usually scores a fourth")
+    add("--rows", type=int, default=10_000_000, help="tables: of the longest")
     add("--tasks", nargs="+", choices=size.TASKS, default=size.TASKS, help="size: which to run")
     add("--breakfast", type=Path, default=Path(shared, "data", "breakfast"), help="its folder")
     # The system's temporary folder is often memory.

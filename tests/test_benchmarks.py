@@ -16,14 +16,15 @@ pytestmark = pytest.mark.slow
 def test_the_benchmarks_run_at_tiny_sizes_and_leave_nothing(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(timing, "MATMUL_SIZE", 8)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # so that it is put back
-    sizes = "--frames 16 --width 4 --scored-recordings 2 --rounds 1 --tasks score"
+    sizes = "--frames 16 --width 4 --scored-recordings 2 --rounds 1 --tasks score --rows 2000"
     places = "--folder", str(tmp_path), "--breakfast", str(tmp_path / "absent")
     # Left out for their time: the larger networks, and the commands that train and segment.
-    chosen = "networks loss scoring size --backbones mstcn planner one-shot"
+    chosen = "networks loss scoring size tables --backbones mstcn planner one-shot"
     main([*chosen.split(), *sizes.split(), *places, "--threads", str(torch.get_num_threads())])
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line]
     assert [row[0] for row in rows if row[1:2] == ["inference"]] == ["mstcn", "planner", "one-shot"]
     assert [row[1] for row in rows if row[0] == "score"] == ["1", "10"]
+    assert [row[0] for row in rows[-3:]] == ["20", "200", "2,000"]
     assert not any(tmp_path.iterdir())
 
 

@@ -85,6 +85,7 @@ def read_folder(
         for error in find_unmapped_labels(annotation, classes or (), mapping, options):
             faults.add(error, name)
 
+    has_dates = any(annotation.started is not None for annotation in annotations.values())
     numbers = dict.fromkeys(number for stream in streams.used for number in stream.sets) or [None]
     opened = {
         number: _open_fold(streams, number, annotations, footage, options, faults)
@@ -142,6 +143,7 @@ def read_folder(
         unreadable=unreadable,
         with_features=with_features,
         features=features,
+        truths=annotations if has_dates else {},
         fps=clocks_fps,
         streams=streams,
         extraction=footage.extraction if footage else None,
