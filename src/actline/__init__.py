@@ -12,6 +12,7 @@ from actline._version import __version__ as __version__
 if TYPE_CHECKING:
     from actline import metrics as metrics
     from actline.analysis.procedure import Finding as Finding
+    from actline.app.command import label as label
     from actline.data.dataset import Dataset as Dataset
     from actline.data.recording import Recording as Recording
     from actline.errors import ActlineError as ActlineError
@@ -82,6 +83,7 @@ _MODULE_OF = {
     "evaluate": "runs.evaluate",
     "export": "onnx_export",
     "extract": "extraction",
+    "label": "app.command",
     "load": "runs.load",
     "read_timeline": "formats.reading",
     "render": "rendering",

@@ -6,6 +6,8 @@ from actline.errors import InputError
 
 _EXTRA_OF = {
     "av": "video",
+    "flask": "app",
+    "tomlkit": "app",
     "distributed": "cluster",
     "tensorboard": "tensorboard",
     "huggingface_hub": "video",

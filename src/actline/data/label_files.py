@@ -16,6 +16,9 @@ from actline.formats.media import as_id, base_name, is_media, leads_outside, ste
 from actline.formats.reading import read_file
 
 LABEL_FOLDERS = ("groundTruth", "annotations")
+# The ending of a table that takes the place of any other labels of its recording, so that the
+# labelling page need never write another tool's file. No option changes how it is read.
+CORRECTED = ".corrected.csv"
 
 # ELAN's settings, templates and backups, other tools' backups, and 50 Salads' clocks.
 _COMPANION = re.compile(r".*\.(pfsx?|etf|eaf\.\d+|bak|backup)|timestamps-\d+-\d+\.txt", re.I)
@@ -36,7 +39,9 @@ class Labels:
         self, reading: Reading, *, ends_later: bool = False, has_clock: bool = False
     ) -> Annotation:
         """One choice of tracks serves many files, and not each of them has every track."""
-        if wanted := reading.track:
+        if is_correction(self.file.path):
+            reading = Reading()
+        elif wanted := reading.track:
             known = self.file.track_names()
             present = tuple(name for name in wanted if name in known)
             if known in ([DEFAULT_TRACK], [NO_SUBJECT]):
@@ -64,7 +69,13 @@ def label_files(folder: Path) -> list[Path]:
     return [p for p in visible_files(folder) if not (_is_note(p) or _COMPANION.fullmatch(p.name))]
 
 
+def is_correction(path: Path | None) -> bool:
+    return path is not None and path.name.endswith(CORRECTED)
+
+
 def file_id(path: Path) -> str:
+    if is_correction(path):
+        return compose_accents(path.name.removesuffix(CORRECTED))
     path = path.with_suffix("") if path.suffix.lower() == ".gz" else path
     # Prediction files often have no extension, and their ids may hold dots.
     has_extension = re.fullmatch(r"\.([A-Za-z][A-Za-z0-9]{1,5}|3gp)", path.suffix)
@@ -101,10 +112,13 @@ def labels_by_id(
     for name in known:
         alike[_plain(name)].append(name)
     nearly = {plain: names[0] for plain, names in alike.items() if plain and not names[1:]}
-    for path in paths:
+    for path in sorted(paths, key=lambda path: not is_correction(path)):
         with faults.collect(file_id(path)):
-            for name, labels in _name_entries(read_file(path, fps, reading), known, nearly):
-                if name in found:
+            file = read_file(path, fps, None if is_correction(path) else reading)
+            for name, labels in _name_entries(file, known, nearly):
+                if name in found and is_correction(found[name].file.path):
+                    notice(f"{found[name].file.path} is read in place of {path.name}.")
+                elif name in found:
                     both = " and ".join(x.file.where(x.entry) for x in (found[name], labels))
                     faults.add(InputError(f"{both} are both for {name}. Keep one of them."), name)
                 found.setdefault(name, labels)

@@ -20,6 +20,7 @@ from actline.data.feature_columns import (
 )
 from actline.data.feature_files import FeatureFile
 from actline.data.features import Features, VideoFeatures, orient
+from actline.data.label_files import is_correction
 from actline.data.lengths import TOLERATED_FRAMES, LabelFrames
 from actline.data.options import DataOptions
 from actline.data.poses import NO_POSES, PoseLayout
@@ -323,7 +324,8 @@ def _line_up(
         if annotation.per_frame:
             opened.annotations[name] = annotation
             return False
-    origin = "first-row" if video_fps and not annotation.in_ticks else options.origin
+    is_from_start = (video_fps and not annotation.in_ticks) or is_correction(annotation.path)
+    origin = "first-row" if is_from_start else options.origin
     opened.annotations[name], is_on_clock = line_up(annotation, placement.timing, origin)
     return is_on_clock
 

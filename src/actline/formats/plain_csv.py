@@ -46,11 +46,12 @@ from actline.formats.table import (
     read_rows,
 )
 from actline.formats.writing import check_labels
-from actline.timeline import Tag
+from actline.timeline import Tag, Timeline, with_gaps_labelled
 
 # --- Plain tables of start, end and label. A row that ends where it starts is a tag.
 
 
+UNLABELLED_ROW = "(unlabelled)"  # the label of a stretch that nobody has labelled yet
 _WHOLE_MINUTES = re.compile(r"\d+:\d\d:00(\.0+)?")
 _LONG_STEP_S, _LONG_RECORDING_S = 300, 3600  # whole numbers beyond both may be milliseconds
 
@@ -192,15 +193,28 @@ def _gather(
                 start, end = round(start - entry.started, 6), round(end - entry.started, 6)
             track = row.cells.get("track") or DEFAULT_TRACK
             confidence = parse_cell(row.cells.get("confidence", ""))
-            entry.add(start, end, row.text("label"), row.place, track, confidence)
+            if row.text("label") == UNLABELLED_ROW:
+                entry.partial = True
+            else:
+                entry.add(start, end, row.text("label"), row.place, track, confidence)
         entries.append(entry)
     return entries or [Entry()]
 
 
 def write_segments_table(annotation: Annotation, path: Path, fps: float | None) -> str:
     check_labels(annotation, path, r"[\0\r]", "a control character")
-    rows = [(s.start, s.end, s.label) for s in annotation.timeline]
-    rows += [(tag.time, tag.time, tag.label) for tag in annotation.tags]
+    return _format_rows(annotation.timeline, annotation.tags)
+
+
+def format_partial_table(timeline: Timeline, tags: Sequence[Tag]) -> str:
+    """Give a table that says of each gap that it is unlabelled, and so no pause."""
+    marked = with_gaps_labelled(timeline, UNLABELLED_ROW, fps=1000) if timeline else timeline
+    return _format_rows(marked, tags)
+
+
+def _format_rows(timeline: Timeline, tags: Sequence[Tag]) -> str:
+    rows = [(s.start, s.end, s.label) for s in timeline]
+    rows += [(tag.time, tag.time, tag.label) for tag in tags]
     return format_table(["start", "end", "label"], sorted(rows))
 
 

@@ -1,0 +1,1 @@
+"""The labelling page: `server` answers it, `folder` stores its edits, and `rounds` trains."""
