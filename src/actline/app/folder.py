@@ -335,7 +335,7 @@ class LabelFolder:
 
     @contextlib.contextmanager
     def _write(self) -> Iterator[None]:
-        """Keep other servers from the folder too. The lock lies in the cache, so leaves no litter."""
+        """Keep other servers from the folder too. The lock lies in the cache, out of sight."""
         with sole_writer(cache_folder() / "locks" / _digest(self.root.resolve())), self.look():
             try:
                 yield

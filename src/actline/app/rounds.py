@@ -77,7 +77,7 @@ class Rounds:
     # --- Training.
 
     def train(self, afresh: bool = False) -> None:
-        """Start a round. It goes on from the last one's model, unless that can't or shouldn't be."""
+        """Start a round. It goes on from the last one's model, where it can."""
         with self._lock:
             if self._is_training:
                 return

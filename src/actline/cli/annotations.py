@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import actline
 from actline.cli import options as o
 from actline.cli.options import DATASET, LABELS, READING, DataFlags, with_data_flags
 from actline.cli.show import show_agreement, show_json, show_scores
@@ -100,3 +101,16 @@ def score(
     else:
         show_scores({"": scores})
         show_agreement(scores)
+
+
+def label(
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder of videos, or a dataset.")],
+    port: Annotated[
+        int | None, Option(metavar="N", help="The port on 127.0.0.1. Default: any free one.")
+    ] = None,
+    no_browser: Annotated[
+        bool, Option("--no-browser", help="Only print the address, and open no browser.")
+    ] = False,
+) -> None:
+    """Label recordings and train a model, on a page in your browser."""
+    actline.label(data, port=port, browser=not no_browser)

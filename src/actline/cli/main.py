@@ -8,9 +8,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from actline._version import __version__
 from actline.cli import analysis, annotations, demo, prediction, training
@@ -22,8 +23,35 @@ from actline.progress import report_to
 
 _INTERRUPTED = 130  # typer's word for Ctrl-C
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+class _GroupedByJob(TyperGroup):
+    """Lists the commands under the jobs that they are for."""
+
+    JOBS = (
+        ("Start here", ("label", "demo")),
+        ("Prepare data", ("inspect", "convert", "extract", "suggest")),
+        ("Train and test", ("train", "evaluate", "score", "report", "sweep")),
+        ("Use a model", ("segment", "forecast", "watch", "export", "import")),
+        ("Study timelines", ("stats", "check", "render")),
+    )
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in self.JOBS:
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(200))
+                for name in names
+                if name in self.commands
+            ]
+            with formatter.section(job):
+                formatter.write_dl(rows)
+
+
+app = typer.Typer(
+    cls=_GroupedByJob, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
 app.command()(demo.demo)
+app.command()(annotations.label)
 app.command()(annotations.inspect)
 app.command()(annotations.convert)
 app.command()(training.extract)
@@ -56,7 +84,7 @@ def _handle_options(
 ) -> None:
     """Turn long recordings into a timeline of steps, and forecast which steps come next.
 
-    Start with `actline demo`.
+    Start with `actline label FOLDER` on your own videos, or with `actline demo`.
     """
 
 
