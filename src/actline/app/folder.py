@@ -2,17 +2,16 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import math
 import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import tomlkit
 
@@ -46,8 +45,6 @@ from actline.timeline import (
 from actline.video.cache import cache_folder
 from actline.video.probe import Video, is_video, probe
 
-P, T = ParamSpec("P"), TypeVar("T")
-
 SETTINGS = ("extractor", "fps", "track")  # the options of actline.toml that the page can set
 _LONGEST_NAME = 100
 
@@ -80,19 +77,6 @@ class _File:
     is_plain: bool = False  # whether writing it anew would lose nothing
 
 
-def _refreshed(
-    method: Callable[Concatenate["LabelFolder", P], T],
-) -> Callable[Concatenate["LabelFolder", P], T]:
-    """Run a method alone among threads, on the folder as it is now."""
-
-    @functools.wraps(method)
-    def run(self: "LabelFolder", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with self.look():
-            return method(self, *args, **kwargs)
-
-    return run
-
-
 class LabelFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -112,7 +96,7 @@ class LabelFolder:
     # --- Reading.
 
     @contextlib.contextmanager
-    def look(self) -> Iterator[None]:
+    def _look(self) -> Iterator[None]:
         """List the folder again, and keep other threads from it for the block."""
         with self._lock, silence_notices():
             self.options = DataOptions.of(self.root)
@@ -128,9 +112,12 @@ class LabelFolder:
             self._read_tags()
             yield
 
-    @_refreshed
     def survey(self, seconds: float) -> dict[str, Any]:
         """Describe the folder, reading changed files for no longer than `seconds`."""
+        with self._look():
+            return self._survey(seconds)
+
+    def _survey(self, seconds: float) -> dict[str, Any]:
         unread = {file_id(path) for path in self._read(self._paths, seconds)}
         sources, recordings = self._index(), []
         for name in sorted(self.inputs):
@@ -158,15 +145,15 @@ class LabelFolder:
         """The label for time in which no step is going on."""
         return next(iter(self.options.background), BACKGROUND)
 
-    @_refreshed
     def open(self, name: str) -> Opened:
-        return self._open(name)
+        with self._look():
+            return self._open(name)
 
-    @_refreshed
     def find_video(self, name: str) -> Path:
-        if name not in self.videos:
-            raise InputError(f"{self.root} has no video named {name!r}.")
-        return self.videos[name]
+        with self._look():
+            if name not in self.videos:
+                raise InputError(f"{self.root} has no video named {name!r}.")
+            return self.videos[name]
 
     def _open(self, name: str) -> Opened:
         sources = self._find_sources(name)
@@ -249,7 +236,7 @@ class LabelFolder:
             faults = Faults(listing=True)
             self._dataset = stamps, *Dataset.read(self.root, {}, faults), faults
         _, dataset, contents, faults = self._dataset
-        is_usable = name in dataset and dataset[name].feature_source is not None
+        is_usable = any(r.id == name and r.feature_source is not None for r in dataset)
         if not is_usable or (others and name not in contents.annotations):
             raise InputError(next((f for f in faults.found if name in f), " ".join(faults.found)))
         return dataset, contents
@@ -336,7 +323,7 @@ class LabelFolder:
     @contextlib.contextmanager
     def _write(self) -> Iterator[None]:
         """Keep other servers from the folder too. The lock lies in the cache, out of sight."""
-        with sole_writer(cache_folder() / "locks" / _digest(self.root.resolve())), self.look():
+        with sole_writer(cache_folder() / "locks" / _digest(self.root.resolve())), self._look():
             try:
                 yield
             except OSError as error:
