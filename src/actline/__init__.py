@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from actline.segment.losses import LogitAdjustedLoss as LogitAdjustedLoss
     from actline.segment.mstcn import MSTCN as MSTCN
     from actline.segment.segmenter import Segmenter as Segmenter
+    from actline.suggestion import suggest as suggest
     from actline.timeline import Segment as Segment
     from actline.timeline import Tag as Tag
     from actline.timeline import Timeline as Timeline
@@ -89,6 +90,7 @@ _MODULE_OF = {
     "render": "rendering",
     "report": "reports.run_report",
     "stats": "reports.stats_report",
+    "suggest": "suggestion",
     "train": "runs.train",
     "write_timeline": "formats.saving",
 }

@@ -13,14 +13,13 @@ from actline.data.features import Features, VideoFeatures
 from actline.data.recording import Recording
 from actline.data.stream_files import shorten_name
 from actline.data.videos import record_extraction, recorded_extraction, report_broken
-from actline.devices import count_gpus, pick_device
 from actline.errors import ActlineError, Faults, InputError, format_count
 from actline.files import StrPath, blame_file, is_out_of_space, is_vacant, replace_file, user_path
 from actline.formats.saving import check_output_folder
 from actline.progress import Listener, announce, report_to, track
 from actline.video.cache import cache_folder
-from actline.video.extractors import Extraction
-from actline.video.pipeline import load_pipeline
+from actline.video.extractors import BUILTIN, Extraction
+from actline.video.pipeline import Pipeline, load_pipeline
 from actline.video.probe import BrokenVideo, is_video
 
 
@@ -46,7 +45,7 @@ def _extract_videos(
     work = f"{format_count(n_frames, 'frame')} of {format_count(len(videos), 'video')}"
     work += f" with {extraction}"
     if cluster is None:
-        width = load_pipeline(extraction, str(pick_device(device))).width
+        width = _open_pipeline(extraction, device).width
         work += f", {_format_size(4 * n_frames * width)} of features"
     announce(f"Extracting {work}")
     with track("Extracting", n_frames, "frame") as report:
@@ -65,10 +64,18 @@ def _extract_videos(
         return broken
 
 
+def _open_pipeline(extraction: Extraction, device: str) -> Pipeline:
+    if extraction.extractor == BUILTIN:  # which needs no torch
+        return load_pipeline(extraction, "cpu")
+    from actline.devices import pick_device
+
+    return load_pipeline(extraction, str(pick_device(device)))
+
+
 def _fill(
     device: str, features: VideoFeatures, report: Callable[[int], None] = lambda n_frames: None
 ) -> BrokenVideo | None:
-    pipeline = load_pipeline(features.extraction, str(pick_device(device)))
+    pipeline = _open_pipeline(features.extraction, device)
     try:
         pipeline.fill(features.entry, features.video, features.n_frames, report)
     except BrokenVideo as error:
@@ -195,6 +202,8 @@ def _extract_dataset(
     device: str,
     workers: Workers,
 ) -> dict[str, Any]:
+    from actline.devices import count_gpus, pick_device
+
     if root.is_dir() and not any(map(is_video, (root / "videos").rglob("*"))):
         if root.name == "videos":
             raise InputError(f"{root} is part of a dataset. Give the folder above it.")

@@ -41,6 +41,8 @@ RUN, RESULTS, SCORES, HISTORY = "run.json", "results.json", "scores.json", "hist
 MODEL, CHECKPOINTS, REPORT = "model", "checkpoints", "report.html"
 PREDICTIONS, ATTENTION, TENSORBOARD = "predictions", "attention.safetensors", "tensorboard"
 FORECASTS, CLOCK_FORECASTS = "forecasts.csv", "forecasts-on-a-clock.csv"
+PSEUDO_LABELS = "pseudo-labels"
+TAGS_SIGNATURE = "held-out tags"  # of scores where no test recording has a timeline
 _WHOLE_RUN_LOCK = ".lock"
 
 

@@ -30,8 +30,10 @@ INTERNAL = {
     "Dataset": "check_classes check_features check_videos compute_fingerprint drop "
     "extend_classes find_truths "
     "fold_number given_folds has_features name options path read select_labelled truths "
+    "select_labelled_or_tagged "
     "keep_plain_poses with_recordings with_time_blocks",
     "Recording": "class_numbers feature_source label_file label_frames label_gaps label_names "
+    "with_labels "
     "label_source label_timeline n_label_frames name_classes rate track untrimmed_labels "
     "fit_prediction holes",
     "Segmenter": _OF_MODELS,

@@ -12,8 +12,8 @@ from typer import Argument, Option
 
 import actline
 from actline.cli import options as o
-from actline.cli.options import READING, DataFlags, with_data_flags
-from actline.cli.show import show_forecast, show_json, show_timeline
+from actline.cli.options import DATASET, READING, DataFlags, with_data_flags
+from actline.cli.show import show_forecast, show_json, show_suggestions, show_timeline
 from actline.drawing import printable
 from actline.errors import InputError, format_count, format_list
 from actline.formats.media import is_media
@@ -114,6 +114,31 @@ def forecast(
         show_json(result.to_dict())
     else:
         show_forecast(result)
+
+
+@with_data_flags(DATASET)
+def suggest(
+    data: o.Data,
+    model: Annotated[
+        Path | None,
+        Option("--model", metavar="MODEL", help="A model or a run. Default: choose by variety."),
+    ] = None,
+    n: Annotated[int, Option("-n", metavar="N", help="The most recordings, and moments.")] = 10,
+    fold: o.ModelFold = None,
+    *,
+    data_flags: DataFlags,
+    device: o.Device = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say which recordings and moments to label next.
+
+    With a model it favours rare steps and doubtful moments. Without one it picks varied
+    recordings, and proposes where their steps change.
+    """
+    document = actline.suggest(
+        data, model, n, fold=fold, device=device or "auto", progress=True, **data_flags
+    )
+    (show_json if as_json else show_suggestions)(document)
 
 
 def watch(

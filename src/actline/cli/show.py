@@ -79,6 +79,24 @@ def show_results(results: Mapping[str, Any]) -> None:
         print(f"In edited recordings it reports {shares}.")
 
 
+def show_suggestions(document: Mapping[str, Any]) -> None:
+    if not document["recordings"]:
+        print("Every recording is fully labelled. Add recordings to have more to choose from.")
+        return
+    print("Recordings to label, best first:")
+    show_table([[str(n), one["id"]] for n, one in enumerate(document["recordings"], 1)], left=1)
+    if moments := document["moments"]:
+        print("\nMoments to look at:")
+        rows = [[one["recording"], f"{one['time']:.2f}", _explain(one)] for one in moments]
+        show_table([["recording", "time", "why"], *rows], left=2)
+
+
+def _explain(moment: Mapping[str, Any]) -> str:
+    if "label" not in moment:
+        return "the step may change here"
+    return f"{moment['reason']}: perhaps {moment['label']} ({_share(moment['probability'])})"
+
+
 def show_timeline(
     timeline: "Timeline", metadata: "ModelMetadata", *, in_frames: bool = False
 ) -> None:
@@ -142,12 +160,19 @@ def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:
         cells = {(o, p): value for o, row in scores["moc"].items() for p, value in row.items()}
         cells["mean", "MoC"] = scores["moc_mean"]
         return cells | {name: scores[a][b] for name, (a, b) in _EXTRAS.items() if a in scores}
+    of_tags = {("tags", "right"): scores["tags"]["accuracy"]} if "tags" in scores else {}
+    if "accuracy" not in scores:
+        return of_tags
     figures = {("", "accuracy"): scores["accuracy"], ("", "edit"): scores["edit"]}
     figures |= {("", f"F1@{k}"): value for k, value in scores["f1"].items()}
     figures["class", "acc."] = scores["per_class"]["accuracy"]
     figures["class", "F1@50"] = scores["per_class"]["f1"]["50"]
     figures |= {(g, "acc."): scores[g]["accuracy"] for g in ("head", "tail") if g in scores}
-    return figures | ({("delay", "s"): scores["delay"]["median"]} if "delay" in scores else {})
+    return (
+        figures
+        | of_tags
+        | ({("delay", "s"): scores["delay"]["median"]} if "delay" in scores else {})
+    )
 
 
 def _percent(value: float | None) -> str:

@@ -41,6 +41,9 @@ Fold = Annotated[
 Causal = Annotated[bool, Option("--causal", help="Never read ahead, so that `watch` can use it.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The same seed gives the same weights.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Default: the method's own.")]
+Init = Annotated[
+    Path | None, Option(metavar="MODEL", help="Go on from this model or run, which is quicker.")
+]
 Config = Annotated[
     Path | None, Option(metavar="FILE.toml", help="Settings from a file; flags override them.")
 ]
@@ -61,6 +64,10 @@ def train_segment(
     ] = None,
     decoder: Annotated[str | None, _name("argmax, tau-norm, ncm, sncm, viterbi or filter.")] = None,
     stride: Annotated[int | None, Option(metavar="N", help="Read every N-th frame.")] = None,
+    learn_from: Annotated[
+        str | None, _name("timelines, tags (as well), or all: unlabelled recordings too.")
+    ] = None,
+    init: Init = None,
     causal: Causal = False,
     fold: Fold = None,
     seed: Seed = None,
@@ -78,6 +85,7 @@ def train_segment(
     rest is as in its paper. After an interruption, the same command goes on where it stopped.
     """
     flags = o.keep_given(model=model, loss=loss, decoder=decoder, stride=stride)
+    flags |= o.keep_given(learn_from=learn_from, init=init)
     flags |= o.keep_given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.keep_given(tensorboard=tensorboard or None)
     _train("segment", data, output, config, flags | data_flags, as_json)
@@ -112,6 +120,7 @@ def train_forecast(
     segmenter: Annotated[
         Path | None, Option(metavar="RUN", help="Hold this trained segmenter, and read its labels.")
     ] = None,
+    init: Init = None,
     causal: Causal = False,
     fold: Fold = None,
     seed: Seed = None,
@@ -133,7 +142,7 @@ def train_forecast(
     flags |= o.keep_given(
         full_fraction=full_fraction, draw=draw, observe=o.parse_fractions(observe)
     )
-    flags |= o.keep_given(observed_from=observed_from, recipe=recipe)
+    flags |= o.keep_given(observed_from=observed_from, recipe=recipe, init=init)
     flags |= o.keep_given(length_unknown=length_unknown or None, segmenter=segmenter)
     flags |= o.keep_given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.keep_given(tensorboard=tensorboard or None)

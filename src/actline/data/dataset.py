@@ -344,6 +344,9 @@ class Dataset(Collection[Recording]):
     def select_labelled(self) -> Self:
         return self.with_recordings(recording for recording in self if recording.label_timeline)
 
+    def select_labelled_or_tagged(self) -> Self:
+        return self.with_recordings(r for r in self if r.label_timeline or r.tags)
+
     def check_videos(self) -> None:
         for recording in self if self.options.sample_fps else ():
             if recording.feature_source is None:
@@ -361,12 +364,13 @@ class Dataset(Collection[Recording]):
 
     def check_classes(self) -> None:
         """Refuse to train on recordings that give a model nothing to tell apart."""
-        seen = [name for name, frames in self.frame_counts().items() if frames]
+        tagged = {tag.label for r in self if not r.label_timeline for tag in r.tags}
+        seen = [name for name, frames in self.frame_counts().items() if frames or name in tagged]
         if len(seen) < 2:
             raise InputError(
                 f"{self.name}: the training recordings have "
                 + (f"only the label {format_list(seen)}" if seen else "no labelled frame")
-                + ". Label two classes or more, in groundTruth/ or annotations/."
+                + ". Label two classes or more, in groundTruth/, annotations/ or tags.csv."
             )
 
     def keep_plain_poses(self) -> Self:
@@ -429,9 +433,9 @@ class Dataset(Collection[Recording]):
 
 
 def check_test_side(test: Dataset, number: int) -> None:
-    if not test.select_labelled():
+    if not test.select_labelled_or_tagged():
         raise InputError(
-            f"{test.name}: no test recording of fold {number} has a timeline, so nothing "
+            f"{test.name}: no test recording of fold {number} has a timeline or tags, so nothing "
             "could be scored. Label some, or train with `fold='none'`."
         )
 

@@ -1,5 +1,6 @@
 """Reads a dataset folder: videos or features, labels, tags.csv, mapping.txt and splits/."""
 
+import contextlib
 import dataclasses
 import itertools
 import re
@@ -115,7 +116,7 @@ def read_folder(
     with faults.collect():
         if (root / "splits").is_dir():
             splits = read_splits(root / "splits", set(ids), faults)
-    _check_listed(root, splits, {*annotations, *tags, *unreadable}, faults, has_tags=bool(tags))
+    _check_listed(root, splits, {*annotations, *tags, *unreadable}, faults)
     if options.skip_bad:
         unreadable |= faults.blamed
         annotations = {name: a for name, a in annotations.items() if name not in faults.blamed}
@@ -204,12 +205,9 @@ def _folds(
     return folds
 
 
-def _check_listed(
-    root: Path, splits: Splits, labelled: Collection[str], faults: Faults, *, has_tags: bool
-) -> None:
-    for number, (train, test) in splits.items():
-        # Beside weak labels, a recording with none is ordinary; elsewhere its file was lost.
-        for name in test if has_tags else (*train, *test):
+def _check_listed(root: Path, splits: Splits, labelled: Collection[str], faults: Faults) -> None:
+    for number, (_, test) in splits.items():
+        for name in test:  # a training recording may be unlabelled
             if name not in labelled:
                 faults.add(
                     InputError(
@@ -246,8 +244,18 @@ def _read_footage(
     own = (pair for files in filmed[0].sets.values() for pair in files.items())
     extracted = {name for name, path in own if not is_video(path)}
     recorded = filmed[0].recorded
+    tags = defaultdict(list)
+    with contextlib.suppress(InputError):  # `read_dataset_tags` reports it
+        for name, tag, _ in read_tags(root / "tags.csv") if (root / "tags.csv").exists() else ():
+            tags[name].append(tag)
     footage = read_footage(
-        videos, annotations, options, faults, recorded=recorded, extracted=extracted
+        videos,
+        annotations,
+        options,
+        faults,
+        recorded=recorded,
+        extracted=extracted,
+        tags=tags.values(),
     )
     for stream in filmed[1:]:
         paths = {name: path for name, path in stream.for_fold(None).items() if is_video(path)}

@@ -111,9 +111,13 @@ def shuffle_names(names: Iterable[str], seed: int) -> list[str]:
 def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[int, Fold]:
     """Up to five folds of similar size, with no group on both sides. None for a single group."""
     group = {recording.id: group_of(recording.id, pattern) for recording in recordings}
+    # Timelines give fuller scores, so tags are only held out where timelines are too few.
+    scored = {r.id for r in recordings if r.is_labelled}
+    if len({group[name] for name in scored}) < 2:
+        scored |= {r.id for r in recordings if r.tags}
     members = defaultdict(list)
     for recording in recordings:
-        if recording.is_labelled:
+        if recording.id in scored:
             members[group[recording.id]].append(recording)
     if len(members) < 2:
         return {}
@@ -127,7 +131,7 @@ def draw_folds(recordings: Sequence[Recording], pattern: str | None) -> Mapping[
     return {
         number: Fold(
             train=tuple(r for r in recordings if group[r.id] not in groups),
-            test=tuple(r for r in recordings if group[r.id] in groups and r.is_labelled),
+            test=tuple(r for r in recordings if group[r.id] in groups and r.id in scored),
         )
         for number, groups in enumerate(held_out, 1)
     }

@@ -21,7 +21,15 @@ from actline.files import read_versioned, write_json
 from actline.formats.annotation import DEFAULT_TRACK
 from actline.formats.boris import NO_SUBJECT
 from actline.limits import MAX_CLASSES, MAX_WIDTH
-from actline.settings import Positive, Rate, Whole, between, check_settings, check_value
+from actline.settings import (
+    NonNegative,
+    Positive,
+    Rate,
+    Whole,
+    between,
+    check_settings,
+    check_value,
+)
 from actline.timeline import BACKGROUND, Segment, Timeline
 from actline.video.extractors import Extraction
 
@@ -59,6 +67,11 @@ class ModelMetadata:
     track: str | None = None  # the commonest name that the training annotations gave their track
     # A `StreamSpec` for each stream. None where one file's columns are the features as they stand.
     streams: tuple[dict[str, Any], ...] | None = None
+
+    # For a segmenter, each recording's kind of labels and a checksum of them, by id.
+    labelled_with: dict[str, str] = field(default_factory=dict)
+    seen_before: dict[str, int] = field(default_factory=dict)  # by the models that it went on from
+    tag_delay: NonNegative = 0.0  # how many seconds late the tags were found to be
 
     @functools.cached_property
     def stream_specs(self) -> tuple[StreamSpec, ...]:
@@ -117,9 +130,10 @@ class ModelMetadata:
 
     def has_seen(self, recording: Recording) -> bool:
         """Another dataset may use the same ids, so the length must agree as well."""
-        n_frames = self.trained_on.get(recording.id)
-        return n_frames is not None and math.isclose(
-            n_frames, recording.n_frames, abs_tol=TOLERATED_FRAMES
+        return any(
+            math.isclose(seen[recording.id], recording.n_frames, abs_tol=TOLERATED_FRAMES)
+            for seen in (self.trained_on, self.seen_before)
+            if recording.id in seen
         )
 
     def check_rate(self, fps: float | None, name: str) -> float | None:

@@ -40,7 +40,7 @@ class Recording:
         id: Its name, which is unique in a dataset.
         features: A feature file or an array, (T, D). It may be (D, T) if the labels show that.
         labels: A `Timeline`, or a label for each frame, with None where there is none.
-        tags: Labels at single instants, for a recording that has no timeline.
+        tags: Labels at single instants, where there is no timeline. One in each step is enough.
         fps: The frames a second. Without it, whatever needs seconds is refused. A file with a
             clock is brought to this rate.
         poses: Says that the columns are poses, as "2x5x2+1": individuals, points and coordinates,
@@ -179,6 +179,13 @@ class Recording:
         if self.label_timeline is not None:
             filled = with_gaps_labelled(self.label_timeline, label, self.rate)
             changed.label_timeline = with_holes(filled, self.holes)
+        return changed
+
+    def with_labels(self, timeline: Timeline | None, tags: Iterable[Tag] = ()) -> Self:
+        """Return a copy that has these labels, and no trace of its own."""
+        changed = copy.copy(self)
+        changed.label_timeline, changed.tags = timeline, tuple(sorted(tags))
+        changed.label_frames, changed.class_numbers = None, frozenset()
         return changed
 
     def fit_prediction(self, timeline: Timeline) -> Timeline:

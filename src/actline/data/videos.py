@@ -1,10 +1,11 @@
 """A dataset's videos: finding them, and lining its annotations up with them."""
 
 import dataclasses
+import itertools
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from actline.formats.annotation import UNSTATED_FPS, Annotation
 from actline.limits import MIN_SAMPLE_FPS
 from actline.timeline import (
     Segment,
+    Tag,
     Timeline,
     frame_at,
     frame_count,
@@ -100,8 +102,12 @@ def read_footage(
     *,
     recorded: Extraction | None = None,
     extracted: Collection[str] = (),
+    tags: Iterable[Sequence[Tag]] = (),
 ) -> Footage:
-    """The `extracted` recordings have feature files, made as `recorded` says, as the rest are."""
+    """The `extracted` recordings have feature files, made as `recorded` says, as the rest are.
+
+    `tags` are each recording's in tags.csv.
+    """
     by_own_frames = {n for n, a in annotations.items() if not a.in_seconds and not options.fps}
     needed = {n: path for n, path in paths.items() if n not in extracted or n in by_own_frames}
     videos, broken = probe_videos(needed, faults)
@@ -123,7 +129,8 @@ def read_footage(
 
     if options.extractor == BUILTIN and options.detail:
         notice("`detail` changes nothing here, since the built-in extractor has no image model.")
-    steps = (s for a in timed.values() for s in a.timeline if s.label not in options.background)
+    steps = [s for a in timed.values() for s in a.timeline if s.label not in options.background]
+    steps = steps or [s for own in (*tags, *(a.tags for a in timed.values())) for s in _span(own)]
     extraction = recorded or Extraction(
         extractor=options.extractor or DEFAULT_EXTRACTOR,
         detail="full" if options.extractor == BUILTIN else options.detail or "fast",
@@ -292,6 +299,14 @@ _FRAMES_IN_A_SHORT_STEP = 3
 # Few, so that one more annotation seldom changes the rate, and with it every cached feature.
 _RATES = (1.0, 2.0, 5.0, 10.0, 15.0, 30.0, 60.0, 120.0, 240.0)
 _WITHOUT_STEPS = 5.0
+
+
+def _span(tags: Sequence[Tag]) -> list[Segment]:
+    """Give a rough step for each tag, which reaches halfway to the tags on either side."""
+    ordered = sorted(tags)
+    edges = [(before.time + after.time) / 2 for before, after in itertools.pairwise(ordered)]
+    spans = zip(edges, edges[1:], ordered[1:], strict=False)
+    return [Segment(start, end, tag.label) for start, end, tag in spans if start < end]
 
 
 def choose_sample_fps(steps: Iterable[Segment], own_rates: Collection[float]) -> float:

@@ -36,8 +36,10 @@ from actline.forecast.result import FrameForecast
 from actline.forecast.samples import FrameTag, TrainingSample, make_samples, map_classes
 from actline.forecast.settings import ForecasterSettings
 from actline.forecast.weakly_supervised import SUPERVISIONS
+from actline.labelling.pseudo_labels import make_pseudo_labels
 from actline.limits import MAX_FRAMES
 from actline.metrics.planning import work_end
+from actline.segment.continuing import inherit_settings
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import (
     FIRST_DEFAULT,
@@ -175,6 +177,7 @@ class PreparedForecaster:
             device=trainer.device,
             history=history,
             segmenter=segmenter,
+            pseudo_labels=segmenter.pseudo_labels if segmenter else {},
         )
 
 
@@ -183,9 +186,18 @@ def prepare_forecaster(
     train: Dataset,
     device: torch.device,
     segmenter: FittedSegmenter | None,
+    init: ModelConfig | None = None,
 ) -> PreparedForecaster:
-    """Do all that can refuse the data or the settings. `segmenter` is the user's, if given."""
-    method = get_method(requested)
+    """Do all that can refuse the data or the settings.
+
+    `segmenter` is the user's, if given. `init` is one that its own segmenter goes on from.
+    """
+    method, given, made = get_method(requested), train, {}
+    if not train.select_labelled() and (tagged := train.select_labelled_or_tagged()):
+        tagged.check_classes()
+        tagged.check_features()
+        made = make_pseudo_labels(tagged).timelines
+        train = train.with_recordings(r.with_labels(made.get(r.id), r.tags) for r in train)
     for name in method.ignored_settings:
         if getattr(requested, name) != getattr(ForecasterSettings, name):
             notice(f"The {requested.model} has no use for {name}, so that setting is ignored.")
@@ -203,10 +215,17 @@ def prepare_forecaster(
         }
         if settings.recipe == method.first_recipe is not None:  # as stored runs were begun
             own["model"] = FIRST_DEFAULT
-        labelled = train.with_recordings(r for r in train if r.id in metadata.work_ends)
-        to_fit = (
-            prepare_segmenter(resolve_segmenter_settings(own, "Forecaster"), labelled, device),
-            labelled,
+        # The segmenter may see a recording's own tags, but never the labels that are hidden.
+        sees_weak = settings.uses_unlabelled and "model" not in own
+        visible = given.select(
+            lambda r: r.id in metadata.work_ends or (sees_weak and not r.label_timeline)
+        )
+        own = own if init is None else inherit_settings(own, init)
+        parts = resolve_segmenter_settings(own, "Forecaster")
+        to_fit = prepare_segmenter(parts, visible, device, init=init), visible
+    elif init is not None:
+        raise InputError(
+            "`init` goes on from a segmenter, and this forecaster trains none. Leave it out."
         )
     return PreparedForecaster(settings, metadata, samples, segmenter, to_fit)
 
@@ -253,8 +272,8 @@ def _read_training_data(
     """`settings` have no choice left open, and `given` is the user's segmenter."""
     if not train.select_labelled():
         raise InputError(
-            f"{train.name}: no training recording has a timeline. "
-            "Label at least a few in full, in groundTruth/ or annotations/."
+            f"{train.name}: no training recording has a timeline or tags. "
+            "Label a few in groundTruth/ or annotations/, or tag their steps in tags.csv."
         )
     _check_inputs(settings, method, has_segmenter=given is not None)
     if settings.causal:
@@ -366,7 +385,7 @@ def _fit_segmenter(
     prepared: PreparedSegmenter, labelled: Dataset, trainer: Trainer
 ) -> FittedSegmenter:
     """Forecasters that see the same labels share one, where the trainer has a place for it."""
-    if trainer.shared is None:
+    if trainer.shared is None or prepared.metadata.seen_before or prepared.untrained.pseudo_labels:
         return prepared.fit(trainer)
     identity = prepared.requested, labelled.options, labelled.compute_fingerprint(of_features=True)
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:20]

@@ -171,12 +171,12 @@ def check_trainable(dataset: Dataset, folds: Folds, faults: Faults) -> None:
         with faults.collect():
             check_test_side(test, number)
         try:
-            train.select_labelled().check_classes()
+            train.check_classes()
         except InputError as error:
             faults.add(InputError(f"In fold {number} of {error}"))
     if not folds and not faults.found:
         with faults.collect():
-            dataset.select_labelled().check_classes()
+            dataset.check_classes()
 
 
 def check_unused(root: Path, contents: Contents, faults: Faults) -> None:

@@ -15,6 +15,7 @@ from actline.metrics.tally import Cell, Outcome
 from actline.run_folder import (
     RUN,
     SCORES,
+    TAGS_SIGNATURE,
     TIMELINES,
     RunFolder,
     check_number,
@@ -53,6 +54,7 @@ class Run:
     tail: Sequence[str] | None
     folds: Mapping[int, Fold]
     unfinished: Sequence[int]
+    on_tags: Sequence[tuple[float, ...]]  # see `_read_tag_scores`
     # Of the model that commands take the run to mean: the final one, or else the first fold's.
     model: Path | None
     train_frames: Mapping[str, int]
@@ -71,7 +73,8 @@ def read_run(path: Path, data: Path | None) -> Run:
     with refuse_damaged(path / RUN):
         task = {"segment": "segment", "forecast": "forecast"}[record["kind"]]
     scored = [n for n in folder.folds() if (folder.part(n) / SCORES).exists()]
-    folds = {n: _read_fold(folder, n, task) for n in scored}
+    on_tags = {n: pair for n in scored if (pair := _read_tag_scores(folder.part(n) / SCORES))}
+    folds = {n: _read_fold(folder, n, task) for n in scored if n not in on_tags}
     model = next((m[-1] for n in (None, *folder.folds()) if (m := folder.models(n))), None)
     train_frames = _train_frames(model)
     with refuse_damaged(path / RUN):
@@ -88,10 +91,21 @@ def read_run(path: Path, data: Path | None) -> Run:
             background=[*map(check_text, options["background"])],
             tail=None if options["tail"] is None else [*map(check_text, options["tail"])],
             folds=folds,
-            unfinished=[n for n in folder.folds() if n not in folds],
+            unfinished=[n for n in folder.folds() if n not in scored],
+            on_tags=list(on_tags.values()),
             model=model,
             train_frames=train_frames,
         )
+
+
+def _read_tag_scores(path: Path) -> tuple[float, ...] | None:
+    """For a fold that has only tags: the share that are right, the baseline's, and their count."""
+    with refuse_damaged(path):
+        stored = read_json(path)
+        if stored["scores"]["signature"] != TAGS_SIGNATURE:
+            return None
+        ours, theirs = stored["scores"]["tags"], stored["baseline"]["tags"]
+        return tuple(map(check_number, (ours["accuracy"], theirs["accuracy"], ours["count"])))
 
 
 def _read_fold(run: RunFolder, fold: int, task: str) -> Fold:

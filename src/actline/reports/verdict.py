@@ -16,6 +16,19 @@ _SLIGHT = 2  # points: a lead this small is not called better
 
 
 def verdict_of(study: Study, differences: Differences) -> Verdict:
+    if not study.folds and study.first.on_tags:
+        ours, theirs, _ = np.mean(study.first.on_tags, axis=0)
+        n_tags = round(sum(count for *_, count in study.first.on_tags))
+        return Verdict(
+            "plain" if ours > theirs else "poor",
+            "Tested on tags",
+            f"It names the right step at {ours:.0f}% of {format_count(n_tags, 'held-out tag')}. "
+            f"Always guessing the commonest one gets {theirs:.0f}%.",
+            [
+                "Tags don't say where steps start and end. To score that too, label two "
+                "recordings or more in full."
+            ],
+        )
     if not study.folds:
         return Verdict(
             "plain",

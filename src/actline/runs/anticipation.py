@@ -1,13 +1,11 @@
 """What a run does with each fold to train and score a forecaster."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
-from actline.data.metadata import WEIGHTS
 from actline.devices import pick_device
 from actline.errors import InputError, notice
 from actline.forecast.fitting import (
@@ -20,6 +18,7 @@ from actline.forecast.settings import ForecasterSettings
 from actline.metrics.anticipation import OBSERVE
 from actline.run_folder import RunFolder, model_folders
 from actline.runs.clock import choose_tick, place_cuts, score_on_a_clock
+from actline.runs.earlier import EarlierModel
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
 from actline.runs.protocols import (
@@ -43,7 +42,12 @@ class AnticipationJob:
         self._recognised = None if folder is None else RecognisedLabels(Path(folder), self._observe)
         run = check_value(own.pop("segmenter", None), str | None, "segmenter")
         self._segmenters = None if run is None else Path(run)
-        own.pop("segmenter_fingerprint", None)  # a sweep passes on another job's settings
+        init = check_value(own.pop("init", None), str | None, "`init`")
+        self.init = None if init is None else EarlierModel(Path(init))
+        if init is not None and run is not None:
+            raise InputError("`init` trains a segmenter on, and `segmenter` keeps one. Give one.")
+        for name in ("segmenter_fingerprint", "init_fingerprint"):
+            own.pop(name, None)  # a sweep passes on another job's settings
         if folder is not None:
             own.setdefault("inputs", "labels")
 
@@ -54,7 +58,9 @@ class AnticipationJob:
             "observed_from": folder,
             "observed_fingerprint": self._recognised and self._recognised.fingerprint,
             "segmenter": run,
-            "segmenter_fingerprint": self._segmenters and _fingerprint(self._segmenters),
+            "segmenter_fingerprint": run and EarlierModel(Path(run)).compute_fingerprint(),
+            "init": init,
+            "init_fingerprint": self.init and self.init.compute_fingerprint(),
         }
         self.reads_features = given.inputs != "labels" and (method.learns or bool(run))
         check_protocol(self._recognised, given, length_unknown=given.length_unknown)
@@ -64,17 +70,26 @@ class AnticipationJob:
         if method.serves_both_protocols(given):
             self.scoring_settings += ("length_unknown",)
 
+    def select_needing_features(self, dataset: Dataset) -> Dataset:
+        return dataset  # whether it learns from bare videos is settled once it has seen them
+
+    def select_scorable(self, test: Dataset) -> Dataset:
+        return test.select_labelled()
+
     def prepare(
         self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
     ) -> PreparedFold:
         segmenter, device = self._load_segmenter(train.fold_number), pick_device(self.device)
-        recipe = self._requested.recipe
+        recipe, init = (
+            self._requested.recipe,
+            self.init and self.init.read_segmenter(train.fold_number),
+        )
         if earlier is not None:
             recipe = earlier.get("recipe") or get_method(self._requested).first_recipe
 
         def prepare_at(observe: float) -> PreparedForecaster:
             requested = dataclasses.replace(self._requested, observe=observe, recipe=recipe)
-            return prepare_forecaster(requested, train, device, segmenter)
+            return prepare_forecaster(requested, train, device, segmenter, init)
 
         last = prepare_at(self._observe[-1])
         used, method = last.settings, get_method(last.settings)
@@ -94,11 +109,12 @@ class AnticipationJob:
             train=train,
             fits=fits,
             notes={
+                "held_out": [recording.id for recording in test or ()],
                 "fully_labelled": sorted(last.metadata.work_ends),
                 "settings_used": dataclasses.asdict(used) | {"observe": self._observe},
             },
             description=f"{used.model}{how}",
-            uses_unlabelled=used.uses_unlabelled,
+            learnt_from=last.metadata.trained_on,
         )
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
@@ -137,13 +153,3 @@ def check_protocol(
             "`observed_from` has labels for cuts at fractions, and `length_unknown` cuts on a "
             "clock. Give one of the two."
         )
-
-
-def _fingerprint(path: Path) -> str:
-    model_folders(path, None)  # refuses what is no model
-    if RunFolder(path).exists:  # it may gain folds, and stay the same run
-        record = RunFolder(path).record()
-        contents = [repr((record["settings"], record["data"]["fingerprint"])).encode()]
-    else:
-        contents = [file.read_bytes() for file in sorted(path.rglob(WEIGHTS))]
-    return hashlib.sha256(b"".join(contents)).hexdigest()[:32]

@@ -7,7 +7,7 @@ from typing import Any
 
 from actline.data.dataset import Dataset, read_dataset, refuse_options
 from actline.data.folds import group_of
-from actline.data.metadata import ModelMetadata
+from actline.data.metadata import ModelMetadata, pack_timelines
 from actline.data.model_input import open_input
 from actline.data.options import stated_options
 from actline.errors import InputError, format_count, log, notice
@@ -86,6 +86,8 @@ def evaluate(
                 assert not isinstance(data, Dataset)
                 dataset = open_as_trained(user_path(data), first.metadata, options)
             part, test = find_unseen(dataset, first.metadata, number)
+            if not isinstance(first, FittedSegmenter):
+                test = _select_forecastable(test)
             test = extract_test_features(test, first)
             log.info("Scoring %s on %s", name, format_count(len(test), "unseen recording"))
             if isinstance(first, FittedSegmenter):
@@ -154,6 +156,15 @@ def _score_forecasters(
     return score_fractions(models, test, fractions, recognised)
 
 
+def _select_forecastable(test: Dataset) -> Dataset:
+    if not (labelled := test.select_labelled()):
+        raise InputError(
+            f"{test.name}: the unseen recordings have only tags, and a forecast is scored on "
+            "timelines. Label some in full."
+        )
+    return labelled
+
+
 def _choose_run_folds(path: Path | None, fold: str | None) -> Sequence[int | None]:
     if fold is None or fold == "none":
         return [None]
@@ -219,12 +230,13 @@ def find_unseen(
     if number in dataset.folds and dataset.given_folds and (seen or not metadata.trained_on):
         train, test = dataset.fold(number)
         if seen <= {recording.id for recording in train}:
-            return str(number), test.select_labelled()
+            return str(number), test.select_labelled_or_tagged()
 
     if seen and not dataset.folds and number in (blocked := dataset.with_time_blocks()).folds:
         train, test = blocked.fold(number)
-        # The model has seen the recording, so only its count of labels shows that this is its fold.
-        if train.frame_counts() == metadata.frames_by_class:
+        # The model has seen the recording, so only its labels show that this is its fold.
+        is_same = metadata.timelines == pack_timelines(train, metadata.classes)
+        if is_same or train.frame_counts() == metadata.frames_by_class:
             return str(number), test
 
     if not metadata.trained_on:
@@ -237,7 +249,7 @@ def find_unseen(
     group = {recording.id: group_of(recording.id, dataset.options.groups) for recording in dataset}
     seen_groups = {group[name] for name in seen}
     test = dataset.with_recordings(
-        r for r in dataset.select_labelled() if group[r.id] not in seen_groups
+        r for r in dataset.select_labelled_or_tagged() if group[r.id] not in seen_groups
     )
     if not test:
         raise InputError(

@@ -3,14 +3,17 @@
 import dataclasses
 import shutil
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.files import write_json
-from actline.run_folder import CHECKPOINTS, HISTORY, MODEL, TENSORBOARD
+from actline.formats.annotation import UNSTATED_FPS, Annotation
+from actline.formats.saving import write_annotations, write_timeline
+from actline.run_folder import CHECKPOINTS, HISTORY, MODEL, PSEUDO_LABELS, TENSORBOARD
+from actline.runs.earlier import EarlierModel
 from actline.training.loop import Trainer
 from actline.training.model import FittedModel, PreparedFit
 
@@ -27,7 +30,8 @@ class PreparedFold:
     ]  # for each observed fraction, or one for all
     notes: Mapping[str, Any]  # facts for run.json
     description: str  # the method in a few words
-    uses_unlabelled: bool = False  # whether it learns from recordings that have no label at all
+    learnt_from: Collection[str]  # the ids of the recordings that it uses
+    labels: str = ""  # what it has of each kind, in words
 
     def fit_into(self, folder: Path, trainer: Trainer, *, tensorboard: bool) -> None:
         """Leave the trained models in `folder`, going on from what is already there."""
@@ -50,6 +54,12 @@ class PreparedFold:
     def _save(self, fitted: FittedModel, folder: Path) -> None:
         """The model folder comes last, so it marks the work as done."""
         write_json(folder / HISTORY, {"epochs": fitted.history})
+        for name, timeline in fitted.pseudo_labels.items():
+            if fitted.metadata.fps is None:
+                write_timeline(timeline, folder / PSEUDO_LABELS / f"{name}.txt", fps=UNSTATED_FPS)
+            else:
+                annotation = Annotation(timeline, recording=name)
+                write_annotations([annotation], folder / PSEUDO_LABELS / f"{name}.csv")
         fitted.save(folder / MODEL)
 
 
@@ -61,6 +71,13 @@ class Job(typing.Protocol):
     settings: dict[str, Any]  # all that decides the result, apart from the data
     scoring_settings: tuple[str, ...]  # the settings that change no weight
     reads_features: bool
+    init: EarlierModel | None
+
+    def select_needing_features(self, dataset: Dataset) -> Dataset:
+        """Give the recordings that it may read, on either side of any fold."""
+
+    def select_scorable(self, test: Dataset) -> Dataset:
+        """Give the recordings whose labels it can be scored on."""
 
     def prepare(
         self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None

@@ -1,8 +1,10 @@
 """Training and scoring a segmenter on a fold."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -10,23 +12,46 @@ import numpy as np
 from actline.data.dataset import Dataset
 from actline.data.lengths import fit_to_length
 from actline.data.model_input import open_input, read_frames
-from actline.data.recording import Recording
+from actline.data.recording import Recording, tag_frame
 from actline.devices import pick_device
 from actline.errors import notice
 from actline.files import write_text
+from actline.labelling.pseudo_labels import (
+    describe_labels,
+    report_covered_tags,
+    select_open_tags,
+    select_to_learn_from,
+)
+from actline.labelling.simulation import Hiding, hide_labels
 from actline.metrics.planning import calibration_error
 from actline.metrics.segmentation import Protocol, score_segmentation, step_delays
 from actline.metrics.tally import Outcome
 from actline.progress import track_recordings
-from actline.run_folder import MODEL, PREDICTIONS, RunFolder, scored_fps, spans_of, write_outcomes
+from actline.run_folder import (
+    MODEL,
+    PREDICTIONS,
+    TAGS_SIGNATURE,
+    RunFolder,
+    scored_fps,
+    spans_of,
+    write_outcomes,
+)
+from actline.runs.earlier import EarlierModel
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
 from actline.segment.confidence import FrameLabels, judge_segments
+from actline.segment.continuing import inherit_settings
 from actline.segment.decoders import Decoding
 from actline.segment.departures import score_departures
 from actline.segment.inference import FittedSegmenter, measure_margin
-from actline.segment.segmenter import FIRST_DEFAULT, prepare_segmenter, resolve_segmenter_settings
-from actline.timeline import Indices
+from actline.segment.segmenter import (
+    FIRST_DEFAULT,
+    choose_learn_from,
+    prepare_segmenter,
+    resolve_segmenter_settings,
+)
+from actline.settings import check_settings, check_value
+from actline.timeline import Indices, Tag
 
 
 class SegmentationJob:
@@ -35,19 +60,59 @@ class SegmentationJob:
     scoring_settings: tuple[str, ...] = ("decoder", "decoder_options")
 
     def __init__(self, settings: Mapping[str, Any], device: str, where: str) -> None:
-        self.device, self._requested = device, resolve_segmenter_settings(settings, where)
-        self.settings = dataclasses.asdict(self._requested)
+        own = dict(settings)
+        init = check_value(own.pop("init", None), str | None, "`init`")
+        own.pop("init_fingerprint", None)  # a sweep passes on another job's settings
+        hide = check_value(own.pop("hide", None), dict[str, Any] | None, f"{where}: hide")
+        self.device, self.init = device, None if init is None else EarlierModel(Path(init))
+        self._hiding = None
+        if hide is not None:
+            self._hiding = Hiding(**check_settings(Hiding, hide, f"{where}: hide"))
+        if self.init is not None:
+            own = inherit_settings(own, self.init.read_segmenter(None))
+        self._requested = resolve_segmenter_settings(own, where)
+        self.settings = dataclasses.asdict(self._requested) | {
+            "init": init,
+            "init_fingerprint": self.init and self.init.compute_fingerprint(),
+            "hide": self._hiding and dataclasses.asdict(self._hiding),
+        }
+
+    def select_needing_features(self, dataset: Dataset) -> Dataset:
+        needed = {r.id for r in dataset.select_labelled_or_tagged()}
+        for side in (dataset, *(dataset.fold(number)[0] for number in dataset.folds)):
+            needed.update(
+                r.id for r in select_to_learn_from(side, choose_learn_from(self._requested))
+            )
+        return dataset.select(lambda recording: recording.id in needed)
+
+    def select_scorable(self, test: Dataset) -> Dataset:
+        return test.select_labelled_or_tagged()
 
     def prepare(
         self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
     ) -> PreparedFold:
-        train.with_recordings([*train.select_labelled(), *(test or ())]).check_features()
-        prepared = prepare_segmenter(self._requested, train, pick_device(self.device))
+        requested = self._requested
+        if earlier is not None:  # a run from before there was the setting used timelines alone
+            learn_from = earlier.get("learn_from", "timelines")
+            requested = dataclasses.replace(requested, learn_from=learn_from)
+        sides = [*train.select_labelled_or_tagged(), *(test or ())]
+        train.with_recordings(sides or train).check_features()
+        if self._hiding is not None:
+            train = hide_labels(train, self._hiding, requested.seed)
+        report_covered_tags(train)
+        init = self.init and self.init.read_segmenter(train.fold_number)
+        prepared = prepare_segmenter(requested, train, pick_device(self.device), init=init)
         parts = "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
         return PreparedFold(
             train=train,
             fits={None: prepared},
-            notes={"settings_used": dataclasses.asdict(prepared.settings)},
+            notes={
+                "settings_used": dataclasses.asdict(prepared.settings),
+                "labels_used": prepared.counts,
+                "held_out": [recording.id for recording in test or ()],
+            },
+            learnt_from=prepared.metadata.trained_on,
+            labels=describe_labels(prepared.counts, prepared.metadata.tag_delay),
             description=f"causal {parts}" if self._requested.causal else parts,
         )
 
@@ -89,6 +154,58 @@ def score_segmenter(
 
 
 def _score_decodings(
+    segmenter: FittedSegmenter,
+    test: Dataset,
+    decodings: Sequence[Decoding],
+    protocol: Protocol,
+    output: Path | None,
+    *,
+    departures: bool,
+) -> list[dict[str, Any]]:
+    """Timelines give the full scores, and tags the share of them that are right."""
+    of_tags = _score_tags(segmenter, test, decodings)
+    if not (labelled := test.select_labelled()):
+        return of_tags
+    results = _score_timelines(
+        segmenter, labelled, decodings, protocol, output, departures=departures
+    )
+    for result, more in zip(results, of_tags, strict=False):
+        for side in ("scores", "baseline"):
+            result[side]["tags"] = more[side]["tags"]
+    return results
+
+
+def _score_tags(
+    segmenter: FittedSegmenter, test: Dataset, decodings: Sequence[Decoding]
+) -> list[dict[str, Any]]:
+    """A tag counts at the moment that it meant, if the training tags were found to be late."""
+    metadata, truth = segmenter.metadata, list[str]()
+    guesses: list[list[str]] = [[] for _ in decodings]
+    for recording in filter(select_open_tags, test):
+        tags = [
+            Tag(max(t.time - metadata.tag_delay, 0), t.label) for t in select_open_tags(recording)
+        ]
+        truth += [tag.label for tag in tags]
+        frames = [tag_frame(tag, recording) for tag in tags]
+        decoded = segmenter.decode(open_input(metadata, recording, None), decodings)
+        for own, one in zip(guesses, decoded, strict=True):
+            own += [metadata.classes[index] for index in one.labels[frames].tolist()]
+    if not truth:
+        return []
+    steps = Counter(s.label for timeline in metadata.unpack_timelines() for s in timeline)
+    commonest = max(
+        steps or Counter(truth), key=lambda name: (name not in test.background, steps[name])
+    )
+
+    def score(guessed: Sequence[str]) -> dict[str, Any]:
+        share = 100 * fmean(a == b for a, b in zip(truth, guessed, strict=True))
+        return {"tags": {"accuracy": share, "count": len(truth)}, "signature": TAGS_SIGNATURE}
+
+    baseline = {"baseline_name": "commonest class", "baseline": score([commonest] * len(truth))}
+    return [{"scores": score(own), **baseline} for own in guesses]
+
+
+def _score_timelines(
     segmenter: FittedSegmenter,
     test: Dataset,
     decodings: Sequence[Decoding],

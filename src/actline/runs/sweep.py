@@ -23,7 +23,14 @@ from actline.progress import report_to
 from actline.run_folder import SCORES, RunFolder
 from actline.runs.job import Job
 from actline.runs.segmentation import SegmentationJob, score_together
-from actline.runs.train import JOBS, Request, check_beside_data, extract_for_job, train_run
+from actline.runs.train import (
+    JOBS,
+    Request,
+    check_beside_data,
+    extract_for_job,
+    split_fold,
+    train_run,
+)
 from actline.settings import Whole, check_settings, read_toml
 from actline.video.extractors import extractor_named
 
@@ -32,7 +39,12 @@ from actline.video.extractors import extractor_named
 
 FORMAT_VERSION = 1
 
-_PATHS = ("data", "observed_from", "segmenter")  # settings that are relative to the sweep file
+_PATHS = (
+    "data",
+    "observed_from",
+    "segmenter",
+    "init",
+)  # settings that are relative to the sweep file
 
 
 @dataclass(frozen=True)
@@ -177,7 +189,7 @@ def _as_written(value: Any) -> str:
 RUNS, SHARED = "runs", "shared"
 
 # While these are None they stay out of a run's name, so that a sweep finds its earlier runs.
-_ADDED_SETTINGS = ("recipe", "attention_weight")
+_ADDED_SETTINGS = ("recipe", "attention_weight", "learn_from", "init", "init_fingerprint", "hide")
 
 
 @dataclass(frozen=True)
@@ -283,7 +295,7 @@ class Sweep:
     def _open_dataset(self, request: Request) -> str:
         """The key of its dataset, which is read once however many rows use it."""
         job = request.job
-        given = job.settings.get("segmenter")  # which decides how videos are read
+        given = job.settings.get("segmenter") or job.init  # which decides how videos are read
         key = repr((request.data, request.data_options, job.reads_features, given))
         if key not in self.datasets:
             dataset = self.datasets[key] = request.open()
@@ -400,7 +412,7 @@ def _finish(output: Path, datasets: Datasets, training: Training) -> None:
             tensorboard=training.tensorboard,
         )
     with run.held(fold):
-        _score(training, dataset.fold(fold)[1].select_labelled())
+        _score(training, split_fold(dataset, training.job, fold)[1])
 
 
 def _score(training: Training, test: Dataset) -> None:

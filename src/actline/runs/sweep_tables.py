@@ -28,6 +28,7 @@ _SEGMENTATION = {
         for name, key in (("accuracy", "accuracy"), ("F1@25", "f1.25"))
         for group in ("head", "tail")
     },
+    "Held-out tags": {"right": "tags.accuracy"},
     "Until a new step is noticed": {
         "steps noticed": "delay.noticed",
         "median (s)": "delay.median",

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from actline.files import StrPath, user_path
 from actline.formats.saving import check_output_folder
 from actline.progress import Listener, report_to
 from actline.reports.run_report import report_on_training
-from actline.run_folder import SCORES, TENSORBOARD, RunFolder, model_folders
+from actline.run_folder import PSEUDO_LABELS, SCORES, TENSORBOARD, RunFolder, model_folders
 from actline.runs.anticipation import AnticipationJob
 from actline.runs.job import Job, PreparedFold
 from actline.runs.load import feature_options, parse_fold_number, video_options
@@ -63,8 +63,11 @@ def train(
         report: Whether to write report.html into the run.
         progress: Whether to show progress on stderr, or a function that takes a `Progress`.
         **settings: The arguments of `Segmenter` or `Forecaster`; those of `Dataset.open`, if
-            `data` is a folder; and `tensorboard`. For a forecaster, `observe` may be several
-            fractions, and `segmenter` and `observed_from` are folders.
+            `data` is a folder; `tensorboard`; and `init`, a model or a run to go on from. Each
+            fold goes on from the run's same fold, and is scored only on recordings that this
+            never saw. For a segmenter, `hide` simulates fewer labels: see docs/sweeps.md. For a
+            forecaster, `observe` may be several fractions, and `segmenter` and `observed_from`
+            are folders.
 
     Returns:
         What results.json holds: the scores of the `folds`, their `mean`, and the `baseline`'s.
@@ -125,8 +128,10 @@ class Request:
                 self.data
             ):
                 options = {"detail": began.get("detail", "full")} | options
-        if run := self.job.settings.get("segmenter"):  # videos are read as it was trained to
+        metadata = self.job.init and self.job.init.read_segmenter(None).metadata
+        if run := self.job.settings.get("segmenter"):
             metadata = read_config(model_folders(Path(run), None)[-1]).metadata
+        if metadata is not None:  # videos are read as that model was trained to
             options = video_options(self.data, metadata) | feature_options(metadata) | options
         return read_dataset(self.data, options)
 
@@ -180,13 +185,15 @@ def train_run(
     with run.held(None if whole_run else next(iter(parts))):
         run.write_record(identity, notes)
         log.info("Training %s on %s", own.description, dataset.name)
-        _report_left_out(dataset, own, is_scored=[*parts] != [None])
+        _report_left_out(dataset, prepared.values(), is_scored=[*parts] != [None])
         for number, (_, test) in parts.items():
             folder, own = run.part(number), prepared.pop(number)  # and so frees it once trained
             if (folder / SCORES).exists():
                 log.info("fold %s: already done", number)
                 continue
             title = "all recordings:" if number is None else f"fold {number}:"
+            if own.labels:
+                log.info("%s learning from %s", title, own.labels)
             trainer = Trainer(
                 seed=job.settings["seed"],
                 device=pick_device(job.device),
@@ -194,6 +201,8 @@ def train_run(
                 shared=shared,
             )
             own.fit_into(folder, trainer, tensorboard=tensorboard)
+            if (folder / PSEUDO_LABELS).is_dir():
+                log.info("%s its pseudo-labels are in %s", title, folder / PSEUDO_LABELS)
             if number is not None and test is not None:
                 scored = job.score(test, folder, keep_output=True)
                 with open_plot(folder / TENSORBOARD / "test" if tensorboard else None) as plot:
@@ -206,17 +215,17 @@ def extract_for_job(dataset: Dataset, job: Job, cluster: Cluster | None = None) 
     """With the features that the job reads extracted, and without the videos that fail."""
     if not job.reads_features:
         return dataset
-    labelled = dataset.select_labelled()
+    labelled = dataset.select_labelled_or_tagged()
     if dataset.options.sample_fps:
         if not labelled:
             raise InputError(
-                f"{dataset.name}: no video has a timeline. Put a file of the same name for each "
-                "in annotations/."
+                f"{dataset.name}: no video has a timeline or tags. Put a file of the same name for "
+                "each in annotations/, or list their tags in tags.csv."
             )
         labelled.check_videos()
-    # Whether a forecaster learns from unlabelled videos is settled only once it has seen them.
-    needed = labelled if job.kind == "segment" else dataset
-    return extract_needed(dataset, needed, job.device, cluster=cluster)
+    return extract_needed(
+        dataset, job.select_needing_features(dataset), job.device, cluster=cluster
+    )
 
 
 def _choose_folds(dataset: Dataset, fold: str | None) -> list[int]:
@@ -236,18 +245,37 @@ def _split_parts(
     # A block out of the middle of the work is nothing to forecast.
     folded = dataset.with_time_blocks() if job.kind == "segment" else dataset
     for number in _choose_folds(folded, fold):
-        train, test = folded.fold(number)
-        check_test_side(test, number)
-        parts[number] = train, test.select_labelled()
+        check_test_side(folded.fold(number)[1], number)
+        train, test = split_fold(folded, job, number)
+        if test:
+            parts[number] = train, test
+            continue
+        cause = "`init` has seen all that it could be tested on"
+        if not job.select_scorable(folded.fold(number)[1]):
+            cause = "none of its test recordings has a timeline"
+        if dataset.given_folds or not whole_run:
+            raise InputError(
+                f"{dataset.name}: fold {number} can't be scored, since {cause}. Label other "
+                "recordings, or train with `fold='none'`."
+            )
+        notice(f"Fold {number} is left out, since {cause}.")
     # Without split files the data are a user's own, who wants a model as well as a score.
     if fold == "none" or (whole_run and dataset.given_folds is None):
         parts[None] = dataset, None
     return parts
 
 
-def _report_left_out(dataset: Dataset, prepared: PreparedFold, *, is_scored: bool) -> None:
-    bare = [r.id for r in dataset if not r.label_timeline and not r.tags]
-    if bare and not prepared.uses_unlabelled:
+def split_fold(dataset: Dataset, job: Job, number: int) -> tuple[Dataset, Dataset]:
+    """Give the recordings that a job trains on in a fold, and those that it is scored on."""
+    train, test = job.init.split_unseen(dataset, number) if job.init else dataset.fold(number)
+    return train, job.select_scorable(test)
+
+
+def _report_left_out(
+    dataset: Dataset, prepared: Iterable[PreparedFold], *, is_scored: bool
+) -> None:
+    used = {name for own in prepared for name in own.learnt_from}
+    if bare := [r.id for r in dataset if not r.label_names and r.id not in used]:
         notice(
             f"Left out, having no labels: {format_count(len(bare), 'recording')} "
             f"({format_list(bare)})."

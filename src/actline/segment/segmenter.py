@@ -17,7 +17,20 @@ from actline.data.recording import Recording
 from actline.devices import pick_device, seed_block
 from actline.errors import InputError, notice
 from actline.files import StrPath, user_path
+from actline.labelling.pseudo_labels import (
+    LearnFrom,
+    count_labels,
+    make_pseudo_labels,
+    note_labels,
+    select_to_learn_from,
+)
 from actline.progress import Listener, report_to
+from actline.segment.continuing import (
+    check_continuable,
+    copy_weights,
+    remember_seen,
+    shorten_training,
+)
 from actline.segment.decoders import DECODERS
 from actline.segment.foreign_checkpoints import read_checkpoint
 from actline.segment.inference import FittedSegmenter, SegmentationModel, SegmenterState
@@ -52,6 +65,8 @@ class Segmenter(Model[FittedSegmenter]):
         causal: Never read later frames, so that a `Watcher` can follow a recording live.
         seed: Fixes the first weights and every random choice of training.
         stride: Read only every `stride`-th frame. Every frame still gets a label.
+        learn_from: "timelines"; "tags" to use those too; or "all", which adds the recordings that
+            have no labels. The default recipe uses all, and the papers' models stop at tags.
         epochs: How long to train. By default this and the next three are the model's own.
         learning_rate: Adam's learning rate.
         weight_decay: Adam's weight decay.
@@ -76,6 +91,7 @@ class Segmenter(Model[FittedSegmenter]):
         causal: bool = False,
         seed: int = 0,
         stride: int = 1,
+        learn_from: str | None = None,
         epochs: int | None = None,
         learning_rate: float | None = None,
         weight_decay: float | None = None,
@@ -93,6 +109,7 @@ class Segmenter(Model[FittedSegmenter]):
             "causal": causal,
             "seed": seed,
             "stride": stride,
+            "learn_from": learn_from,
             "epochs": epochs,
             "learning_rate": learning_rate,
             "weight_decay": weight_decay,
@@ -153,6 +170,14 @@ class Segmenter(Model[FittedSegmenter]):
     def __repr__(self) -> str:
         parts = self._requested
         return f"Segmenter(model={parts.model!r}, loss={parts.loss!r}, decoder={parts.decoder!r})"
+
+    @property
+    def pseudo_labels(self) -> dict[str, Timeline]:
+        """The timelines that `fit` made of tags and for unlabelled recordings, by id.
+
+        A segment that the model made has a confidence. They are not saved with the model.
+        """
+        return self.fitted.pseudo_labels
 
     def predict(
         self,
@@ -243,7 +268,7 @@ class Segmenter(Model[FittedSegmenter]):
         return recording
 
     def _select_needing_features(self, train: Dataset) -> Dataset:
-        return train.select_labelled()
+        return select_to_learn_from(train, choose_learn_from(self._requested))
 
 
 # --- Settings.
@@ -301,6 +326,11 @@ def _name_parts(settings: SegmenterSettings) -> SegmenterSettings:
     )
 
 
+def choose_learn_from(settings: SegmenterSettings) -> LearnFrom:
+    """A paper's model is a baseline, so it reads unlabelled recordings only when it is told to."""
+    return settings.learn_from or ("all" if settings.model == DEFAULT else "tags")
+
+
 def _get_model(settings: SegmenterSettings) -> SegmentationModel:
     return MODELS.get(settings.model or CUSTOM, _OWN_MODULE)
 
@@ -313,6 +343,7 @@ class PreparedSegmenter:
     requested: SegmenterSettings  # before the data filled in what was left open
     data: TrainingSet
     untrained: FittedSegmenter
+    counts: Mapping[str, int]  # of each kind of label
 
     @property
     def settings(self) -> SegmenterSettings:
@@ -332,7 +363,8 @@ class PreparedSegmenter:
         )
         segmenter.measure_training_set(data, training.order_weight)
         if stand_in is not None:
-            segmenter.calibrate(stand_in, data, held_out)
+            real = [i for i in held_out if data.recordings[i].id not in segmenter.pseudo_labels]
+            segmenter.calibrate(stand_in, data, real)
         return dataclasses.replace(segmenter, history=history)
 
 
@@ -341,9 +373,23 @@ def prepare_segmenter(
     train: Dataset,
     device: torch.device,
     own_network: nn.Module | None = None,
+    init: ModelConfig | None = None,
 ) -> PreparedSegmenter:
     """Do all that can refuse the data or the settings, and end with an untrained network."""
-    data, model, stride = TrainingSet.of(train, device), _get_model(requested), requested.stride
+    learn_from, model, stride = (
+        choose_learn_from(requested),
+        _get_model(requested),
+        requested.stride,
+    )
+    used = select_to_learn_from(train, learn_from)
+    used.check_classes()
+    used.check_features()
+    earlier = None if init is None else load_segmenter(init, device)
+    if earlier is not None:
+        check_continuable(earlier, requested, used)
+    made = make_pseudo_labels(used)
+    data = TrainingSet.of(made.train, device)
+    data = dataclasses.replace(data, metadata=note_labels(data.metadata, used, made))
     read = max(labels[::stride].max() for labels in data.labels)
     output = max(model.inference.subsample_labels(labels, stride).max() for labels in data.labels)
     if min(read, output) < 0:
@@ -353,10 +399,17 @@ def prepare_segmenter(
         for name, value in model.training.choose_defaults(data, requested).items()
         if name == "model_options" or getattr(requested, name) is None
     }
-    settings = dataclasses.replace(requested, **left_open)
+    if earlier is not None:
+        left_open = shorten_training(left_open, earlier, data.metadata)
+        data = dataclasses.replace(data, metadata=remember_seen(data.metadata, earlier.metadata))
+    settings = dataclasses.replace(requested, **left_open | {"learn_from": learn_from})
     untrained = _build(settings, data.metadata, device, own_network)
+    untrained = dataclasses.replace(untrained, pseudo_labels=made.timelines)
+    if earlier is not None:
+        more = dataclasses.replace(data.metadata, classes=(*data.metadata.classes, ""))
+        copy_weights(earlier, untrained, _build(settings, more, device, None))
     untrained.choose_decoder()  # refuses one that the network can't serve
-    return PreparedSegmenter(requested, data, untrained)
+    return PreparedSegmenter(requested, data, untrained, count_labels(used))
 
 
 def load_segmenter(

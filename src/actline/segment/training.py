@@ -14,6 +14,7 @@ from actline.data.metadata import ModelMetadata, describe_training_data
 from actline.data.model_input import read_frames
 from actline.data.recording import Recording
 from actline.devices import to_device
+from actline.labelling.pseudo_labels import LearnFrom
 from actline.prefetch import prefetch
 from actline.segment.cost_sensitive import CostSensitiveLoss
 from actline.segment.losses import CrossEntropyLoss
@@ -34,6 +35,7 @@ class SegmenterSettings:
     seed: Whole = 0
     stride: Count = 1
     # None is the model's own.
+    learn_from: LearnFrom | None = None
     epochs: Count | None = None
     learning_rate: Positive | None = None
     weight_decay: NonNegative | None = None

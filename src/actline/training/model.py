@@ -21,6 +21,7 @@ from actline.errors import InputError
 from actline.extraction import extract_needed
 from actline.files import StrPath, read_json, replace_folder, user_path
 from actline.progress import Listener, report_to
+from actline.timeline import Timeline
 from actline.training.loop import History, Trainer
 from actline.training.tensors import load_weights, read_tensors, write_tensors
 
@@ -68,6 +69,7 @@ class FittedModel:
     state: nn.Module  # every tensor
     device: torch.device
     history: History = field(default_factory=list)
+    pseudo_labels: dict[str, Timeline] = field(default_factory=dict)  # by id; they aren't saved
 
     @property
     def network(self) -> nn.Module:
