@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from actline.analysis.learning import learn_lengths, learn_procedure
 from actline.analysis.monitor import Monitor
 from clips import numbered, write_clip
 from helpers import write_lines
+from made_runs import write_run
 from work import USUAL, examples, work, write_work
 
 CLEAN = examples(*[USUAL] * 8)
@@ -103,6 +105,8 @@ def test_work_that_repeats_is_checked_in_every_cycle(tmp_path):
         ("pick place check:0.5:0.9 screw check pack", set(), {"order", "repeated"}),
         ("pick place screw:10:0.3 check pack", set(), {"skipped"}),
         ("pick place:5:0.9 background:1 place:4 screw check pack", set(), {"repeated"}),
+        ("pick:3:0.9 place screw check pack", set(), {"fast"}),
+        ("pick place:3:0.9 screw check pack", {"fast"}, set()),
         ("pick place:10:0.9 check pack", {"skipped"}, set()),
         ("pick screw:10:0.9 place check pack", {"order"}, set()),
     ],
@@ -110,6 +114,20 @@ def test_work_that_repeats_is_checked_in_every_cycle(tmp_path):
 def test_a_models_doubt_is_marked_apart(text, firm, doubtful):
     assert {kind for kind, _ in named(text, CLEAN)} == firm
     assert {kind for kind, _ in named(text, CLEAN, "doubtful")} == doubtful
+
+
+@pytest.mark.parametrize(("n_wrong", "is_warned"), [(1, False), (3, True)])
+def test_a_run_whose_errors_cause_findings_says_so(actline, tmp_path, n_wrong, is_warned):
+    true = np.repeat([0, 1, 2], 20)
+    pairs = {f"r{i}": (true, np.minimum(true, 1 if i < n_wrong else 2)) for i in range(4)}
+    config = write_run(tmp_path / "run", ["a", "b", "c"], [pairs]) / "fold-1/model/config.json"
+    stored = json.loads(config.read_text())
+    stored["data"]["timelines"] = ["0 0 10,1 10 20,2 20 30"] * 5
+    config.write_text(json.dumps(stored))
+    result = actline(
+        "check", write_work(tmp_path / "in", examples("a b c")), "--against", tmp_path / "run"
+    )
+    assert "No findings" in result.out and ("in 3 of its 4 test" in result.err) == is_warned
 
 
 def test_confidence_survives_a_file(actline, tmp_path):

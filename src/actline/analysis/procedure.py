@@ -146,7 +146,8 @@ class Procedure:
 
     def check(self, timeline: Iterable[Segment], *, threshold: float = THRESHOLD) -> Checked:
         """Find a whole recording's departures. A timeline with confidences is a model's."""
-        steps = list_steps(timeline, self.background)
+        segments = list(timeline)
+        steps = list_steps(segments, self.background)
         task = self.choose_task(step.label for step in steps)
         found = self.find(task, steps, threshold=threshold)
         if all(step.confidence is None for step in steps):
@@ -161,6 +162,8 @@ class Procedure:
         def is_firm(finding: Finding) -> bool:
             if finding.kind in ("slow", "fast") and is_near_limit(finding, task):
                 return False
+            if finding.kind == "fast" and finding.start in (segments[0].start, segments[-1].start):
+                return False  # the recording may have cut it short
             others = again[finding.kind, finding.label]
             if finding.kind == "skipped" and finding.label not in task.successors:
                 return bool(others)  # wherever it then seems to belong

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from actline.analysis.inputs import read_timelines
@@ -11,10 +11,12 @@ from actline.analysis.monitor import Monitor
 from actline.analysis.procedure import Procedure
 from actline.analysis.procedure_file import read_procedure
 from actline.data.metadata import ModelMetadata, is_model, read_config
-from actline.errors import InputError
+from actline.errors import InputError, format_count, notice
 from actline.files import user_path
 from actline.formats.annotation_file import Reading
-from actline.run_folder import RunFolder, model_folders
+from actline.formats.frame_spans import Span
+from actline.run_folder import TIMELINES, RunFolder, model_folders, read_outcomes
+from actline.timeline import Segment
 
 _READING = [field.name for field in dataclasses.fields(Reading)]
 
@@ -55,6 +57,36 @@ def read_reference(
     timelines = (one.instances for one in found.recordings)
     procedure = learn_procedure(timelines, found.options.background, in_frames=found.in_frames)
     return procedure, {n: getattr(found.options, n) for n in (*_READING, "fps", "background")}
+
+
+def report_false_alarms(against: Any, fold: int | None, procedure: Procedure) -> None:
+    """Warn if a run's model often caused findings in its own test recordings, by its errors.
+
+    Confidences can't show that, where a model is sure and wrong. This changes no finding.
+    """
+    if not (
+        isinstance(against, str | os.PathLike) and (run := RunFolder(user_path(against))).exists
+    ):
+        return
+
+    def find(spans: Sequence[Span], rate: float) -> set[tuple[str, str]]:
+        steps = [Segment(start / rate, end / rate, label) for start, end, label in spans]
+        return {(finding.kind, finding.label) for finding in procedure.check(steps).findings}
+
+    parts = [run.part(number) for number in (run.folds() if fold is None else [fold])]
+    alarms = [
+        bool(find(one.predicted, one.fps or 1) - find(one.truth, one.fps or 1))
+        for part in parts
+        if (part / TIMELINES).is_file()
+        for one in read_outcomes(part)
+        if one.predicted and (one.fps is None) == procedure.in_frames
+    ]
+    if 3 * sum(alarms) > len(alarms):
+        notice(
+            f"This model's own errors caused findings in {sum(alarms)} of its "
+            f"{format_count(len(alarms), 'test recording')}. Confirm each finding in its timelines "
+            "by eye, or train it on more recordings."
+        )
 
 
 def make_monitor(metadata: ModelMetadata, against: Any, fps: float) -> Monitor | None:

@@ -10,7 +10,7 @@ from typing import Any
 from actline.analysis.inputs import Labelled, Sources, Timelines, read_timelines
 from actline.analysis.procedure import THRESHOLD, Checked, Finding, Procedure
 from actline.analysis.procedure_file import write_procedure
-from actline.analysis.reference import read_reference
+from actline.analysis.reference import read_reference, report_false_alarms
 from actline.drawing import Palette
 from actline.errors import InputError, format_count, format_list, log, notice, suggest_spelling
 from actline.files import StrPath, user_path
@@ -100,6 +100,7 @@ def check(
         return {"unit": "frames" if procedure.in_frames else "seconds", "recordings": []}
 
     timelines = read_timelines(inputs, options, implied=implied, data=data, cache=cache)
+    report_false_alarms(against, fold, procedure)
     procedure = _adapt(procedure, timelines)
     checked = [procedure.check(one.instances, threshold=threshold) for one in timelines.recordings]
     if path is not None and kind != ".toml":
