@@ -34,7 +34,7 @@ TINY_FORECASTERS = {
     "one-shot": TINY_LSTM,
     "aggregates": {"width": 8, "coupling_width": 4, "decoder_width": 8, "max_features": 5},
 }
-NEED_THE_MODEL = {"departures", "confidence"}  # scores that saved predictions can't give
+NOT_IN_SCORE = {"departures", "confidence", "rare_transitions"}  # `train` and `evaluate` add them
 CLASSES = ["background", "cut", "mix", "serve"]
 
 

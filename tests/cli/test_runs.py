@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from actline import read_timeline
-from helpers import NEED_THE_MODEL, kitchen, weights_digest, write_dataset, write_lines
+from helpers import NOT_IN_SCORE, kitchen, weights_digest, write_dataset, write_lines
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +62,7 @@ def test_results_score_and_evaluate_agree(actline, data, runs, task, output, fig
     assert results["mean"][figure] == pytest.approx((folds["1"][figure] + folds["2"][figure]) / 2)
     flags = ["--data", data, "--fold", 2, "--json"]
     scored = actline("score", data / "groundTruth", runs / task / "fold-2" / output, *flags)
-    expected = {key: value for key, value in folds["2"].items() if key not in NEED_THE_MODEL}
+    expected = {key: value for key, value in folds["2"].items() if key not in NOT_IN_SCORE}
     assert expected.items() <= scored.json.items()
     assert actline("evaluate", runs / task, data, "--fold", "all", "--json").json["folds"] == folds
     alone = actline("evaluate", runs / task / "fold-2", data, "--json").json

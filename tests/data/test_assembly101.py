@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, InputError
-from helpers import NEED_THE_MODEL, write_lines
+from helpers import NOT_IN_SCORE, write_lines
 
 LAST_FRAME = {"C1_rgb": 60, "C1_rgb2": 44}  # the second view ends before the labels do
 
@@ -59,7 +59,7 @@ def test_each_view_is_a_recording_aligned_with_its_labels(root, caplog):
 def test_a_segmenter_trains_on_it(actline, tiny, root, tmp_path):
     run = actline("train", "segment", root, *tiny["segment"], "-o", tmp_path / "run", "--json").json
     scored = actline("score", root, tmp_path / "run" / "fold-1" / "predictions", "--json")
-    expected = {key: run["mean"][key] for key in run["mean"].keys() - NEED_THE_MODEL}
+    expected = {key: run["mean"][key] for key in run["mean"].keys() - NOT_IN_SCORE}
     assert expected.items() <= scored.json.items()
 
 

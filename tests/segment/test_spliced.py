@@ -46,6 +46,8 @@ def segmenter():
         (STEPS[::-1], None),
         (["pick", "place", "screw", "place", "screw", "check"], None),
         (["screw"], "screw"),
+        (["pick"], None),
+        (["pick", "place"], "pick"),
     ],
 )
 def test_it_reports_work_that_training_never_showed(segmenter, steps, stalled):
@@ -77,7 +79,7 @@ def test_vigilance_sets_how_often_crops_depart_from_the_routine():
     moves, lengths = draw_orders(0)
     assert set(moves) == {1} and lengths.max() <= 14
     moves, lengths = draw_orders(1)
-    assert set(moves) == {1, 2, 9 - 1} and 0.2 < np.mean(moves == 1) < 0.5 and lengths.max() > 50
+    assert set(moves) == {1, 2, 9 - 1} and 0.4 < np.mean(moves == 1) < 0.7 and lengths.max() > 50
     assert np.sum(moves == 2) > 2 * np.sum(moves == 9 - 1)  # a swap has two, and a skip one
 
 
@@ -116,7 +118,7 @@ def test_the_member_that_calibrates_learns_nothing_from_the_held_out_recordings(
 
 def segments_of(probability, support):
     """One-frame segments, alternately of two classes."""
-    return FrameLabels(np.arange(len(probability)) % 2, np.array(probability), np.array(support))
+    return FrameLabels(np.arange(len(support)) % 2, *np.array([probability, probability, support]))
 
 
 def test_calibration_corrects_a_network_that_is_too_sure():

@@ -290,6 +290,13 @@ def _save_predictions(
     write_outcomes(folder, outcomes)
 
 
+def _score_rare_transitions(transitions: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """Give the mean accuracy of the test set's transitions that have under the mean frames."""
+    mean = fmean(one["frames"] for one in transitions)
+    rare = [one["accuracy"] for one in transitions if one["frames"] < mean]
+    return {"accuracy": fmean(rare) if rare else None}
+
+
 def _score(
     segmenter: FittedSegmenter,
     test: Dataset,
@@ -316,6 +323,7 @@ def _score(
     }
     scores = score_segmentation(truth, predicted, details=True, **common)
     details = {name: scores.pop(name) for name in ("classes", "transitions")}
+    scores["rare_transitions"] = _score_rare_transitions(details["transitions"])
     rates = [rate for rate in map(scored_fps, test) if rate]
     if segmenter.settings.causal and len(rates) == len(test):
         idle = {index for index, name in enumerate(classes) if name in protocol.background}

@@ -29,6 +29,11 @@ _SEGMENTATION = {
         for group in ("head", "tail")
     },
     "Held-out tags": {"right": "tags.accuracy"},
+    "Departures and confidence": {
+        "rare transitions": "rare_transitions.accuracy",
+        **{kind: f"departures.{kind}" for kind in ("skipped", "swapped", "slowed")},
+        "calibration error": "confidence.calibration_error",
+    },
     "Until a new step is noticed": {
         "steps noticed": "delay.noticed",
         "median (s)": "delay.median",

@@ -5,7 +5,7 @@ training. Its prior is what those clues usually mean, so a few recordings are en
 """
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from actline.timeline import Indices, runs
 
-_PRIOR = np.array([0.8, 1.5, 1.0, 0.5])  # of a constant, and of the clues of `_gather_clues`
+_PRIOR = np.array([0.3, 1.6, 1.0, 0.4])  # of a constant, and of the clues of `_gather_clues`
 _PRIOR_DEVIATIONS = np.array([1.0, 0.5, 0.5, 0.5])
 
 
@@ -23,7 +23,16 @@ class FrameLabels(NamedTuple):
 
     labels: Indices
     probability: NDArray[Any]  # that the network gives each frame's label
+    lead: NDArray[Any]  # the same, if the choice were only between it and its best rival
     support: NDArray[Any]  # of that label by the frame alone, over that of its best: at most 1
+
+    @classmethod
+    def of(cls, labels: Indices, probs: NDArray[Any], alone: NDArray[Any]) -> Self:
+        """`probs` (T, C) are the network's, and `alone` those by each frame without its context."""
+        taken, others = (np.arange(len(labels)), labels), probs.copy()
+        others[taken] = 0
+        own = probs[taken]
+        return cls(labels, own, own / (own + others.max(axis=1)), alone[taken] / alone.max(axis=1))
 
 
 class Calibration(nn.Module):
@@ -53,10 +62,11 @@ class Calibration(nn.Module):
         return _sigmoid(self._gather_clues(decoded) @ self.coefficients.cpu().double().numpy())
 
     def _gather_clues(self, decoded: FrameLabels) -> NDArray[np.float64]:
-        """For each segment: 1, its log-odds, how far its frames dissent, and how brief it is."""
+        """For each segment: 1, the log-odds of its lead, its frames' dissent, and its brevity."""
         _, starts, ends = runs(decoded.labels)
-        probability, support = (average_by_segment(v, decoded.labels) for v in decoded[1:])
-        odds = (probability + 1e-3) / (1 - probability + 1e-3)
+        lead = average_by_segment(decoded.lead, decoded.labels)
+        support = average_by_segment(decoded.support, decoded.labels)
+        odds = (lead + 1e-3) / (1 - lead + 1e-3)
         brevity = np.minimum(np.log((ends - starts) / float(self.typical_frames)), 0)
         return np.column_stack([np.ones(len(starts)), np.log(odds), support - 1, brevity])
 

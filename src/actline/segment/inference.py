@@ -221,8 +221,7 @@ class FittedSegmenter(FittedModel):
         pieces: list[list[FrameLabels]] = [[] for _ in decodings]
         for probs, alone, by_decoder in self._label_pieces(recording, decodings):
             for own, labels in zip(pieces, by_decoder, strict=True):
-                taken = np.arange(len(labels)), labels
-                own.append(FrameLabels(labels, probs[taken], alone[taken] / alone.max(axis=1)))
+                own.append(FrameLabels.of(labels, probs, alone))
         return [FrameLabels(*map(np.concatenate, zip(*own, strict=True))) for own in pieces]
 
     @torch.no_grad()

@@ -28,7 +28,7 @@ from actline.segment.tokens import (
 from actline.settings import Count, Frames, Layers, Repeats, Unit, Width
 from actline.training.model import WithConstants
 
-_LINEAR_MARGIN = 5.5  # how far the linear member's logit for a class's mean lies above its others
+_LINEAR_MARGIN = 3.5  # how far its logit for a class's mean lies above the others, up to 18 classes
 _LINEAR_SHRINKAGE = 0.05
 _NEVER = -20.0  # the logit of a class that training never showed
 
@@ -44,7 +44,7 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
         vigilance: Unit = 0.7,  # at 0 it expects the usual routine, and at 1 any departure
         n_members: Repeats | None = None,
         n_layers: Layers = 6,
-        width: Width = 48,
+        width: Width | None = None,
         pool: Count | None = None,  # frames averaged before anything is learnt
         hop: Repeats | None = None,  # above 1, learnt filters pool hop² times more
         radius: Frames | None = 64,  # of the local mean, in tokens
@@ -54,10 +54,11 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
         self.vigilance, self.radius, self.distrust = vigilance, radius or 0, distrust or 0.0
         self.constants = {
             "change_gain": 2,
-            "spliced_level_removed": 0.6,
+            "spliced_level_removed": 0.3,
             "soft_limit": 3,
-            "linear_share": 0.85,
+            "linear_share": 1.1,
         }
+        width = width or 48
         self.filters = make_filters(n_features, width, self.hop)
         n_inputs = 2 * (n_features + (width if self.hop > 1 else 0))
         self.members = Members(n_members or 1, n_inputs, n_classes, n_layers, width)
@@ -74,7 +75,7 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
     @property
     def _linear_share(self) -> float:
         """Single tokens get a say as far as they tell the classes apart, as `distrust` measures."""
-        return self.constants["linear_share"] * self.vigilance * self.distrust
+        return min(self.constants["linear_share"] * self.vigilance, 0.9) * self.distrust
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
         """features (B, D, T), valid (B, T). The logits are the members' mean, as one stage."""
@@ -180,7 +181,7 @@ class LinearMember(WithConstants):
     """A linear discriminant, on tokens from which the recording's own offset and gain are removed.
 
     A recording's mean also depends on which steps it holds. So the part of it that the other
-    members' labels explain is mostly kept, and a long stall is not taken for a change of scene.
+    members' labels explain is partly kept, and a long stall is not taken for a change of scene.
     """
 
     centres: Tensor  # (C, D): each class's mean token
@@ -190,7 +191,7 @@ class LinearMember(WithConstants):
 
     def __init__(self, n_features: int, n_classes: int) -> None:
         super().__init__()
-        self.constants = {"linear_radius": 448, "explained_kept": 0.6, "least_variance": 0.02}
+        self.constants = {"linear_radius": 448, "explained_kept": 0.35, "least_variance": 0.02}
         self.register_buffer("centres", torch.zeros(n_classes, n_features))
         self.register_buffer("variances", torch.ones(2, n_features))
         self.register_buffer("weight", torch.zeros(n_features, n_classes))
@@ -202,12 +203,14 @@ class LinearMember(WithConstants):
 
     def adapt(self, x: Tensor, probs: Tensor, mask: Tensor, past: StreamState | None) -> Tensor:
         """Give the tokens as if the usual person had done this work, and all of one length."""
-        kept, least = self.constants["explained_kept"], self.constants["least_variance"]
+        least_kept, least = self.constants["explained_kept"], self.constants["least_variance"]
         x, radius = at_least_float32(x), int(self.constants["linear_radius"])
         mean, squares, shares = (
             average_locally(values * mask, mask, radius, past, (self, name))
             for name, values in (("mean", x), ("squares", x * x), ("shares", probs))
         )
+        # The fewer steps a recording holds, the less its mean says of the scene.
+        kept = least_kept + (1 - least_kept) * shares.square().sum(dim=2, keepdim=True)
         explained = shares @ self.centres
         between = shares @ self.centres.square() - explained.square()
         expected = self.variances[0] + kept * between.relu() + (1 - kept) * self.variances[1]
@@ -228,6 +231,7 @@ class LinearMember(WithConstants):
         # Its own logits are far too sure, and the more so the cleaner the training data.
         logits = means @ weight + bias
         margin = float(shares @ (logits.diagonal() - logits[:, seen].mean(dim=1)))
-        scale = min(1.0, _LINEAR_MARGIN / max(margin, 1e-6))
+        wanted = _LINEAR_MARGIN + max(0, math.log(int(seen.sum()) / 18))
+        scale = min(1.0, wanted / max(margin, 1e-6))
         self.weight.copy_(scale * weight)
         self.bias.copy_(torch.where(seen, scale * bias, _NEVER))

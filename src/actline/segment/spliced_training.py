@@ -37,8 +37,8 @@ from actline.training.loop import Phase, Trainer, adam, warm_cosine
 
 
 _WARP = 0.3  # a crop's speed lies within a factor of e^0.3
-# At a vigilance of 1 every crop is edited. These are then the chances at each step.
-_SWAP, _SKIP, _STALL = 0.35, 0.15, 0.11
+# At a vigilance of 1: the share of crops that are reordered, and the chances at each step.
+_REORDERED, _SWAP, _SKIP, _STALL = 0.65, 0.35, 0.15, 0.13
 _STALLING = (2, 6)  # how many times as long
 
 
@@ -62,7 +62,7 @@ class Splicer:
         recording, vigilance = self._recording[begun], self._vigilance
         first, count = self._first[recording], self._count[recording]
         speed = self._tape.pace * np.exp(rng.uniform(-_WARP, _WARP, size))
-        editing = vigilance * (rng.random(size) < vigilance)
+        editing = vigilance * (rng.random(size) < _REORDERED * vigilance)
 
         # Each turn adds a piece to every crop. Past a recording's end, it goes on from the start.
         pieces, filled = [], np.zeros(size)
@@ -179,10 +179,10 @@ def _make_stand_in(network: SplicedEnsemble, tape: Tape, held_out: list[int]) ->
 
 
 _UPDATES_PER_EPOCH = 50
-_LEAST_UPDATES, _MOST_UPDATES, _UPDATES_PER_ROOT_TOKEN = 200, 3000, 9
-_MEMBERS = 3
+_LEAST_UPDATES, _MOST_UPDATES, _UPDATES_PER_ROOT_TOKEN, _UPDATES_PER_TOKEN = 100, 3000, 9, 0.25
+_MEMBERS, _NARROW, _WIDE = 3, 32, 48
 _LABEL_SMOOTHING = 0.1
-_LEAST_NOISE, _MOST_NOISE, _JITTER, _DROPPED = 0.2, 0.7, 0.8, 0.3
+_LEAST_NOISE, _MOST_NOISE, _JITTER, _DROPPED = 0.2, 0.9, 0.6, 0.3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,8 +190,10 @@ class SplicedTraining(Training):
     def choose_defaults(self, data: TrainingSet, settings: SegmenterSettings) -> dict[str, Any]:
         options, n_tokens = derive_options(data, settings.stride, settings.model_options)
         options["n_members"] = options["n_members"] or _MEMBERS
+        # Where single tokens say much, the linear member leaves the others less to learn.
+        options["width"] = options["width"] or (_NARROW if options["distrust"] > 0.5 else _WIDE)
         # More data needs more updates, but fewer passes over it.
-        updates = _UPDATES_PER_ROOT_TOKEN * math.sqrt(n_tokens)
+        updates = min(_UPDATES_PER_TOKEN * n_tokens, _UPDATES_PER_ROOT_TOKEN * math.sqrt(n_tokens))
         epochs = round(min(max(updates, _LEAST_UPDATES), _MOST_UPDATES) / _UPDATES_PER_EPOCH)
         chosen = {"epochs": epochs, "model_options": options}
         return super().choose_defaults(data, settings) | chosen
@@ -221,7 +223,7 @@ class SplicedTraining(Training):
             "jitter": _JITTER * distrust,
             "dropped": _DROPPED * max(distrust, 0.25) * min(1, len(tape.mean) / 128),
         }
-        lasting = max(1, typical_tokens(data, settings.stride, network.frames_per_token) // 2)
+        lasting = typical_tokens(data, settings.stride, network.frames_per_token)
 
         def plan(epoch: int, rng: np.random.Generator) -> list[tuple[Indices, ...]]:
             drawn = splicer.draw(_UPDATES_PER_EPOCH * size, n_rows, rng)
@@ -257,7 +259,8 @@ class SplicedTraining(Training):
                 predictions.append(logits[0].argmax(dim=1))
                 if sum(map(len, labels)) >= _TOKENS_FOR_MULTIPLIERS:
                     break
-            return update_multipliers(loss, data.metadata.classes, labels, predictions)
+            on_host = torch.cat(predictions).cpu().split([len(own) for own in labels])
+            return update_multipliers(loss, data.metadata.classes, labels, on_host)
 
         phase = Phase(
             name="segmenter",
@@ -287,7 +290,7 @@ class SplicedInference(Inference):
 MODEL = SegmentationModel(
     SplicedEnsemble,
     SplicedTraining(
-        epochs=20, learning_rate=1e-2, weight_decay=0.2, batch_size=8, order_weight=0.15
+        epochs=20, learning_rate=1e-2, weight_decay=0.2, batch_size=8, order_weight=0.05
     ),
     SplicedInference(),
     causal_network=CausalSplicedEnsemble,
