@@ -18,8 +18,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from numpy.typing import NDArray
-from scipy.special import softmax
-from scipy.stats import poisson
+from scipy.special import rgamma, softmax
 
 from actline.labelling.tokens import Floats
 from actline.progress import track
@@ -208,7 +207,9 @@ def _build_moves(habits: Habits, *, is_tagged: bool) -> tuple[Any, NDArray[Any],
     """
     n_classes, stage = len(habits.durations), np.arange(_STAGES)
     rate = _STAGES / np.maximum(habits.durations - 0.5, 0.5)
-    onward = poisson.pmf((stage[:, None] - stage)[..., None], rate)  # (to, from, C)
+    # Poisson's probabilities. scipy.stats has them, but takes a second to import.
+    ahead = (stage[:, None] - stage)[..., None]
+    onward = rate**ahead * np.exp(-rate) * rgamma(ahead + 1)  # (to, from, C)
     within = scipy.sparse.bmat([[scipy.sparse.diags(one) for one in row] for row in onward])
     leaving = 1 - onward.sum(axis=0)  # (stage, C)
     switching = np.zeros((_STAGES, n_classes, _STAGES, n_classes))
