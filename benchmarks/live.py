@@ -1,9 +1,11 @@
 """The cost of a live update, early and late in a recording: `python -m benchmarks.live`.
 
-The models have their default sizes and are trained for one epoch on synthetic features, since
-weights don't change the cost. Every frame is a network step, which is the dearest case. The
+The models have their default sizes and are trained briefly on synthetic features, whose
+step changes every 20 frames. Every frame is a network step, which is the dearest case. The
 recording's middle is fed in large pieces, which leaves the state that single frames would; the
 frames on which the clock runs are fed one by one. Early and late are timed in turn.
+
+It also runs on the source of an earlier release: put that first in PYTHONPATH.
 """
 
 import argparse
@@ -29,9 +31,9 @@ def models(width: int, fps: float) -> dict[str, Segmenter | Forecaster]:
     data = Dataset(
         [Recording(f"r{n}", x, labels=list(map(str, y)), fps=fps) for n, (x, y) in enumerate(made)]
     )
-    dearest = {"pool": 1, "hop": 1, "distrust": 1, "radius": 64, "n_members": 4}
-    common = {"causal": True, "epochs": 1, "device": "cpu"}
-    default = Segmenter(**common, batch_size=1, model_options=dearest).fit(data, progress=False)
+    dearest = {"pool": 1, "hop": 1, "distrust": 1, "radius": 64}
+    common = {"causal": True, "epochs": 2, "device": "cpu"}
+    default = Segmenter(**common, model_options=dearest).fit(data, progress=False)
     return {
         "default segmenter": default,
         "default forecaster": Forecaster(**common, segmenter=default).fit(data, progress=False),

@@ -5,8 +5,10 @@ from torch import nn
 
 from actline import InputError, Segmenter, load
 from actline.segment.decoders import CAUSAL_DECODERS, StepPriors
-from actline.segment.inference import Stream
 from actline.segment.network import StreamState
+from actline.segment.spliced import CausalSplicedEnsemble
+from actline.segment.stepper import Stepper
+from actline.segment.streaming import Stream
 from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen
 
 KINDS = {
@@ -58,13 +60,65 @@ def test_a_stream_in_any_pieces_equals_the_whole_recording(segmenter, decoder):
         assert [CLASSES[index] for index in np.concatenate(pieces)] == offline
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lag", [0, 0.5, 2, 7, 1000])
+def test_settled_labels_wait_for_the_lag_and_no_longer(segmenter, lag):
+    fitted, n_lagged = segmenter.fitted.with_lag(lag), int(lag * segmenter.fps)
+    offline = Segmenter.wrap(fitted).predict_frames(FEATURES)
+    stream, settled = Stream(fitted, fitted.choose_decoder(), n_lagged, is_live=True), []
+    for n_fed, row in enumerate(FEATURES, 1):
+        stream.feed(row[None])
+        settled += stream.take_settled()[0].tolist()
+        assert len(settled) == max(n_fed - n_lagged, 0) and len(stream._settled) <= 2
+    settled += stream.take_settled(has_ended=True)[0].tolist()
+    assert [CLASSES[index] for index in settled] == offline and len(set(offline)) > 2
+
+
+@pytest.mark.parametrize(("pool", "hop"), [(1, 1), (3, 1), (2, 2)])
+def test_the_stepper_equals_the_network(pool, hop):
+    torch.manual_seed(0)
+    options = {"n_members": 2, "n_layers": 3, "width": 5, "radius": 2, "distrust": 0.8}
+    network = CausalSplicedEnsemble(4, 3, pool=pool, hop=hop, **options).eval()
+    network.linear.constants["linear_radius"] = 3
+    for buffer in network.buffers():
+        buffer.uniform_(0.5, 1.5)
+    frames = torch.randn(30, network.frames_per_token, 4)
+    with torch.no_grad():
+        logits, embedding = network.advance(frames.flatten(0, 1).T[None], StreamState())
+    stepped = zip(*map(Stepper(network).advance, frames.numpy()), strict=True)
+    for ours, plain in zip(stepped, (logits[0, 0], embedding[0]), strict=True):
+        np.testing.assert_allclose(ours, plain.T, atol=2e-4)
+
+
+def smoothed(labels, lag, strength=4.0):
+    """Three classes that usually last 20 tokens, in any order."""
+    priors = StepPriors(3)
+    priors.fit([np.repeat([0, 1, 2, 1, 0, 2, 0], 20)])
+    smoother = priors.make_smoother(1, lag)
+    settled = [*map(smoother.push, strength * np.eye(3)[labels]), *smoother.finish()]
+    return [label for label, _ in filter(None, settled)]
+
+
+def test_a_lag_removes_a_flicker_and_the_delay_at_a_boundary():
+    truth = [0] * 20 + [1] * 20
+    seen = [*truth[:8], 2, 2, *truth[10:]]
+    assert smoothed(seen, 6) == truth
+    assert smoothed(seen, 0)[20] == 0 and smoothed(seen, 0)[-1] == 1
+
+
+def test_strong_evidence_overrules_the_usual_durations():
+    brief = [0] * 10 + [2] + [1] * 200
+    assert smoothed(brief, 5, strength=60) == brief
+
+
 def test_a_streams_state_does_not_grow(segmenter):
     stream, sizes = Stream(segmenter.fitted, segmenter.fitted.choose_decoder()), set()
     for _ in range(3):
         for row in FEATURES[:48]:
             stream.feed(row[None])
-        kept = [*stream._past.kept.values(), stream._waiting]
-        sizes.add(sum(x.untyped_storage().nbytes() for x in kept) + stream._labels.nbytes)
+        kept = stream._past.kept.values()
+        own = stream._labels.nbytes + stream._waiting.nbytes + len(stream._settled)
+        sizes.add(sum(x.untyped_storage().nbytes() for x in kept) + own)
     assert len(sizes) == 1
 
 
@@ -73,7 +127,7 @@ def test_the_default_learns_causally():
     options = TINY_MODELS["spliced"]
     segmenter = Segmenter(causal=True, epochs=3, model_options=options).fit(train, progress=False)
     right = [np.equal(segmenter.predict_frames(x), y) for x, y in kitchen(3, seed=2).values()]
-    assert np.concatenate(right).mean() > 0.85 and segmenter.settings["decoder"] == "filter"
+    assert np.concatenate(right).mean() > 0.85 and segmenter.settings["decoder"] == "smoother"
     with pytest.raises(InputError, match="reads later frames"):
         segmenter.predict(test[0], decoder="viterbi")
 

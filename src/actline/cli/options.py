@@ -37,6 +37,12 @@ ModelFold = Annotated[
     int | None,
     Option(metavar="N", help="Which fold's model of a run. Default: the final one, or the first."),
 ]
+Lag = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS", help="For a causal model: how long a label may wait for later frames."
+    ),
+]
 Decoder = Annotated[
     str | None,
     Option(

@@ -41,6 +41,7 @@ def segment(
     from_name: o.FromName = None,
     playable: o.Playable = False,
     decoder: o.Decoder = None,
+    lag: o.Lag = None,
     fold: o.ModelFold = None,
     fps: o.Fps = None,
     device: o.Device = None,
@@ -56,6 +57,7 @@ def segment(
         to=to,
         from_name=from_name,
         decoder=decoder,
+        lag=lag,
         fold=fold,
         fps=fps,
         device=device or "auto",
@@ -154,6 +156,7 @@ def watch(
     fold: o.ModelFold = None,
     fps: o.Fps = None,
     device: o.Device = None,
+    lag: o.Lag = None,
     against: Annotated[
         Path | None,
         Option(metavar="PROCEDURE", help="As for check. Default: what the model was trained on."),
@@ -166,10 +169,10 @@ def watch(
     """
     from rich.console import Console
 
-    from actline.live.sources import from_address, from_rows
+    from actline.live.sources import from_address, from_rows, until_finished
 
     watcher = actline.Watcher(
-        actline.load(model, fold=fold, device=device or "auto"), fps=fps, against=against
+        actline.load(model, fold=fold, device=device or "auto"), fps=fps, lag=lag, against=against
     )
     if source == "-":
         if sys.stdin is None:
@@ -178,6 +181,7 @@ def watch(
         updates = from_rows(watcher, sys.stdin.buffer, "stdin")
     else:
         updates = from_address(watcher, source)
+    updates = until_finished(watcher, updates)
     with contextlib.suppress(KeyboardInterrupt):
         # A terminal that can't redraw would show the view only at the end.
         if sys.stdout.isatty() and Console().is_interactive and not as_json:

@@ -77,6 +77,8 @@ def _view(steps: Sequence["Update"], findings: Sequence[str]) -> RenderableType:
     if earlier:
         add("before", ", ".join(f"{step.label} ({_clock(step.since)})" for step in earlier))
     add("now", f"{now.label} for {_clock(now.since)} ({now.confidence:.0%} sure)", "bold")
+    if now.settled is not None:
+        add("settled", f"{now.settled.label}, from {_clock(now.settled.start)}")
     if now.unfamiliar:
         add("warning", "the input is unlike the training data", "yellow")
     if now.next is not None:

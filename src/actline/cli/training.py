@@ -62,13 +62,16 @@ def train_segment(
     loss: Annotated[
         str | None, _name("ce, class-balanced, logit-adjusted, focal or cost-sensitive.")
     ] = None,
-    decoder: Annotated[str | None, _name("argmax, tau-norm, ncm, sncm, viterbi or filter.")] = None,
+    decoder: Annotated[
+        str | None, _name("argmax, tau-norm, ncm, sncm, viterbi, filter or smoother.")
+    ] = None,
     stride: Annotated[int | None, Option(metavar="N", help="Read every N-th frame.")] = None,
     learn_from: Annotated[
         str | None, _name("timelines, tags (as well), or all: unlabelled recordings too.")
     ] = None,
     init: Init = None,
     causal: Causal = False,
+    lag: o.Lag = None,
     fold: Fold = None,
     seed: Seed = None,
     epochs: Epochs = None,
@@ -84,7 +87,7 @@ def train_segment(
     With none of --model, --loss and --decoder it uses actline's best recipe. Name any, and the
     rest is as in its paper. After an interruption, the same command goes on where it stopped.
     """
-    flags = o.keep_given(model=model, loss=loss, decoder=decoder, stride=stride)
+    flags = o.keep_given(model=model, loss=loss, decoder=decoder, stride=stride, lag=lag)
     flags |= o.keep_given(learn_from=learn_from, init=init)
     flags |= o.keep_given(causal=causal or None, fold=fold, seed=seed, epochs=epochs, device=device)
     flags |= o.keep_given(tensorboard=tensorboard or None)
@@ -169,6 +172,7 @@ def evaluate(
         Option(metavar="N|all", help="Which of a run's models. Default: the final, or the first."),
     ] = None,
     decoder: o.Decoder = None,
+    lag: o.Lag = None,
     observe: o.Observe = None,
     observed_from: o.ObservedFrom = None,
     length_unknown: o.LengthUnknown = False,
@@ -188,6 +192,7 @@ def evaluate(
         data,
         fold=fold,
         decoder=decoder,
+        lag=lag,
         end=end,
         aggregation=aggregation,
         departures=not no_departures,

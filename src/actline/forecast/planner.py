@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -252,6 +252,7 @@ def forecast_frames(
     return found
 
 
+_LIVE_AHEAD = 32  # frames
 _LIVE_STEPS = 6  # of a plan
 _LIVE_COARSENESS = 4  # live, the network is asked about every fourth moment
 
@@ -270,6 +271,8 @@ class PlannerFollower:
         self._past = self._analogues and self._analogues.start_past()
         self._plan: FramePlan | None = None
         self._planned_in, self._plan_again_at = -1, 0.0  # a count of steps, and a time in that step
+        self._ahead: Iterator[Beliefs] = iter(())  # the answers, if the step goes on
+        self._expected: tuple[list[int], list[int]] | None = None
 
     def __call__(self, labels: Indices) -> tuple[NextAndRemaining, FramePlan | None]:
         network, steps, analogues, past = self._network, self._steps, self._analogues, self._past
@@ -279,14 +282,16 @@ class PlannerFollower:
                 past.add(label, end - start)
         steps.condense(network, self._metadata.mean_length)
         if analogues is None or past is None:
-            return self._ask(None).times, None
+            return self._ask_about_now(), None
         if self._plan and past.n_steps == self._planned_in and past.in_step < self._plan_again_at:
-            times = analogues.widen(self._ask(None).times, past)
+            times = analogues.widen(self._ask_about_now(), past)
             return times, _move_plan(self._plan, times)
 
         edges = _list_edges(network.constants["time_growth"])[::_LIVE_COARSENESS]
         reach = max(self._metadata.trained_on.values())
-        beliefs = self._ask(edges[: np.searchsorted(edges, reach) + 1])
+        beliefs = predict_beliefs(
+            network, self._metadata, steps, edges[: np.searchsorted(edges, reach) + 1]
+        )
         beliefs = beliefs._replace(times=analogues.widen(beliefs.times, past))
         [self._plan] = analogues.make_plans(past, beliefs, self._metadata.classes, n_kept=1)
         if len(self._plan.spans) > _LIVE_STEPS:
@@ -295,8 +300,22 @@ class PlannerFollower:
         self._plan_again_at = 2 * max(past.in_step, analogues.usual_step)
         return beliefs.times, self._plan
 
-    def _ask(self, edges: Indices | None) -> Beliefs:
-        return predict_beliefs(self._network, self._metadata, self._steps, edges)
+    def _ask_about_now(self) -> NextAndRemaining:
+        """Most frames only lengthen the step, and a batch of such moments costs little more than
+        one. So the network is asked about the coming frames too."""
+        steps, network, metadata = self._steps, self._network, self._metadata
+        if (steps.labels, steps.frames) != self._expected or (
+            found := next(self._ahead, None)
+        ) is None:
+            *done, now = steps.frames
+            moments = [replace(steps, frames=[*done, now + n]) for n in range(_LIVE_AHEAD)]
+            answer = _run_network(network, metadata, moments, None, None)
+            self._ahead = _read_beliefs(
+                network, metadata, moments, None, answer, np.zeros(1, np.int64)
+            )
+            found = next(self._ahead)
+        self._expected = [*steps.labels], [*steps.frames[:-1], steps.frames[-1] + 1]
+        return found.times
 
 
 def predict_beliefs(
@@ -326,7 +345,7 @@ def _run_network(
     length: int | None,
     frames_ahead: NDArray[np.float64] | None,
 ) -> PlannerOutput:
-    assert len(seen) == 1 or all(steps.earlier is None for steps in seen)
+    assert all(steps.earlier is seen[0].earlier for steps in seen)
     unit, device = length or metadata.mean_length, network.shortest.device
     shape = len(seen), max(len(steps.labels) for steps in seen)
     labels, frames = np.full(shape, UNLABELLED), np.zeros(shape)

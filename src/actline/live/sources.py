@@ -16,6 +16,11 @@ from actline.live.watcher import Update, Watcher
 from actline.video.pipeline import load_pipeline
 
 
+def until_finished(watcher: Watcher, updates: Iterator[Update]) -> Iterator[Update]:
+    yield from updates
+    yield from filter(None, [watcher.finish()])
+
+
 def from_rows(watcher: Watcher, file: io.BufferedIOBase, name: str) -> Iterator[Update]:
     spec, *others = watcher.metadata.stream_specs
     if others or spec.width is None:  # the rows are then the streams' features, side by side

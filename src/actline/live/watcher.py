@@ -1,7 +1,7 @@
 """A causal model that is fed one frame at a time."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +20,11 @@ from actline.forecast.method import Follower
 from actline.forecast.result import Candidate, Interval, Plan
 from actline.forecast.samples import map_classes
 from actline.limits import MAX_PAUSE_S
+from actline.segment.decoders import Lag
 from actline.segment.familiarity import ADVICE, FamiliarityStream
-from actline.segment.inference import FittedSegmenter, Stream
+from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter
+from actline.segment.streaming import Stream
 from actline.settings import Rate, check_value
 from actline.timeline import Indices, Segment, rate_needed, runs
 from actline.video.decoding import Picture, Sampler
@@ -49,6 +51,9 @@ class Update:
         remaining: The same percentiles of the time until the work ends.
         plan: The first six steps of the likeliest whole future, as in `Forecast.plans`.
         outrun: Whether the recording is already longer than any that the forecaster trained on.
+        settled: With a lag, the step that was going on that long ago, as later frames confirm it.
+            It runs from its start up to that moment. It is None until the lag has passed.
+        finished: With a lag, the steps whose end has just been settled. Each is given once.
         findings: The departures from the procedure that come to light with this frame.
         doubtful: Those that may be only the model's doubt.
     """
@@ -63,6 +68,8 @@ class Update:
     remaining: Interval | None = None
     plan: Plan | None = None
     outrun: bool | None = None
+    settled: Segment | None = None
+    finished: tuple[Segment, ...] | None = None
     findings: tuple[Finding, ...] = ()
     doubtful: tuple[Finding, ...] = ()
 
@@ -70,12 +77,18 @@ class Update:
         """Give the update as `actline watch` prints it."""
         document = dataclasses.asdict(dataclasses.replace(self, plan=None))
         document |= {name: list(document[name]) for name in ("findings", "doubtful")}
+        settled, finished = document.pop("settled"), document.pop("finished")
+        lagged = {} if finished is None else {"settled": settled, "finished": list(finished)}
         if self.next is None:
-            return {name: value for name, value in document.items() if value is not None}
-        return document | {
-            "next": list(document["next"]),
-            "plan": self.plan and self.plan.to_dict(),
-        }
+            return {name: value for name, value in document.items() if value is not None} | lagged
+        return (
+            document
+            | lagged
+            | {
+                "next": list(document["next"]),
+                "plan": self.plan and self.plan.to_dict(),
+            }
+        )
 
 
 class Watcher:
@@ -85,6 +98,9 @@ class Watcher:
         model: A segmenter or a forecaster that was trained with `causal=True`, so that it never
             reads ahead.
         fps: The frames a second of what it is fed. By default it is the model's rate.
+        lag: How many seconds a label may wait for later frames. Each update then also gives the
+            `settled` step of that long ago, and findings follow those steps. By default it is the
+            model's own lag, if it has one.
         against: The procedure to check the work against, as for `check`. By default it is learnt
             from the timelines that the model was trained on.
 
@@ -93,7 +109,12 @@ class Watcher:
     """
 
     def __init__(
-        self, model: Segmenter | Forecaster, *, fps: float | None = None, against: Any = None
+        self,
+        model: Segmenter | Forecaster,
+        *,
+        fps: float | None = None,
+        lag: float | None = None,
+        against: Any = None,
     ) -> None:
         segmenter = _causal_segmenter(model)
         rate = segmenter.metadata.fps or model.fps
@@ -102,7 +123,17 @@ class Watcher:
         if rate is None:
             raise rate_needed("Watching in seconds")
         self.fps, self.device = rate, str(segmenter.device)
-        self._stream = Stream(segmenter, segmenter.choose_decoder())
+        decoding = segmenter.choose_decoder()
+        lag = (
+            check_value(lag, Lag | None, "`lag`")
+            if lag is not None
+            else decoding[1].get("lag") or None
+        )
+        self._stream = Stream(
+            segmenter, decoding, segmenter.count_lag_frames(lag, rate), is_live=True
+        )
+        self._settling = None if lag is None else _SettledSteps(segmenter.metadata.classes, rate)
+        self._last: Update | None = None
         self._familiarity = FamiliarityStream(segmenter.state.familiarity)
         self._is_unfamiliar = False
         self._forecaster = model.fitted if isinstance(model, Forecaster) else None
@@ -161,6 +192,18 @@ class Watcher:
         self._row = np.where(np.isnan(row), self._row, row.astype(np.float32))
         return self._check(self._take(self._row[None]))
 
+    def finish(self) -> Update | None:
+        """Say that the recording has ended, so that the frames within the lag are settled too.
+
+        Returns:
+            The last update again, with the remaining steps as `finished`. Without a lag, None.
+        """
+        if self._settling is None or self._last is None:
+            return None
+        self._settling.add(*self._stream.take_settled(has_ended=True))
+        last, self._last = dataclasses.replace(self._last, findings=(), doubtful=()), None
+        return self._check(last, has_ended=True)
+
     def skip_to(self, frame: int) -> None:
         """The last frame stands in for those that were missed, so that the clock stays right."""
         while (missed := min(frame - self._stream.n_frames, _HELD_AT_ONCE)) > 0:
@@ -184,7 +227,9 @@ class Watcher:
                 f"At {now / self.fps:.1f} s the input is unlike the training data, so its labels "
                 f"are guesses. {ADVICE}"
             )
-        return Update(
+        if self._settling is not None:
+            self._settling.add(*self._stream.take_settled())
+        self._last = Update(
             time=now / self.fps,
             label=self.metadata.classes[self._label],
             since=(now - self._step_start) / self.fps,
@@ -192,29 +237,70 @@ class Watcher:
             unfamiliar=self._is_unfamiliar,
             **self._forecast(labels),
         )
+        return self._last
 
-    def _check(self, update: Update) -> Update:
+    def _check(self, update: Update, *, has_ended: bool = False) -> Update:
+        """Add the steps that are now settled, and what the procedure makes of the steps."""
+        steps = [
+            Segment(
+                self._step_start / self.fps, update.time, update.label, confidence=update.confidence
+            )
+        ]
+        if self._settling is not None:
+            finished, current = self._settling.take()
+            steps = [*finished, *filter(None, [current])]
+            announced = tuple(steps if has_ended else finished)
+            update = dataclasses.replace(update, settled=current, finished=announced)
         if self._monitor is None:
             return update
-        start, confidence = self._step_start / self.fps, update.confidence * (not update.unfamiliar)
-        found = self._monitor.follow(
-            Segment(start, update.time, update.label, confidence=confidence)
-        )
+        if update.unfamiliar:
+            steps = [dataclasses.replace(step, confidence=0.0) for step in steps]
+        found = [finding for step in steps for finding in self._monitor.follow(step)]
         if not found:
             return update
         doubtful = tuple(filter(self._monitor.is_doubtful, found))
         firm = tuple(finding for finding in found if finding not in doubtful)
         return dataclasses.replace(update, findings=firm, doubtful=doubtful)
 
-    @torch.inference_mode()
     def _forecast(self, labels: Indices) -> dict[str, Any]:
         if self._follow is None or self._forecaster is None:
             return {}
         now, fps = self._stream.n_frames, self.fps
-        times, plan = self._follow(self._renumbered[labels])
+        with torch.inference_mode():
+            times, plan = self._follow(self._renumbered[labels])
         self._has_outrun = self._forecaster.check_outrun(now, fps, announce=not self._has_outrun)
         in_seconds = None if plan is None else plan.in_seconds(now / fps, fps)
         return times.to_seconds(fps) | {"plan": in_seconds, "outrun": self._has_outrun}
+
+
+class _SettledSteps:
+    """Joins settled frames into steps. A step's confidence is its frames' mean chance."""
+
+    def __init__(self, classes: Sequence[str], fps: float) -> None:
+        self._classes, self._fps = classes, fps
+        self._label, self._start, self._end, self._total = -1, 0, 0, 0.0
+        self._finished: list[Segment] = []
+
+    def add(self, labels: Indices, chances: NDArray[Any]) -> None:
+        for label, chance in zip(labels.tolist(), chances.tolist(), strict=True):
+            if label != self._label:
+                self._finished += filter(None, [self._make_current()])
+                self._label, self._start, self._total = label, self._end, 0.0
+            self._end, self._total = self._end + 1, self._total + chance
+
+    def take(self) -> tuple[list[Segment], Segment | None]:
+        """Give the steps that have finished since the last call, and the one that goes on."""
+        finished, self._finished = self._finished, []
+        return finished, self._make_current()
+
+    def _make_current(self) -> Segment | None:
+        if self._end == self._start:
+            return None
+        times, confidence = (
+            (self._start / self._fps, self._end / self._fps),
+            self._total / (self._end - self._start),
+        )
+        return Segment(*times, self._classes[self._label], confidence=min(confidence, 1.0))
 
 
 def _causal_segmenter(model: object) -> FittedSegmenter:

@@ -34,6 +34,7 @@ def evaluate(
     *,
     fold: int | str | None = None,
     decoder: str | None = None,
+    lag: float | None = None,
     end: str | None = None,
     aggregation: str | None = None,
     departures: bool = True,
@@ -54,6 +55,7 @@ def evaluate(
         data: A `Dataset`, or a dataset folder, which is then read as the model's own was.
         fold: Which of a run's models to score: a fold's number, or "all".
         decoder: For a segmenter, another decoder to use in place of its own.
+        lag: For a causal segmenter, how many seconds a label may wait for later frames.
         end: For a segmenter, as in `metrics.Protocol`.
         aggregation: For a segmenter, as in `metrics.Protocol`.
         departures: For a segmenter, whether to run the edit test. It skips, swaps and slows steps
@@ -99,10 +101,14 @@ def evaluate(
                 )
                 chosen = Protocol(background=dataset.background, **protocol)
                 folds[part] = score_segmenter(
-                    first, test, chosen, decoder=decoder, departures=departures
+                    first.with_lag(lag, decoder),
+                    test,
+                    chosen,
+                    decoder=decoder,
+                    departures=departures,
                 )
             else:
-                _refuse("forecaster", decoder=decoder, **protocol)
+                _refuse("forecaster", decoder=decoder, lag=lag, **protocol)
                 forecasters = [one for one in models if isinstance(one, FittedForecaster)]
                 folds[part] = _score_forecasters(
                     forecasters, test, observe, recognised, length_unknown

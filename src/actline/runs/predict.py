@@ -59,6 +59,7 @@ def segment_files(
     fps: float | None,
     device: str,
     playable: bool = False,
+    lag: float | None = None,
 ) -> SegmentedFiles:
     """Label videos, feature files or folders of them, and write the timelines to `output`."""
     if to is not None and output is None:
@@ -82,6 +83,7 @@ def segment_files(
     if output is not None and opened.recordings and not is_page:
         paths = output_paths(output, opened.recordings, to, n_inputs)
         opened.check_spared_by(paths.values())
+    segmenter = segmenter.with_lag(lag, decoder)
     segmenter.choose_decoder(decoder)
     opened.extract(device)
 

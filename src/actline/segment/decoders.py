@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from actline.errors import InputError
 from actline.segment.cost_sensitive import SegmentNCM, measure_distances
 from actline.segment.network import StreamState
-from actline.settings import NonNegative, Positive
+from actline.segment.smoother import Smoother
+from actline.settings import NonNegative, Positive, Unit, between
 from actline.timeline import Indices, runs
 from actline.training.model import WithConstants
 
@@ -21,6 +22,7 @@ from actline.training.model import WithConstants
 
 
 _PRIOR_STRENGTH = 3  # the imagined segments that smooth each class's counts
+_WEIGHT, _HOLD = 0.1, 0.3  # the smoother's defaults
 
 
 class StepPriors(WithConstants):
@@ -35,6 +37,9 @@ class StepPriors(WithConstants):
         super().__init__()
         # In pieces. A segment that spans more goes on as a second one of its class.
         self.constants = {"viterbi_lookback": 48}
+        # The smoother's chain for a class lasts this share of its typical length, on average.
+        self.constants |= {"chain_states": 3, "chain_share": 0.5}
+        self.constants |= {"chain_fastest": 0.7, "chain_early_exit": 0.001}
         self.register_buffer("transitions", torch.zeros(n_classes, n_classes))
         self.register_buffer("log_duration", torch.zeros(n_classes))
         self.register_buffer("log_spread", torch.ones(n_classes))
@@ -87,6 +92,19 @@ class StepPriors(WithConstants):
         past.kept[self] = torch.from_numpy(scores)
         return torch.from_numpy(labels)
 
+    def make_smoother(
+        self, frames_per_token: int, lag: int, weight: float = _WEIGHT, hold: float = _HOLD
+    ) -> Smoother:
+        """Give the smoother of one recording. `lag` counts tokens."""
+        return Smoother(
+            self.transitions.cpu().double().numpy(),
+            self.log_duration.cpu().double().exp().numpy() / frames_per_token,
+            self.constants,
+            temperature=self._prior_frames(weight) / frames_per_token,
+            hold=hold,
+            lag=lag,
+        )
+
     def _prior_frames(self, weight: float) -> float:
         """Frames are not independent evidence, so the priors count for `weight` typical steps."""
         if not self.typical_duration:
@@ -132,6 +150,7 @@ def durations_by_class(labels: Sequence[Indices]) -> dict[int, Indices]:
 # --- Ways from one recording's network output to its labels. None needs retraining.
 
 
+Lag = Annotated[float, between(0, 3600, "a number of seconds")]
 Decoding = tuple[str, Mapping[str, Any]]  # a decoder's name and options
 
 
@@ -186,6 +205,16 @@ def forward_filter(inputs: DecoderInput, *, weight: Positive = 0.04) -> Tensor:
     return inputs.priors.follow(inputs.logits, scaled, inputs.past)
 
 
+def smoother(
+    inputs: DecoderInput, *, weight: Positive = _WEIGHT, hold: Unit = _HOLD, lag: Lag = 0.0
+) -> Tensor:
+    """Decode with no lag, as for an offline network. A causal one's `Stream` keeps to `lag`."""
+    decode = inputs.priors.make_smoother(inputs.frames_per_output, 0, weight, hold)
+    settled = filter(None, map(decode.push, inputs.logits.T.cpu().numpy()))
+    return torch.tensor([label for label, _ in settled])
+
+
+SMOOTHER = "smoother"
 DECODERS: dict[str, Callable[..., Tensor]] = {
     "argmax": argmax,
     "tau-norm": tau_norm,
@@ -193,6 +222,7 @@ DECODERS: dict[str, Callable[..., Tensor]] = {
     "sncm": sncm,
     "viterbi": semi_markov,
     "filter": forward_filter,
+    SMOOTHER: smoother,
 }
 
-CAUSAL_DECODERS = ("argmax", "tau-norm", "ncm", "filter")
+CAUSAL_DECODERS = ("argmax", "tau-norm", "ncm", "filter", SMOOTHER)

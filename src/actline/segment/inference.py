@@ -19,12 +19,21 @@ from actline.errors import InputError, format_list, notice
 from actline.extraction import extract_one
 from actline.segment.confidence import Calibration, FrameLabels, average_by_segment
 from actline.segment.cost_sensitive import SegmentNCM
-from actline.segment.decoders import CAUSAL_DECODERS, DECODERS, DecoderInput, Decoding, StepPriors
+from actline.segment.decoders import (
+    CAUSAL_DECODERS,
+    DECODERS,
+    SMOOTHER,
+    DecoderInput,
+    Decoding,
+    Lag,
+    StepPriors,
+)
 from actline.segment.familiarity import ADVICE, UNFAMILIAR, Familiarity
 from actline.segment.network import Causal, Network, StreamState, call_network
+from actline.segment.streaming import Stream
 from actline.segment.training import SegmenterSettings, Training, TrainingSet, to_network_input
-from actline.settings import choose
-from actline.timeline import Indices, Segment, Timeline, runs
+from actline.settings import check_value, choose
+from actline.timeline import Indices, Segment, Timeline, rate_needed, runs
 from actline.training.model import FittedModel, WithConstants
 
 _STREAMED_AT_ONCE = 8192  # frames
@@ -112,6 +121,20 @@ def split_windows(
 # --- The trained segmenter.
 
 
+def apply_lag(settings: SegmenterSettings, lag: float, named: str | None) -> SegmenterSettings:
+    """A lag is an option of the decoder `smoother`, which is taken unless another is `named`."""
+    if named not in (None, SMOOTHER):
+        raise InputError(f"`lag` needs the decoder {SMOOTHER}, not {named}. Leave out `decoder`.")
+    if not settings.causal:
+        raise InputError(
+            "`lag` is for a causal model, and this one reads whole recordings. Leave it out, or "
+            "train with `causal`."
+        )
+    own = settings.decoder_options if settings.decoder == SMOOTHER else {}
+    options = own | {"lag": check_value(lag, Lag, "`lag`")}
+    return dataclasses.replace(settings, decoder=SMOOTHER, decoder_options=options)
+
+
 class Prediction(NamedTuple):
     timeline: Timeline
     unfamiliar: Timeline  # the stretches that are unlike the training data
@@ -167,6 +190,19 @@ class FittedSegmenter(FittedModel):
         assert own is not None
         self._check_decoder(decoder := decoder or own)
         return decoder, self.settings.decoder_options if decoder == own else {}
+
+    def with_lag(self, lag: float | None, decoder: str | None = None) -> "FittedSegmenter":
+        """Give this causal model with labels that wait `lag` seconds. None changes nothing."""
+        if lag is None:
+            return self
+        return dataclasses.replace(self, settings=apply_lag(self.settings, lag, decoder))
+
+    def count_lag_frames(self, lag: float | None, fps: float | None = None) -> int | None:
+        if lag is None:
+            return None
+        if (rate := fps or self.metadata.fps) is None:
+            raise rate_needed("`lag` is in seconds, so it")
+        return int(lag * rate + 1e-6)
 
     def calibrate(self, stand_in: nn.Module, data: TrainingSet, held_out: Sequence[int]) -> None:
         """Fit the confidence to how a stand-in for the network does on recordings new to it."""
@@ -256,10 +292,21 @@ class FittedSegmenter(FittedModel):
             return probs
 
         if isinstance(network, Causal):
-            streams = [Stream(self, decoding) for decoding in decodings]
+            lags = [
+                self.count_lag_frames(o.get("lag") or None, recording.fps) for _, o in decodings
+            ]
+            streams = [Stream(self, *own) for own in zip(decodings, lags, strict=True)]
+            unsettled = np.zeros((0, len(self.metadata.classes)), np.float32)
+            labels: list[Indices] = [np.zeros(0, np.int64)] * len(streams)
             for start in range(0, len(frames), _STREAMED_AT_ONCE):
-                fed = [stream.feed(frames[start : start + _STREAMED_AT_ONCE]) for stream in streams]
-                yield check(fed[0][1]), fed[0][1], [labels for labels, _ in fed]
+                has_ended = start + _STREAMED_AT_ONCE >= len(frames)
+                for index, (stream, lag) in enumerate(zip(streams, lags, strict=True)):
+                    new, probs = stream.feed(frames[start : start + _STREAMED_AT_ONCE])
+                    new = new if lag is None else stream.take_settled(has_ended=has_ended)[0]
+                    labels[index] = np.concatenate([labels[index], new])
+                unsettled, n = np.concatenate([unsettled, check(probs)]), min(map(len, labels))
+                yield unsettled[:n], unsettled[:n], [own[:n] for own in labels]
+                unsettled, labels = unsettled[n:], [own[n:] for own in labels]
             return
         for (read, kept), logits, embedding in self._run_windows(frames):
             outputs = self.inference.map_frames(logits.shape[1], stride, read.stop - read.start)
@@ -296,48 +343,3 @@ class FittedSegmenter(FittedModel):
                 "must offer as its attribute `classifier`: one Linear or Conv1d. Add that, or use "
                 "another decoder."
             )
-
-
-class Stream:
-    """Labels frames as they come, with a causal segmenter.
-
-    Pieces of any size give what the whole recording gives.
-    """
-
-    def __init__(self, segmenter: FittedSegmenter, decoding: Decoding) -> None:
-        network = segmenter.network.eval()
-        assert isinstance(network, Causal)
-        self._segmenter, self._network, self._decoding = segmenter, network, decoding
-        self._past = StreamState()
-        self._waiting: Tensor | None = None  # (1, D, n): the frames of a token that isn't whole
-        self._labels = np.zeros(1, dtype=np.int64)  # of the last tokens
-        self._probs = np.zeros((1, len(segmenter.metadata.classes)))
-        self.n_frames = 0
-
-    @torch.inference_mode()
-    def feed(self, frames: NDArray[Any]) -> tuple[Indices, NDArray[Any]]:
-        """Features (n, D) -> each frame's class (n,), and the network's probabilities (n, C)."""
-        first, size = self.n_frames, self._network.frames_per_token
-        stride = self._segmenter.settings.stride
-        self.n_frames += len(frames)
-        read = to_network_input(frames[-first % stride :: stride], self._segmenter.device)
-        if self._waiting is None:
-            read = self._network.pad_start(read)
-        else:
-            read = torch.cat([self._waiting, read], dim=2)
-        whole = read.shape[2] // size * size
-        self._waiting = read[..., whole:]
-        self._labels, self._probs = self._labels[-1:], self._probs[-1:]
-        if whole:
-            self._advance(read[..., :whole])
-        span = size * stride
-        token = np.arange(first, self.n_frames) // span - (first - 1) // span
-        return self._labels[token], self._probs[token]
-
-    def _advance(self, features: Tensor) -> None:
-        name, options = self._decoding
-        output = self._network.advance(features, self._past)
-        logits = output.logits[-1, 0]
-        inputs = self._segmenter.make_decoder_input(logits, output.embedding[0], self._past)
-        self._labels = np.append(self._labels, DECODERS[name](inputs, **options).cpu().numpy())
-        self._probs = np.concatenate([self._probs, logits.softmax(dim=0).T.cpu().numpy()])

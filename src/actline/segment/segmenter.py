@@ -31,9 +31,9 @@ from actline.segment.continuing import (
     remember_seen,
     shorten_training,
 )
-from actline.segment.decoders import DECODERS
+from actline.segment.decoders import DECODERS, SMOOTHER
 from actline.segment.foreign_checkpoints import read_checkpoint
-from actline.segment.inference import FittedSegmenter, SegmentationModel, SegmenterState
+from actline.segment.inference import FittedSegmenter, SegmentationModel, SegmenterState, apply_lag
 from actline.segment.network import call_network
 from actline.segment.registry import LOSSES, MODELS
 from actline.segment.training import SegmenterSettings, TrainingSet
@@ -61,8 +61,9 @@ class Segmenter(Model[FittedSegmenter]):
             `nn.Module`, which is trained in place. That takes features (B, D, T), and returns
             logits (B, C, T) or (stages, B, C, T), alone or in a pair with an embedding (B, H, T).
         loss: "ce", "class-balanced", "logit-adjusted", "focal" or "cost-sensitive".
-        decoder: "argmax", "tau-norm", "ncm", "sncm", "viterbi" or "filter".
+        decoder: "argmax", "tau-norm", "ncm", "sncm", "viterbi", "filter" or "smoother".
         causal: Never read later frames, so that a `Watcher` can follow a recording live.
+        lag: For a causal model, how many seconds a label may wait for later frames.
         seed: Fixes the first weights and every random choice of training.
         stride: Read only every `stride`-th frame. Every frame still gets a label.
         learn_from: "timelines"; "tags" to use those too; or "all", which adds the recordings that
@@ -89,6 +90,7 @@ class Segmenter(Model[FittedSegmenter]):
         decoder: str | None = None,
         *,
         causal: bool = False,
+        lag: float | None = None,
         seed: int = 0,
         stride: int = 1,
         learn_from: str | None = None,
@@ -107,6 +109,7 @@ class Segmenter(Model[FittedSegmenter]):
             "loss": loss,
             "decoder": decoder,
             "causal": causal,
+            "lag": lag,
             "seed": seed,
             "stride": stride,
             "learn_from": learn_from,
@@ -278,7 +281,11 @@ def resolve_segmenter_settings(
     given: Mapping[str, Any], where: str, *, is_own_module: bool = False
 ) -> SegmenterSettings:
     """Check the settings, name all three parts, and write out every default of their options."""
-    settings = _name_parts(SegmenterSettings(**check_settings(SegmenterSettings, given, where)))
+    rest = {name: value for name, value in given.items() if name != "lag"}
+    settings = _name_parts(SegmenterSettings(**check_settings(SegmenterSettings, rest, where)))
+    if given.get("lag") is not None:
+        settings = dataclasses.replace(settings, decoder=SMOOTHER)
+        settings = apply_lag(settings, given["lag"], given.get("decoder"))
     assert settings.model is not None and settings.loss is not None and settings.decoder is not None
     model = _OWN_MODULE if is_own_module else choose("model", settings.model, MODELS)
     if settings.causal and model.causal_network is None:
@@ -303,7 +310,8 @@ def _name_parts(settings: SegmenterSettings) -> SegmenterSettings:
     is_open = (settings.model, settings.loss, settings.decoder) == (None, None, None)
     if is_open or settings.model in _RECIPES:
         loss = settings.loss or "cost-sensitive"
-        decoder = settings.decoder or ("filter" if settings.causal else "viterbi")
+        live = "filter" if settings.model == FIRST_DEFAULT else SMOOTHER
+        decoder = settings.decoder or (live if settings.causal else "viterbi")
         # The recipe takes the gain of the current multipliers, as the paper does.
         own = {"accumulate": False} if loss == "cost-sensitive" else {}
         return dataclasses.replace(
@@ -409,6 +417,9 @@ def prepare_segmenter(
         more = dataclasses.replace(data.metadata, classes=(*data.metadata.classes, ""))
         copy_weights(earlier, untrained, _build(settings, more, device, None))
     untrained.choose_decoder()  # refuses one that the network can't serve
+    untrained.count_lag_frames(
+        settings.decoder_options.get("lag") or None
+    )  # refuses it with no rate
     return PreparedSegmenter(requested, data, untrained, count_labels(used))
 
 

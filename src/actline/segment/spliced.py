@@ -8,6 +8,7 @@ B batch, M members, N tokens, D features, H width, C classes.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -67,13 +68,13 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
     @property
     def classifier(self) -> Classifier:
         """All output layers, as one over the embedding. That ends in the linear member's logits."""
-        out, share = self.members.out, self._linear_share
+        out, share = self.members.out, self.linear_share
         weight, bias = out.weight.flatten(0, 1).T / len(out.weight), out.bias.mean(dim=(0, 1))
         passed = torch.eye(len(bias), dtype=bias.dtype, device=bias.device)
         return Classifier(torch.cat([(1 - share) * weight, share * passed], 1), (1 - share) * bias)
 
     @property
-    def _linear_share(self) -> float:
+    def linear_share(self) -> float:
         """Single tokens get a say as far as they tell the classes apart, as `distrust` measures."""
         return min(self.constants["linear_share"] * self.vigilance, 0.9) * self.distrust
 
@@ -93,7 +94,7 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
         tokens, mask = filter_into_tokens(self.filters, x, mask, past)
         inputs = self.add_contrast(tokens, mask, past)
         each, hidden = self.members(inputs, mask if is_padded else None, past)
-        in_context, share = each.mean(dim=0), self._linear_share
+        in_context, share = each.mean(dim=0), self.linear_share
         alone = self.linear(tokens[..., -x.shape[2] :], in_context.softmax(dim=2), mask, past)
         embedding = torch.cat([hidden.permute(1, 2, 0, 3).flatten(2), alone], dim=2)
         return (1 - share) * in_context + share * alone, embedding
@@ -107,7 +108,29 @@ class SplicedEnsemble(TokenNetwork, WithConstants):
 
 
 class CausalSplicedEnsemble(SplicedEnsemble, Causal):
-    """Each window ends at its token, where the other's is centred on it."""
+    """Each window ends at its token, where the other's is centred on it.
+
+    It also learns to label a few earlier tokens again, with hindsight, for use with a lag.
+    """
+
+    RECALLED = (1, 2, 4, 8)  # how many tokens back
+
+    def __init__(self, n_features: int, n_classes: int, **options: Any) -> None:
+        super().__init__(n_features, n_classes, **options)
+        n_members, width, _ = self.members.out.weight.shape
+        self.hindsight = nn.ModuleList(
+            StackedLinear(n_members, width, n_classes) for _ in self.RECALLED
+        )
+
+    def recall(self, embedding: Tensor, past: StreamState) -> Tensor:
+        """Each token's embedding (B, N, M·H + C) -> the logits of those before it, (B, N, K, C)."""
+        n_members, width, _ = self.members.out.weight.shape
+        hidden, alone = embedding.tensor_split([n_members * width], dim=2)
+        hidden = hidden.unflatten(2, (n_members, width)).permute(2, 0, 1, 3)
+        alone, share = past.prepend(alone, max(self.RECALLED), self.hindsight), self.linear_share
+        earlier = [alone[:, max(self.RECALLED) - n_back : -n_back] for n_back in self.RECALLED]
+        in_context = torch.stack([head(hidden).mean(dim=0) for head in self.hindsight], dim=2)
+        return (1 - share) * in_context + share * torch.stack(earlier, dim=2)
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Output:
         return Causal.forward(self, features, valid)
@@ -130,6 +153,9 @@ class Members(nn.Module):
         self.project = StackedLinear(n_members, n_inputs, width)
         self.layers = nn.ModuleList(Layer(n_members, width, 2**i) for i in range(n_layers))
         self.out = StackedLinear(n_members, width, n_classes)
+
+    def each_layer(self) -> list["Layer"]:
+        return [layer for layer in self.layers if isinstance(layer, Layer)]
 
     def forward(
         self, x: Tensor, mask: Tensor | None, past: StreamState | None

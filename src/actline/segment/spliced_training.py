@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from actline.data.folds import group_of, shuffle_names
 from actline.devices import to_device
@@ -183,6 +184,16 @@ _LEAST_UPDATES, _MOST_UPDATES, _UPDATES_PER_ROOT_TOKEN, _UPDATES_PER_TOKEN = 100
 _MEMBERS, _NARROW, _WIDE = 3, 32, 48
 _LABEL_SMOOTHING = 0.1
 _LEAST_NOISE, _MOST_NOISE, _JITTER, _DROPPED = 0.2, 0.9, 0.6, 0.3
+_HINDSIGHT_WEIGHT = 1.5
+
+
+def _pair_with_earlier_labels(
+    network: CausalSplicedEnsemble, hidden: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The members' embeddings (M, B, N, H) and labels (M, B, N) -> a batch for the loss."""
+    logits = torch.stack([head(hidden).mT for head in network.hindsight], dim=2)
+    earlier = [F.pad(labels, (n_back, 0), value=-1)[..., :-n_back] for n_back in network.RECALLED]
+    return logits.flatten(0, 2), torch.stack(earlier, dim=2).flatten(0, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,9 +251,13 @@ class SplicedTraining(Training):
             (x, labels), past = fetched, _start_past(network)
             tokens, mask = filter_into_tokens(network.filters, x, torch.ones_like(x[..., :1]), past)
             tokens = corrupt(tokens, mask, lasting, **noise)
-            logits, _ = network.members(network.add_contrast(tokens, mask, past), None, past)
+            logits, hidden = network.members(network.add_contrast(tokens, mask, past), None, past)
             logits = logits.flatten(0, 1).transpose(1, 2)
-            return loss(logits, labels.flatten(0, 1), smoothing=_LABEL_SMOOTHING)
+            total = loss(logits, labels.flatten(0, 1), smoothing=_LABEL_SMOOTHING)
+            if isinstance(network, CausalSplicedEnsemble):
+                recalled = _pair_with_earlier_labels(network, hidden, labels)
+                total = total + _HINDSIGHT_WEIGHT * loss(*recalled, smoothing=_LABEL_SMOOTHING)
+            return total
 
         def clip_gradients() -> None:
             at_once = data.device.type in ("cpu", "cuda")  # PyTorch refuses it elsewhere
