@@ -38,6 +38,16 @@ def golden_json(shared):
     return lambda name: json.loads((shared / "golden" / name).read_text())
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from benchmarks.chromium import find_chromium, open_chromium
+
+    if find_chromium() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on the PATH")
+    with open_chromium() as browser:
+        yield browser
+
+
 @dataclass
 class Result:
     status: int

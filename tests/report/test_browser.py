@@ -1,7 +1,6 @@
 """The pages, opened from their files in headless Chromium."""
 
 import io
-import os
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pypdf
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import actline as library
 from clips import numbered, write_clip
@@ -18,22 +17,7 @@ from made_runs import AWKWARD, MARKUP, write_run, wrong_for
 
 pytestmark = pytest.mark.slow
 
-FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update"),
-]
 expect.set_options(timeout=30_000)  # only a failing test waits for it
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on the PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

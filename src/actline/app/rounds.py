@@ -18,11 +18,12 @@ _MOST_PROPOSALS = 50  # that are kept in memory
 
 
 class Rounds:
-    """One process trains, and then ranks the recordings. Another answers for the one on show."""
+    """One process trains, one answers for the recording on show, and one ranks the others."""
 
     def __init__(self, folder: LabelFolder) -> None:
         self._folder, self._home = folder, folder.root / MODELS
         self._trainer, self._predictor = Worker(), Worker()
+        self._ranker = Worker(is_idle=True)
         self._lock = threading.RLock()
         self._training: Job | None = None
         self._forecaster = Job("cancelled")  # its training
@@ -32,8 +33,8 @@ class Rounds:
         self._proposals: dict[tuple[int, str], Job] = {}
 
     def close(self) -> None:
-        self._trainer.close()
-        self._predictor.close()
+        for worker in (self._trainer, self._predictor, self._ranker):
+            worker.close()
 
     def _read(self) -> list[dict[str, Any]]:
         """Give the finished rounds, less any whose run has been deleted."""
@@ -91,8 +92,8 @@ class Rounds:
                 ) from None
             if held is None:
                 raise InputError("Another training is at work on this folder. Try again after it.")
-            for job in (self._forecaster, self._ranking):
-                self._trainer.cancel(job)
+            self._cancel_follow_ups()
+            self._ranked_for = None
             self._training = Job(task="Starting")
             self._trainer.queue.submit(self._train, self._training, held, afresh)
 
@@ -107,9 +108,13 @@ class Rounds:
                 partial = self._home / ".training"
                 shutil.rmtree(partial, ignore_errors=True)
                 goes_on = rounds and not afresh and not rounds[-1]["renamed"]
-                init = self._name_run(rounds[-1]["number"]) if goes_on else None
                 is_done = self._trainer.run(
-                    job, "train_round", root=self._folder.root, output=partial, init=init
+                    job,
+                    "train_round",
+                    root=self._folder.root,
+                    output=partial,
+                    init=self._name_run(rounds[-1]["number"]) if goes_on else None,
+                    n_held_out=rounds[-1]["held_out"] if rounds else 0,
                 )
                 if is_done:
                     partial.rename(self._name_run(number))
@@ -136,15 +141,18 @@ class Rounds:
                 rounds[-1]["renamed"] = {a: b for a, b in names.items() if a != b}
                 self._write(rounds)
 
+    def _cancel_follow_ups(self) -> None:
+        self._trainer.cancel(self._forecaster)
+        self._ranker.cancel(self._ranking)
+
     def _follow_up(self, last: dict[str, Any] | None) -> None:
         """After a round, or once there are other recordings, rank them and train a forecaster."""
-        wanted = (last and last["number"], len(self._folder.inputs), id(self._training))
+        wanted = (last and last["number"], len(self._folder.inputs), repr(self._folder.options))
         if self._is_training or wanted == self._ranked_for or not self._folder.inputs:
             return
         self._ranked_for, root = wanted, self._folder.root
         run = last and self._name_run(last["number"])
-        for job in (self._forecaster, self._ranking):
-            self._trainer.cancel(job)
+        self._cancel_follow_ups()
         self._forecaster, self._ranking = Job("running" if last else "cancelled"), Job()
 
         def train_forecaster(job: Job, number: int) -> None:
@@ -155,12 +163,12 @@ class Rounds:
                 job.state = "done"
 
         def rank(job: Job) -> None:
-            if self._trainer.run(job, "rank_recordings", root=root, model=run):
+            if self._ranker.run(job, "rank_recordings", root=root, model=run):
                 self._suggested, job.state = job.result, "done"
 
         if last:
             self._trainer.queue.submit(train_forecaster, self._forecaster, last["number"])
-        self._trainer.queue.submit(rank, self._ranking)
+        self._ranker.queue.submit(rank, self._ranking)
 
     # --- What the last model says.
 

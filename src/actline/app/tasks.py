@@ -11,38 +11,79 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import actline
+from actline.data.dataset import Dataset
+from actline.data.folds import is_block
 from actline.errors import ActlineError, is_out_of_memory, log
 from actline.progress import Progress
+from actline.run_folder import RunFolder
+from actline.video.probe import is_video
 
 Listener = Callable[[Progress], None]
 
+_MOST_FOR_EACH_HELD_OUT = 10  # labelled recordings
+_MOST_SUGGESTED = 100
 
-def train_round(root: str, output: str, init: str | None, progress: Listener) -> dict[str, Any]:
-    """Train a segmenter, and give what the page shows of the round."""
+
+def train_round(
+    root: str, output: str, init: str | None, n_held_out: int, progress: Listener
+) -> dict[str, Any]:
+    """Train a segmenter, and give what the page shows of the round.
+
+    `n_held_out` counts the recordings that `init` was scored on.
+    """
     dataset = actline.Dataset.open(root)
-    results = actline.train("segment", dataset, output, progress=progress)
+    n_labelled = len(dataset.select_labelled_or_tagged())
+    # What a model has seen can never be held out again, so its score is renewed by starting over.
+    is_tested = n_labelled < 2 or n_held_out * _MOST_FOR_EACH_HELD_OUT >= n_labelled
+    if init is not None and is_tested and _reads_as_needed(_open(init), dataset):
+        results = actline.train("segment", root, output, init=init, progress=progress)
+    else:
+        init, results = None, actline.train("segment", dataset, output, progress=progress)
+
+    def find_score(scores: Mapping[str, Any]) -> Any:
+        return scores.get("accuracy", scores.get("tags", {}).get("accuracy"))
+
+    scores = results.get("mean") or {}
+    held_out = RunFolder(Path(output)).record()["held_out"].get("1", ())
     return {
-        "recordings": sum(bool(r.is_labelled or r.tags) for r in dataset),
-        "score": results.get("mean", {}).get("accuracy"),
+        "recordings": n_labelled,
+        "continued": init is not None,
+        "held_out": sum(not is_block(name) for name in held_out),
+        "measure": "time" if "accuracy" in scores else "tags",
+        "score": find_score(scores),
+        "baseline": find_score(results["baseline"]["mean"]) if scores else None,
     }
 
 
+def _reads_as_needed(model: Any, dataset: Dataset) -> bool:
+    """Say whether a model has the dataset's extractor and rate, or for videos a higher rate."""
+    made, wanted = model.fitted.metadata.made_with, dataset.options
+    if made is None or wanted.sample_fps is None:
+        return made is None and wanted.sample_fps is None and model.fps == dataset.fps
+    is_alike = all(made.options.get(n) == getattr(wanted, n) for n in ("extractor", "crop"))
+    return is_alike and made.sample_fps >= wanted.sample_fps
+
+
 def train_forecaster(root: str, segmenter: str, output: str, progress: Listener) -> None:
-    """It learns from all that is labelled, and gets its name only once it is whole."""
+    """Train a forecaster on all that is labelled. It gets its name only once it is whole."""
+    from actline.runs.evaluate import open_as_trained  # which brings in torch
+
     partial = Path(output).with_name(f".{Path(output).name}")
     shutil.rmtree(partial, ignore_errors=True)
+    dataset = open_as_trained(Path(root), _open(segmenter).fitted.metadata, {})
+    labelled = dataset.select_labelled_or_tagged()
     settings: dict[str, Any] = {"segmenter": segmenter, "fold": "none", "report": False}
-    actline.train("forecast", root, partial, progress=progress, **settings)
+    actline.train("forecast", labelled, partial, progress=progress, **settings)
     partial.rename(output)
 
 
 def rank_recordings(root: str, model: str | None, progress: Listener) -> dict[str, Any]:
-    return {"recordings": [], "moments": []}
+    return actline.suggest(root, model, n=_MOST_SUGGESTED, progress=progress)
 
 
 @functools.lru_cache(maxsize=2)  # the last round's segmenter and forecaster
@@ -56,7 +97,9 @@ def _open(model: str) -> Any:
 
 def propose_timeline(model: str, source: str, progress: Listener) -> list[Any]:
     timeline = _open(model).predict(source, progress=progress)
-    return [(s.start, s.end, s.label, s.confidence) for s in timeline]
+    # A sensor's steps may be given on its own clock, and the page counts from the first row.
+    first = 0 if is_video(Path(source)) else timeline[0].start
+    return [(s.start - first, s.end - first, s.label, s.confidence) for s in timeline]
 
 
 def forecast_steps(
@@ -83,6 +126,8 @@ def _explain(error: Exception) -> str:
 
 
 def main() -> None:
+    if "--idle" in sys.argv and hasattr(os, "nice"):
+        os.nice(15)
     answers, lock = os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(2, 1)  # what a library prints must not pass for an answer
 

@@ -40,7 +40,9 @@ class Job:
 class Worker:
     """One process, which does jobs in turn. It starts when needed, and ends with the server."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_idle: bool = False) -> None:
+        """An idle one gives way to other programs, and frees its memory after each task."""
+        self._is_idle = is_idle
         self.queue = ThreadPoolExecutor(1)
         self._process: subprocess.Popen[str] | None = None
         self._current: Job | None = None
@@ -70,6 +72,8 @@ class Worker:
                 case ["result", result]:
                     with self._lock:
                         job.result, self._current = result, None
+                        if self._is_idle:
+                            self._stop()
                         return job.state == "running"
         process.kill()
         process.wait()
@@ -97,7 +101,7 @@ class Worker:
         if self._process is None or self._process.poll() is not None:
             self._stop()
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "actline.app.tasks"],
+                [sys.executable, "-P", "-m", "actline.app.tasks", *["--idle"] * self._is_idle],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

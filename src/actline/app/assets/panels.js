@@ -243,7 +243,8 @@ function explainScore({ score, measure, baseline, held_out: heldOut }) {
   if (score === null) return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
   const what = measure === "tags" ? "your tags" : "the time";
   const line = baseline === null ? "" : " The line is always guessing the commonest step.";
-  return `The share of ${what} that it got right in ${plural(heldOut, "recording")} kept out of training.${line}`;
+  const where = heldOut ? plural(heldOut, "recording") : "a stretch";
+  return `The share of ${what} that it got right in ${where} kept out of training.${line}`;
 }
 
 // --- The forecast at the playhead. One is asked for at a time, and always the latest.
