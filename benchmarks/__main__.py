@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from actline.video.cache import cache_folder
-from benchmarks.parts import analysis, loss, networks, scoring, size, startup, tables
+from benchmarks.parts import analysis, labelling, loss, networks, scoring, size, startup, tables
 
 PARTS = {
     "networks": networks,
@@ -22,6 +22,7 @@ PARTS = {
     "scoring": scoring,
     "startup": startup,
     "analysis": analysis,
+    "labelling": labelling,
     "size": size,
     "tables": tables,
 }

@@ -97,7 +97,13 @@ const editor = {
     const labels = this.dragged ?? this.sheet.labels;
     this.doubts = this.listDoubts();
     const shown = this.doubts.filter((time) => from <= time && time <= to);
-    this.lanes = new Lanes(labels, this.proposals, shown.length > 60 ? [] : shown, this.view, width);
+    this.lanes = new Lanes(
+      labels,
+      this.proposals,
+      shown.length > 60 ? [] : shown,
+      this.view,
+      width,
+    );
     byId("picture").replaceChildren(this.lanes.node);
     byId("scroll").hidden = to - from >= duration - TINY;
     Object.assign(byId("scroll").firstChild.style, {
@@ -119,9 +125,17 @@ const editor = {
     const isTag = this.chosen?.lane === "tags";
     byId("chosen").hidden = !item || item[0] > to || item[isTag ? 0 : 1] < from;
     if (!item) return;
-    const [left, right] = isTag ? [lanes.x(item[0]) - 3, lanes.x(item[0]) + 3] : [lanes.x(item[0]), lanes.x(item[1])];
-    const box = { left, top: lanes.tops[this.chosen.lane], width: right - left, height: isTag ? TAG_ROW : ROW };
-    for (const [side, value] of Object.entries(box)) byId("chosen").style[side] = `${SCALE * value}px`;
+    const [left, right] = isTag
+      ? [lanes.x(item[0]) - 3, lanes.x(item[0]) + 3]
+      : [lanes.x(item[0]), lanes.x(item[1])];
+    const box = {
+      left,
+      top: lanes.tops[this.chosen.lane],
+      width: right - left,
+      height: isTag ? TAG_ROW : ROW,
+    };
+    for (const [side, value] of Object.entries(box))
+      byId("chosen").style[side] = `${SCALE * value}px`;
   },
 
   // The playhead has moved. The view follows it, a page at a time.
@@ -129,7 +143,8 @@ const editor = {
     if (!this.sheet || !this.lanes) return;
     const [{ from, to }, { time }] = [this.view, stage];
     if (stage.isPlaying) this.chosen = null;
-    if ((time < from || time > to) && !this.isPointing) this.look(time - (to - from) * 0.1, to - from);
+    if ((time < from || time > to) && !this.isPointing)
+      this.look(time - (to - from) * 0.1, to - from);
     else this.drawMarks();
     if (!this.sheet.filmed) stage.drawSignals();
     showPlayhead();
@@ -166,7 +181,8 @@ const editor = {
   find(place) {
     if (!place) return null;
     const { steps, tags } = this.sheet.labels;
-    if (place.lane === "tags") return tags.find(([time]) => Math.abs(time - place.time) < 0.51 / this.sheet.fps);
+    if (place.lane === "tags")
+      return tags.find(([time]) => Math.abs(time - place.time) < 0.51 / this.sheet.fps);
     return stepAt(place.lane === "yours" ? steps : (this.proposals ?? []), place.time);
   },
 
@@ -187,7 +203,10 @@ const editor = {
       const step = stepAt(steps, time) ?? stepAt(proposals, time);
       return step && step[2] !== label;
     });
-    const times = [...open.filter((time) => !stepAt(steps, time)), ...contradicted.map(([time]) => time)];
+    const times = [
+      ...open.filter((time) => !stepAt(steps, time)),
+      ...contradicted.map(([time]) => time),
+    ];
     return times.sort((a, b) => a - b);
   },
 
@@ -212,7 +231,9 @@ const editor = {
   goToNext(times, forwards) {
     const [{ fps }, { frame }] = [this.sheet, stage];
     const frameOf = (time) => Math.floor(time * fps + 1e-3);
-    const next = forwards ? times.find((t) => frameOf(t) > frame) : times.findLast((t) => frameOf(t) < frame);
+    const next = forwards
+      ? times.find((t) => frameOf(t) > frame)
+      : times.findLast((t) => frameOf(t) < frame);
     if (next !== undefined) this.go(next);
     return next !== undefined;
   },
@@ -221,7 +242,10 @@ const editor = {
     const { steps, tags } = this.sheet.labels;
     const open = (this.proposals ?? []).filter(([start]) => !stepAt(steps, start));
     const times = [0, ...[...steps, ...open, ...tags].map(([time]) => time), this.sheet.duration];
-    this.goToNext(times.sort((a, b) => a - b), forwards);
+    this.goToNext(
+      times.sort((a, b) => a - b),
+      forwards,
+    );
   },
 
   goToDoubt() {
@@ -249,7 +273,8 @@ const editor = {
   // A step's key relabels what is chosen or already labelled, and elsewhere leaves a tag.
   press(label) {
     const [{ steps, tags }, { lane, item }] = [this.sheet.labels, this.target("tags", "yours")];
-    if (item && lane !== "tags") return this.change({ steps: painted(steps, item[0], item[1], label) });
+    if (item && lane !== "tags")
+      return this.change({ steps: painted(steps, item[0], item[1], label) });
     const time = item ? item[0] : Math.round(stage.time * 1e6) / 1e6;
     this.change({ tags: tagged(tags, time, label, 0.51 / this.sheet.fps) });
   },
@@ -291,12 +316,14 @@ const editor = {
     const [start, end, label] = step;
     const isOpen = gapsIn(steps, start, end).length;
     if (isOpen) this.change({ steps: accepted(steps, [step]) });
-    else if (this.chosen?.lane === "model") this.change({ steps: painted(steps, start, end, label) });
+    else if (this.chosen?.lane === "model")
+      this.change({ steps: painted(steps, start, end, label) });
     if (!stage.isPlaying) this.go(end);
   },
 
   acceptAll() {
-    if (this.nOpenProposals) this.change({ steps: accepted(this.sheet.labels.steps, this.proposals) });
+    if (this.nOpenProposals)
+      this.change({ steps: accepted(this.sheet.labels.steps, this.proposals) });
   },
 
   travel(isBack) {
@@ -322,8 +349,11 @@ const editor = {
       yours: () => near(steps),
       model: () => near(this.proposals).filter(isOpen),
     }[lane]?.();
-    const distance = (at) => (at < this.view.from || at > this.view.to ? Infinity : Math.abs(this.lanes.x(at) - x));
-    const grip = grips?.filter((at) => distance(at) <= GRIP).sort((a, b) => distance(a) - distance(b))[0];
+    const distance = (at) =>
+      at < this.view.from || at > this.view.to ? Infinity : Math.abs(this.lanes.x(at) - x);
+    const grip = grips
+      ?.filter((at) => distance(at) <= GRIP)
+      .sort((a, b) => distance(a) - distance(b))[0];
     return { x, time, lane, grip };
   },
 
@@ -346,8 +376,15 @@ const editor = {
     const at = (t) => timeText(t, { rate: 1 }, 2);
     const label = lane === "tags" ? item[1] : item[2];
     const when = lane === "tags" ? `at ${at(item[0])}` : `${at(item[0])} to ${at(item[1])}`;
-    const whose = lane === "model" ? `, proposed with confidence ${Math.round(100 * item[3])}%` : "";
-    return [[swatchOf(label), html("b", {}, label), html("span", { class: "small" }, `  ${when}${whose}`)]];
+    const whose =
+      lane === "model" ? `, proposed with confidence ${Math.round(100 * item[3])}%` : "";
+    return [
+      [
+        swatchOf(label),
+        html("b", {}, label),
+        html("span", { class: "small" }, `  ${when}${whose}`),
+      ],
+    ];
   },
 
   listen() {
@@ -392,13 +429,17 @@ const editor = {
       event.preventDefault();
       const [{ from, to }, unit] = [this.view, event.deltaMode ? 30 : 1];
       const across = event.shiftKey ? event.deltaX + event.deltaY : event.deltaX;
-      if (Math.abs(across) >= Math.abs(event.deltaY)) this.look(from + ((to - from) * across * unit) / 800, to - from);
+      if (Math.abs(across) >= Math.abs(event.deltaY))
+        this.look(from + ((to - from) * across * unit) / 800, to - from);
       else this.zoom(2 ** ((event.deltaY * unit) / 300), this.locate(event).time);
     };
     scroll.onpointerdown = scroll.onpointermove = (event) => {
       if (!event.buttons || !this.sheet) return;
       scroll.setPointerCapture(event.pointerId);
-      const [{ left, width }, length] = [scroll.getBoundingClientRect(), this.view.to - this.view.from];
+      const [{ left, width }, length] = [
+        scroll.getBoundingClientRect(),
+        this.view.to - this.view.from,
+      ];
       this.look((this.sheet.duration * (event.clientX - left)) / width - length / 2, length);
     };
     new ResizeObserver(() => requestAnimationFrame(() => this.draw())).observe(byId("stage"));

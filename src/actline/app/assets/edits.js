@@ -57,7 +57,8 @@ function accepted(steps, proposals) {
   for (const step of [...steps, ...fresh].sort((a, b) => a[0] - b[0])) {
     const last = joined.at(-1);
     const continues = last?.[2] === step[2] && step[0] - last[1] < TINY;
-    if (continues && wasFresh !== isFresh.has(step)) joined.push([joined.pop()[0], step[1], step[2]]);
+    if (continues && wasFresh !== isFresh.has(step))
+      joined.push([joined.pop()[0], step[1], step[2]]);
     else joined.push(step);
     wasFresh = isFresh.has(step);
   }

@@ -36,7 +36,10 @@ class Lanes extends Picture {
     if (!(width > 0)) return;
     const key = `${fill} ${y} ${opacity}`;
     if (!(this.paths ??= new Map()).has(key)) {
-      this.paths.set(key, { path: this.node.appendChild(svg("path", { fill, opacity })), outline: [] });
+      this.paths.set(key, {
+        path: this.node.appendChild(svg("path", { fill, opacity })),
+        outline: [],
+      });
     }
     const round = (value) => Math.round(value * 100) / 100;
     const [left, across] = [round(x), round(width)];
@@ -70,16 +73,23 @@ class Lanes extends Picture {
   addProposals({ steps, confidence, own }) {
     const lines = svg("path", { d: "M0 0h2v6h-2z", fill: "#fff", opacity: 0.75 });
     const size = { width: 6, height: 6, patternUnits: "userSpaceOnUse" };
-    this.node.append(svg("pattern", { id: "hatch", ...size, patternTransform: "rotate(45)" }, lines));
+    this.node.append(
+      svg("pattern", { id: "hatch", ...size, patternTransform: "rotate(45)" }, lines),
+    );
     this.text(this.left - 8, this.y + ROW / 2, "model", MUTED, "end");
-    const boxes = steps.map(([start, end, label]) => [this.x(start), this.x(end) - this.x(start), label]);
+    const boxes = steps.map(([start, end, label]) => [
+      this.x(start),
+      this.x(end) - this.x(start),
+      label,
+    ]);
     for (const [x, width, label] of boxes) {
       this.box(x, this.y, width - (width > 4 ? 1 : 0), ROW, labelOf(label).fill, 0.5);
     }
     this.box(this.left, this.y, this.width - this.left, ROW, "url(#hatch)");
     for (const [x, width, label] of boxes) {
       const { name } = labelOf(label);
-      if (width > 20 && widthOf(name) < width - 6) this.text(x + width / 2, this.y + ROW / 2, name, INK);
+      if (width > 20 && widthOf(name) < width - 6)
+        this.text(x + width / 2, this.y + ROW / 2, name, INK);
     }
     this.y += ROW + 2;
     for (const [start, end] of mistakes(own, steps)) this.stretch(start, end, this.y, 2, WRONG);

@@ -4,9 +4,24 @@ const changeSpeed = (by) => stage.setSpeed(SPEEDS[SPEEDS.indexOf(stage.speed) + 
 
 // Each has its keys, what it does in words, and perhaps a button: [its row, its name, its text].
 const COMMANDS = [
-  { keys: ["Space"], does: "Play or pause", run: () => (stage.isPlaying ? stage.pause() : stage.play()), button: ["play", "play", "Play"] },
-  { keys: ["←"], does: "One frame back", run: () => editor.stepFrames(-1), button: ["play", "back", ""] },
-  { keys: ["→"], does: "One frame on", run: () => editor.stepFrames(1), button: ["play", "on", ""] },
+  {
+    keys: ["Space"],
+    does: "Play or pause",
+    run: () => (stage.isPlaying ? stage.pause() : stage.play()),
+    button: ["play", "play", "Play"],
+  },
+  {
+    keys: ["←"],
+    does: "One frame back",
+    run: () => editor.stepFrames(-1),
+    button: ["play", "back", ""],
+  },
+  {
+    keys: ["→"],
+    does: "One frame on",
+    run: () => editor.stepFrames(1),
+    button: ["play", "on", ""],
+  },
   { keys: ["Shift ←"], does: "One second back", run: () => editor.go(stage.time - 1) },
   { keys: ["Shift →"], does: "One second on", run: () => editor.go(stage.time + 1) },
   { keys: [","], does: "To the last boundary or tag", run: () => editor.goToBoundary(false) },
@@ -14,21 +29,85 @@ const COMMANDS = [
   { keys: ["Home"], does: "To the start", run: () => editor.go(0) },
   { keys: ["↑"], does: "Faster", run: () => changeSpeed(1) },
   { keys: ["↓"], does: "Slower", run: () => changeSpeed(-1) },
-  { keys: ["-"], does: "Zoom out, as the wheel does", run: () => editor.zoom(2), button: ["view", "out", ""] },
-  { keys: ["+", "="], does: "Zoom in", run: () => editor.zoom(0.5), button: ["view", "in", "Zoom"] },
-  { keys: ["S"], does: "Split the step at the playhead", run: () => editor.split(), button: ["edit", "split", "Split"] },
-  { keys: ["M"], does: "Merge the next step into this one", run: () => editor.merge(), button: ["edit", "merge", "Merge"] },
-  { keys: ["Del", "Backspace"], does: "Delete the tag or step", run: () => editor.remove(), button: ["edit", "remove", "Delete"] },
-  { keys: ["N"], does: "To the next doubtful moment (▼)", run: () => editor.goToDoubt(), button: ["edit", "doubt", "Next doubt"] },
-  { keys: ["Z", "Ctrl Z"], does: "Undo", run: () => editor.travel(true), button: ["edit", "undo", "Undo"] },
-  { keys: ["Shift Z", "Ctrl Shift Z", "Ctrl Y"], does: "Redo", run: () => editor.travel(false), button: ["edit", "redo", "Redo"] },
-  { keys: ["A"], does: "Accept this proposal, and go to the next", run: () => editor.accept(), button: ["model", "accept", "Accept this step"] },
-  { keys: ["Shift A"], does: "Accept all the proposals that are left", run: () => editor.acceptAll(), button: ["model", "accept-all", "Accept the rest"] },
+  {
+    keys: ["-"],
+    does: "Zoom out, as the wheel does",
+    run: () => editor.zoom(2),
+    button: ["view", "out", ""],
+  },
+  {
+    keys: ["+", "="],
+    does: "Zoom in",
+    run: () => editor.zoom(0.5),
+    button: ["view", "in", "Zoom"],
+  },
+  {
+    keys: ["S"],
+    does: "Split the step at the playhead",
+    run: () => editor.split(),
+    button: ["edit", "split", "Split"],
+  },
+  {
+    keys: ["M"],
+    does: "Merge the next step into this one",
+    run: () => editor.merge(),
+    button: ["edit", "merge", "Merge"],
+  },
+  {
+    keys: ["Del", "Backspace"],
+    does: "Delete the tag or step",
+    run: () => editor.remove(),
+    button: ["edit", "remove", "Delete"],
+  },
+  {
+    keys: ["N"],
+    does: "To the next doubtful moment (▼)",
+    run: () => editor.goToDoubt(),
+    button: ["edit", "doubt", "Next doubt"],
+  },
+  {
+    keys: ["Z", "Ctrl Z"],
+    does: "Undo",
+    run: () => editor.travel(true),
+    button: ["edit", "undo", "Undo"],
+  },
+  {
+    keys: ["Shift Z", "Ctrl Shift Z", "Ctrl Y"],
+    does: "Redo",
+    run: () => editor.travel(false),
+    button: ["edit", "redo", "Redo"],
+  },
+  {
+    keys: ["A"],
+    does: "Accept this proposal, and go to the next",
+    run: () => editor.accept(),
+    button: ["model", "accept", "Accept this step"],
+  },
+  {
+    keys: ["Shift A"],
+    does: "Accept all the proposals that are left",
+    run: () => editor.acceptAll(),
+    button: ["model", "accept-all", "Accept the rest"],
+  },
   { keys: ["Esc"], does: "Let go of what you clicked", run: () => editor.go(stage.time) },
-  { keys: ["Enter"], does: "Open the next recording to label", run: openNext, button: ["next", "next", "Next recording"], isGeneral: true },
+  {
+    keys: ["Enter"],
+    does: "Open the next recording to label",
+    run: openNext,
+    button: ["next", "next", "Next recording"],
+    isGeneral: true,
+  },
   { keys: ["?"], does: "Show these keys", run: showKeys, isGeneral: true },
 ];
-const KEY_NAMES = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Delete: "Del", Escape: "Esc" };
+const KEY_NAMES = {
+  " ": "Space",
+  ArrowLeft: "←",
+  ArrowRight: "→",
+  ArrowUp: "↑",
+  ArrowDown: "↓",
+  Delete: "Del",
+  Escape: "Esc",
+};
 
 function showKeys() {
   const steps = [
@@ -47,7 +126,8 @@ function handleKey(event) {
   if (byId("dialog").open || altKey || !app.state || target.matches("input, select")) return;
   // Someone who has come to a button with Tab presses it with these.
   if ([" ", "Enter"].includes(event.key) && target.matches("button, a, summary")) return;
-  const plain = KEY_NAMES[event.key] ?? (event.key.length === 1 ? event.key.toUpperCase() : event.key);
+  const plain =
+    KEY_NAMES[event.key] ?? (event.key.length === 1 ? event.key.toUpperCase() : event.key);
   const control = event.ctrlKey || event.metaKey ? "Ctrl " : "";
   const find = (name) => COMMANDS.find(({ keys }) => keys.includes(name));
   // Digits go by their place, since Shift and some keyboards put other signs there.
@@ -92,9 +172,16 @@ const app = {
     showBanner("folder", isGone ? null : problem, { isBad: true });
     if (!state) return;
     const entry = state.recordings.find(({ id }) => id === editor.id);
-    const isSettled = sheet && sheet === editor.sheet && !sheet.isDirty && sheet.nSaves === nSaves && !editor.dragged;
-    const isNews = isSettled && entry && entry.state !== "unread" && entry.version !== sheet.version;
-    if (isNews && !reopen && !this.isBusy) toast("These labels were changed in another tab or program.");
+    const isSettled =
+      sheet &&
+      sheet === editor.sheet &&
+      !sheet.isDirty &&
+      sheet.nSaves === nSaves &&
+      !editor.dragged;
+    const isNews =
+      isSettled && entry && entry.state !== "unread" && entry.version !== sheet.version;
+    if (isNews && !reopen && !this.isBusy)
+      toast("These labels were changed in another tab or program.");
     this.show(state);
     for (const one of editor.sheets.values()) if (one.failure?.isGone) one.save();
     if (entry && (reopen || isNews)) await editor.open(editor.id, { again: true });
@@ -102,10 +189,14 @@ const app = {
 
   show(state) {
     const before = this.state;
-    const differs = (pick) => !before || JSON.stringify(pick(before)) !== JSON.stringify(pick(state));
+    const differs = (pick) =>
+      !before || JSON.stringify(pick(before)) !== JSON.stringify(pick(state));
     this.state = state;
     // A label that another tab has just renamed is drawn grey until its recording is read again.
-    const known = Object.assign(Object.create(null), Object.fromEntries(state.swatches.map((s) => [s.name, s])));
+    const known = Object.assign(
+      Object.create(null),
+      Object.fromEntries(state.swatches.map((s) => [s.name, s])),
+    );
     const get = (labels, name) => labels[name] ?? { name, fill: "#b4bcc8", ink: INK };
     DATA.timelines = { labels: new Proxy(known, { get }) };
     this.showFolder();
@@ -118,10 +209,18 @@ const app = {
     }
     if (editor.sheet && differs((s) => [s.model, s.ranking.state])) editor.propose();
     if (before && differs((s) => s.model) && state.training?.state === "done") {
-      toast(`Round ${state.rounds.at(-1).number} is trained. Its proposals appear under your labels.`);
+      toast(
+        `Round ${state.rounds.at(-1).number} is trained. Its proposals appear under your labels.`,
+      );
     }
-    if (!state.recordings.some(({ id }) => id === editor.id) && state.recordings.length && !editor.sheet?.isDirty) {
-      const wanted = state.recordings.find(({ id }) => `#${encodeURIComponent(id)}` === location.hash);
+    if (
+      !state.recordings.some(({ id }) => id === editor.id) &&
+      state.recordings.length &&
+      !editor.sheet?.isDirty
+    ) {
+      const wanted = state.recordings.find(
+        ({ id }) => `#${encodeURIComponent(id)}` === location.hash,
+      );
       editor.open((wanted ?? listRecordings()[0]).id);
       if (!state.steps.length && !state.unread) byId("new-step").focus();
     }
@@ -142,31 +241,53 @@ const app = {
       loose
         ? [
             html("h2", {}, `${videos} to label`),
-            html("p", {}, `actline keeps your videos in a folder named “videos” inside “${DATA.name}”, with your labels and models beside it. The videos themselves are never changed.`),
+            html(
+              "p",
+              {},
+              `actline keeps your videos in a folder named “videos” inside “${DATA.name}”, with your labels and models beside it. The videos themselves are never changed.`,
+            ),
             button("Move them there and begin", gather, { class: "main" }),
           ]
         : [
             html("h2", {}, "There are no recordings here yet"),
-            html("p", {}, `Copy your videos into ${DATA.folder}, and they will appear on this page. Files from sensors or pose trackers go into a folder named “features” inside it.`),
+            html(
+              "p",
+              {},
+              `Copy your videos into ${DATA.folder}, and they will appear on this page. Files from sensors or pose trackers go into a folder named “features” inside it.`,
+            ),
           ],
     );
     const stray = `${videos} in this folder ${loose === 1 ? "is" : "are"} not in “videos”, and so not listed.`;
-    showBanner("loose", loose && recordings.length ? stray : null, { buttons: [button("Move there", gather)] });
-    const readOnly = "This folder is read-only, so you can look but not label. Allow changes to it, or open a copy.";
+    showBanner("loose", loose && recordings.length ? stray : null, {
+      buttons: [button("Move there", gather)],
+    });
+    const readOnly =
+      "This folder is read-only, so you can look but not label. Allow changes to it, or open a copy.";
     showBanner("writable", writable ? null : readOnly);
     showBanner("faults", faults.length ? plainly(faults[0]) : null);
     const hasSteps = recordings.some(({ state }) => state === "labelled" || state === "partial");
-    for (const [kind, isReady] of Object.entries({ report: model, stats: hasSteps, check: hasSteps })) {
+    for (const [kind, isReady] of Object.entries({
+      report: model,
+      stats: hasSteps,
+      check: hasSteps,
+    })) {
       if (isReady) byId(kind).href = addressOf(`/pages/${kind}`);
       else byId(kind).removeAttribute("href");
     }
   },
 
   start() {
-    for (const { keys, does, run, button: own, isGeneral } of COMMANDS.filter(({ button }) => button)) {
+    for (const { keys, does, run, button: own, isGeneral } of COMMANDS.filter(
+      ({ button }) => button,
+    )) {
       const [row, name, text] = own;
-      const node = button(text && `${text} `, () => (editor.sheet || isGeneral) && run(), { id: `do-${name}`, title: does });
-      byId(`${row}-buttons`).append(filled(node, text ? {} : { "aria-label": does }, [kbd(keys[0])]));
+      const node = button(text && `${text} `, () => (editor.sheet || isGeneral) && run(), {
+        id: `do-${name}`,
+        title: does,
+      });
+      byId(`${row}-buttons`).append(
+        filled(node, text ? {} : { "aria-label": does }, [kbd(keys[0])]),
+      );
     }
     byId("speed").append(...SPEEDS.map((speed) => html("option", { value: speed }, `${speed}×`)));
     byId("speed").onchange = ({ target }) => (stage.setSpeed(Number(target.value)), target.blur());

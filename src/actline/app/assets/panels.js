@@ -1,7 +1,14 @@
 // All that surrounds the timeline: the lists of recordings and steps, the model, and the forecast.
 
 const STEP_KEYS = [..."123456789QWERTYUIOPDFGHJKLXCVB"];
-const STATES = { empty: "", unread: "", tagged: "tagged", partial: "begun", labelled: "done", fault: "problem" };
+const STATES = {
+  empty: "",
+  unread: "",
+  tagged: "tagged",
+  partial: "begun",
+  labelled: "done",
+  fault: "problem",
+};
 const isBegun = ({ state }) => ["tagged", "partial", "labelled"].includes(state);
 const kbd = (key) => html("kbd", {}, key);
 const seconds = (time) => timeText(time, { rate: 1 }, time < 10 ? 1 : 0);
@@ -12,7 +19,9 @@ const seconds = (time) => timeText(time, { rate: 1 }, time < 10 ? 1 : 0);
 function listRecordings() {
   const { recordings, order } = app.state;
   const ranks = new Map(order.map((id, rank) => [id, rank]));
-  const place = ({ id, state }) => (state === "fault" ? 3 : state === "empty" || state === "unread" ? 1 : 2) * 1e9 + (ranks.get(id) ?? 1e8);
+  const place = ({ id, state }) =>
+    (state === "fault" ? 3 : state === "empty" || state === "unread" ? 1 : 2) * 1e9 +
+    (ranks.get(id) ?? 1e8);
   return [...recordings].sort((a, b) => place(a) - place(b));
 }
 
@@ -25,11 +34,22 @@ function showRecordings() {
     ["To do", found.filter((one) => !isBegun(one))],
   ];
   const row = ({ id, state }) => {
-    const node = button(html("i"), () => editor.open(id), { class: state, title: id, "data-id": id });
+    const node = button(html("i"), () => editor.open(id), {
+      class: state,
+      title: id,
+      "data-id": id,
+    });
     return filled(node, {}, [html("span", {}, id), html("small", {}, STATES[state])]);
   };
-  fill(byId("list"), found.map(({ id, state }) => [id, state]), () =>
-    groups.flatMap(([title, own]) => (own.length ? [html("h4", {}, `${title} (${own.length.toLocaleString("en")})`), ...own.map(row)] : [])),
+  fill(
+    byId("list"),
+    found.map(({ id, state }) => [id, state]),
+    () =>
+      groups.flatMap(([title, own]) =>
+        own.length
+          ? [html("h4", {}, `${title} (${own.length.toLocaleString("en")})`), ...own.map(row)]
+          : [],
+      ),
   );
   const current = [...byId("list").children].find((node) => node.dataset.id === editor.id);
   const before = byId("list").querySelector("[aria-current]");
@@ -49,7 +69,9 @@ function showRecordings() {
 
 // The most useful recording that has no label, or else one that has only some.
 function openNext() {
-  const others = listRecordings().filter(({ id, state }) => id !== editor.id && !["labelled", "fault"].includes(state));
+  const others = listRecordings().filter(
+    ({ id, state }) => id !== editor.id && !["labelled", "fault"].includes(state),
+  );
   const next = others.find(({ id }) => !app.visited.has(id)) ?? others[0];
   app.visited.add(editor.id);
   if (next) editor.open(next.id);
@@ -61,10 +83,14 @@ function openNext() {
 function showSteps() {
   const { steps, pause, swatches } = app.state;
   const row = (label, key, text = label) => {
-    const press = ({ shiftKey }) => editor.sheet && (shiftKey ? editor.startHere(label) : editor.press(label));
+    const press = ({ shiftKey }) =>
+      editor.sheet && (shiftKey ? editor.startHere(label) : editor.press(label));
     const node = button(key ? kbd(key) : "", press, { class: "step", title: label });
     filled(node, {}, [swatchOf(label), html("span", {}, text)]);
-    const rename = button("Rename", () => askName(label), { class: "rename", "aria-label": `Rename ${label}` });
+    const rename = button("Rename", () => askName(label), {
+      class: "rename",
+      "aria-label": `Rename ${label}`,
+    });
     return html("div", {}, node, ...(label === pause ? [] : [rename]));
   };
   fill(byId("steps"), swatches, () => [
@@ -76,7 +102,8 @@ function showSteps() {
 function askName(label) {
   const input = html("input", { value: label, "aria-label": "The new name" });
   const run = async (name, body) => {
-    if ([...editor.sheets.values()].some((sheet) => sheet.isDirty)) return "A change is not saved yet.";
+    if ([...editor.sheets.values()].some((sheet) => sheet.isDirty))
+      return "A change is not saved yet.";
     app.isBusy = true;
     const { problem } = await call(name, body);
     editor.sheets.clear(); // what they could undo has the old name
@@ -97,7 +124,10 @@ function askName(label) {
   showDialog(
     `Rename “${label}”`,
     [input, small("It is renamed in every recording.")],
-    [["Rename", rename], ["Remove the step", () => run("remove-step", { step: label })]],
+    [
+      ["Rename", rename],
+      ["Remove the step", () => run("remove-step", { step: label })],
+    ],
   );
   input.select();
 }
@@ -107,19 +137,25 @@ function askName(label) {
 function advise() {
   const [{ steps, recordings, rounds, training }, { sheet }] = [app.state, editor];
   const nBegun = recordings.filter(isBegun).length;
-  if (!steps.length) return "Begin by naming the steps of your work, on the right. You can add more later.";
+  if (!steps.length)
+    return "Begin by naming the steps of your work, on the right. You can add more later.";
   if (!sheet) return "Choose a recording on the left.";
   const { steps: own, tags } = sheet.labels;
   if (!gapsIn(own, 0, sheet.duration).length) {
-    const from = sheet.source ? `These labels come from ${sheet.source}, which is never changed: your corrections are saved beside it. ` : "This recording is labelled. ";
+    const from = sheet.source
+      ? `These labels come from ${sheet.source}, which is never changed: your corrections are saved beside it. `
+      : "This recording is labelled. ";
     return `${from}Drag a boundary to move it, or click a step and press a key to relabel it.`;
   }
   if (editor.nOpenProposals) {
     return "The hatched steps are the model's proposals, and count only once you accept them. Drag a boundary or press a step's key to correct one.";
   }
-  if (!own.length && !tags.length) return "Play the recording, and press each step's key once, at any moment during that step.";
-  if (training?.state === "running") return "The model is training. You can go on labelling meanwhile.";
-  if (nBegun < 2 && recordings.length > 1 && !rounds.length) return "Tag every step, each time that it happens. Then go on to the next recording.";
+  if (!own.length && !tags.length)
+    return "Play the recording, and press each step's key once, at any moment during that step.";
+  if (training?.state === "running")
+    return "The model is training. You can go on labelling meanwhile.";
+  if (nBegun < 2 && recordings.length > 1 && !rounds.length)
+    return "Tag every step, each time that it happens. Then go on to the next recording.";
   return "Tag every step, each time that it happens. Then press Train, or do another recording first.";
 }
 
@@ -147,7 +183,8 @@ function showEditor() {
 
 function showPlayhead() {
   const [{ sheet }, { time, isPlaying }] = [editor, stage];
-  const clock = (t) => `${timeText(Math.floor(t), { rate: 1 }, 0).replace(/^(\d+) s$/, (_, s) => `0:${s.padStart(2, "0")}`)}.${(t % 1).toFixed(3).slice(2, 4)}`;
+  const clock = (t) =>
+    `${timeText(Math.floor(t), { rate: 1 }, 0).replace(/^(\d+) s$/, (_, s) => `0:${s.padStart(2, "0")}`)}.${(t % 1).toFixed(3).slice(2, 4)}`;
   byId("clock").textContent = `${clock(time)} / ${clock(sheet.duration)}`;
   byId("do-play").firstChild.textContent = isPlaying ? "Pause " : "Play ";
   const { lane, item } = editor.target("tags", "yours");
@@ -157,11 +194,23 @@ function showPlayhead() {
       ? `A key relabels this ${lane === "tags" ? "tag" : "step"}. With Shift, it starts a step here.`
       : "A key tags this moment. With Shift, it starts a step here.";
   const [own, proposed] = [stepAt(sheet.labels.steps, time), stepAt(editor.proposals ?? [], time)];
-  const tag = sheet.labels.tags.findLast(([at]) => at - 0.51 / sheet.fps <= time && time - at < (isPlaying ? 0.6 * stage.speed : 0.51 / sheet.fps));
-  const [label, whose] = own ? [own[2], ""] : tag ? [tag[1], "tagged"] : [proposed?.[2], "proposed"];
+  const tag = sheet.labels.tags.findLast(
+    ([at]) =>
+      at - 0.51 / sheet.fps <= time &&
+      time - at < (isPlaying ? 0.6 * stage.speed : 0.51 / sheet.fps),
+  );
+  const [label, whose] = own
+    ? [own[2], ""]
+    : tag
+      ? [tag[1], "tagged"]
+      : [proposed?.[2], "proposed"];
   byId("now").hidden = label === undefined;
   if (label !== undefined) {
-    fill(byId("now"), [labelOf(label), whose], () => [swatchOf(label), label, ...(whose ? [html("span", { class: "small" }, whose)] : [])]);
+    fill(byId("now"), [labelOf(label), whose], () => [
+      swatchOf(label),
+      label,
+      ...(whose ? [html("span", { class: "small" }, whose)] : []),
+    ]);
   }
   forecaster.update();
 }
@@ -171,7 +220,13 @@ function showSaving() {
   const failed = sheets.find((sheet) => sheet.failure);
   const isUsed = sheets.some((sheet) => sheet.nSaves);
   byId("saved").className = failed ? "bad" : "";
-  byId("saved").textContent = failed ? "Not saved" : sheets.some((sheet) => sheet.isDirty) ? "Saving…" : isUsed ? "Saved" : "";
+  byId("saved").textContent = failed
+    ? "Not saved"
+    : sheets.some((sheet) => sheet.isDirty)
+      ? "Saving…"
+      : isUsed
+        ? "Saved"
+        : "";
   if (!failed || failed.failure.isGone) return showBanner("saving", null);
   const drop = () => {
     editor.sheets.delete(failed.id);
@@ -185,7 +240,10 @@ function showSaving() {
   const buttons = failed.failure.conflict
     ? [button("Load those labels", drop), button("Keep mine instead", overwrite)]
     : [button("Try again", () => failed.save()), button("Drop the change", drop)];
-  showBanner("saving", `Your last change is not saved. ${failed.failure.problem}`, { isBad: true, buttons });
+  showBanner("saving", `Your last change is not saved. ${failed.failure.problem}`, {
+    isBad: true,
+    buttons,
+  });
 }
 
 // --- The model.
@@ -206,12 +264,22 @@ function showModel() {
   byId("train").disabled = !writable || !recordings.some(isBegun);
   fill(byId("training"), [training, byId("train").disabled, rounds.length], () => {
     if (isRunning) {
-      return [html("p", {}, `${nameTask(training.task)}…`), html("progress", training.share === null ? {} : { value: training.share })];
+      return [
+        html("p", {}, `${nameTask(training.task)}…`),
+        html("progress", training.share === null ? {} : { value: training.share }),
+      ];
     }
-    if (training?.state === "failed") return [html("p", { class: "bad" }, `Training failed. ${plainly(training.problem)}`)];
+    if (training?.state === "failed")
+      return [html("p", { class: "bad" }, `Training failed. ${plainly(training.problem)}`)];
     if (training?.state === "cancelled") return [small("Training was cancelled.")];
     if (rounds.length) return [];
-    return [small(byId("train").disabled ? "Label a recording or two, and a model can learn to fill in the rest." : "It learns from your labels, and fills in the other recordings.")];
+    return [
+      small(
+        byId("train").disabled
+          ? "Label a recording or two, and a model can learn to fill in the rest."
+          : "It learns from your labels, and fills in the other recordings.",
+      ),
+    ];
   });
   const notices = training?.state === "done" ? training.notices : [];
   fill(byId("rounds"), [rounds, notices], () => {
@@ -221,8 +289,19 @@ function showModel() {
     return [
       ...rounds.slice(-6).map(showRound),
       small(explainScore(rounds.at(-1))),
-      fold("Use this model", small("It is an ordinary run, which every command takes:"), html("code", {}, `actline segment ${run} VIDEO`)),
-      ...(notices.length ? [fold(`${plural(notices.length, "note")} from training`, ...notices.map((text) => small(plainly(text))))] : []),
+      fold(
+        "Use this model",
+        small("It is an ordinary run, which every command takes:"),
+        html("code", {}, `actline segment ${run} VIDEO`),
+      ),
+      ...(notices.length
+        ? [
+            fold(
+              `${plural(notices.length, "note")} from training`,
+              ...notices.map((text) => small(plainly(text))),
+            ),
+          ]
+        : []),
     ];
   });
 }
@@ -231,7 +310,13 @@ function showRound(round) {
   const { number, score, measure, baseline, recordings } = round;
   const name = html("span", {}, `Round ${number}`);
   const tip = `Trained on ${plural(recordings, "recording")}. ${explainScore(round)}`;
-  if (score === null) return html("div", { class: "round", title: tip }, name, html("span", { class: "small" }, "no score yet"));
+  if (score === null)
+    return html(
+      "div",
+      { class: "round", title: tip },
+      name,
+      html("span", { class: "small" }, "no score yet"),
+    );
   const marks = [html("i", { class: "value", style: `width:${score}%` })];
   if (baseline !== null) marks.push(html("i", { class: "baseline", style: `left:${baseline}%` }));
   const gauge = html("div", { class: "gauge" }, ...marks);
@@ -240,7 +325,8 @@ function showRound(round) {
 }
 
 function explainScore({ score, measure, baseline, held_out: heldOut }) {
-  if (score === null) return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
+  if (score === null)
+    return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
   const what = measure === "tags" ? "your tags" : "the time";
   const line = baseline === null ? "" : " The line is always guessing the commonest step.";
   const where = heldOut ? plural(heldOut, "recording") : "a stretch";
@@ -257,7 +343,8 @@ const forecaster = {
     byId("forecast-panel").hidden = !model;
     const say = (text) => fill(byId("forecast"), text, () => [text]);
     if (!model || this.isAsking) return;
-    if (training.state === "failed") return say(`There is no forecast yet. ${plainly(training.problem)}`);
+    if (training.state === "failed")
+      return say(`There is no forecast yet. ${plainly(training.problem)}`);
     if (training.state !== "done") return say("Still learning the order of your steps…");
     if (!sheet || !editor.said) return say("");
     const [name, at] = [sheet.id, Math.min((stage.frame + 1) / sheet.fps, sheet.duration)];
@@ -265,10 +352,15 @@ const forecaster = {
     if (key === this.shown) return;
     [this.isAsking, this.shown] = [true, key];
     const started = performance.now();
-    const { result: job, problem } = await call("forecast", { name, at, horizon: Math.min(sheet.duration, 60) });
+    const { result: job, problem } = await call("forecast", {
+      name,
+      at,
+      horizon: Math.min(sheet.duration, 60),
+    });
     if (name !== editor.id) say("");
     else if (job?.result) fill(byId("forecast"), key, () => this.describe(job.result));
-    else say(at < 1 ? "Play a little of the recording first." : plainly(problem ?? job.problem ?? ""));
+    else
+      say(at < 1 ? "Play a little of the recording first." : plainly(problem ?? job.problem ?? ""));
     await sleep(Math.max(performance.now() - started, 200)); // which leaves the video a processor
     this.isAsking = false;
     this.update();
@@ -276,15 +368,32 @@ const forecaster = {
 
   describe({ next, step_remaining: left, remaining, so_far: soFar }) {
     const line = (...parts) => html("div", {}, ...parts);
-    const named = (label) => (label in DATA.timelines.labels ? [swatchOf(label), html("b", {}, label)] : [label]);
+    const named = (label) =>
+      label in DATA.timelines.labels ? [swatchOf(label), html("b", {}, label)] : [label];
     const lines = soFar.map(({ label }) =>
-      line("Now", ...named(app.rename(label)), html("span", {}, left ? `${seconds(left.p50)} more` : "")),
+      line(
+        "Now",
+        ...named(app.rename(label)),
+        html("span", {}, left ? `${seconds(left.p50)} more` : ""),
+      ),
     );
     const likely = (next ?? []).filter(({ probability }) => probability >= 0.05).slice(0, 3);
     likely.forEach(({ label, probability }, i) => {
-      lines.push(line(i ? "or" : "Next", ...named(app.rename(label)), html("span", {}, `${Math.round(100 * probability)}%`)));
+      lines.push(
+        line(
+          i ? "or" : "Next",
+          ...named(app.rename(label)),
+          html("span", {}, `${Math.round(100 * probability)}%`),
+        ),
+      );
     });
-    if (remaining) lines.push(line("All done in", html("span", {}, `${seconds(remaining.p10)} to ${seconds(remaining.p90)}`)));
+    if (remaining)
+      lines.push(
+        line(
+          "All done in",
+          html("span", {}, `${seconds(remaining.p10)} to ${seconds(remaining.p90)}`),
+        ),
+      );
     return lines;
   },
 };
@@ -293,10 +402,19 @@ const forecaster = {
 
 function askSettings() {
   const { settings, filmed, rounds } = app.state ?? { settings: {}, rounds: [] };
-  const field = (title, input, help) => html("label", {}, html("b", {}, title), input, html("span", { class: "small" }, help));
-  const choices = new Map([["", "Thorough: an image model"], ["builtin", "Quick: colour and motion"]]);
-  if (settings.extractor && !choices.has(settings.extractor)) choices.set(settings.extractor, settings.extractor);
-  const extractor = html("select", {}, ...[...choices].map(([value, text]) => html("option", { value }, text)));
+  const field = (title, input, help) =>
+    html("label", {}, html("b", {}, title), input, html("span", { class: "small" }, help));
+  const choices = new Map([
+    ["", "Thorough: an image model"],
+    ["builtin", "Quick: colour and motion"],
+  ]);
+  if (settings.extractor && !choices.has(settings.extractor))
+    choices.set(settings.extractor, settings.extractor);
+  const extractor = html(
+    "select",
+    {},
+    ...[...choices].map(([value, text]) => html("option", { value }, text)),
+  );
   extractor.value = settings.extractor ?? "";
   const fps = html("input", { type: "number", min: 0, step: "any", value: settings.fps ?? "" });
   const track = html("input", { value: (settings.track ?? []).join(", ") });
@@ -310,16 +428,47 @@ function askSettings() {
   const before = read();
   const save = async () => {
     app.afresh = afresh.checked;
-    const changed = Object.entries(read()).filter(([name, value]) => String(value) !== String(before[name]));
+    const changed = Object.entries(read()).filter(
+      ([name, value]) => String(value) !== String(before[name]),
+    );
     if (!changed.length) return null;
     const { problem } = await call("settings", { changes: Object.fromEntries(changed) });
     if (!problem) await app.poll({ reopen: true });
     return problem?.replace(" You can set that under Settings.", "");
   };
-  showDialog("Settings", [
-    ...(filmed ? [field("How the model sees videos", extractor, "The image model is downloaded once, and is slower. The quick way needs no download, and suits a camera that stays still.")] : []),
-    field("Frames a second", fps, "Only for files that count frames or rows, and don't say how fast they come."),
-    field("Tier or subject", track, "Only for files from ELAN, BORIS and the like that have several."),
-    ...(rounds.length ? [html("label", { class: "tick" }, afresh, "Train the next model from the beginning, not from the last one")] : []),
-  ], [["Save", save]]);
+  showDialog(
+    "Settings",
+    [
+      ...(filmed
+        ? [
+            field(
+              "How the model sees videos",
+              extractor,
+              "The image model is downloaded once, and is slower. The quick way needs no download, and suits a camera that stays still.",
+            ),
+          ]
+        : []),
+      field(
+        "Frames a second",
+        fps,
+        "Only for files that count frames or rows, and don't say how fast they come.",
+      ),
+      field(
+        "Tier or subject",
+        track,
+        "Only for files from ELAN, BORIS and the like that have several.",
+      ),
+      ...(rounds.length
+        ? [
+            html(
+              "label",
+              { class: "tick" },
+              afresh,
+              "Train the next model from the beginning, not from the last one",
+            ),
+          ]
+        : []),
+    ],
+    [["Save", save]],
+  );
 }

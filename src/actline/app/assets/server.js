@@ -1,7 +1,8 @@
 // Talks to the server, and tells the person when something is wrong.
 
 const TOKEN = new URLSearchParams(location.search).get("token");
-const addressOf = (path, query = {}) => `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
+const addressOf = (path, query = {}) =>
+  `${path}?${new URLSearchParams({ ...query, token: TOKEN })}`;
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const plural = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const small = (...text) => html("p", { class: "small" }, ...text);
@@ -45,7 +46,9 @@ async function follow(name, body, isWanted, show) {
 function plainly(message) {
   const short = message.replaceAll(`${DATA.folder}/`, "").replaceAll(`${DATA.folder}\\`, "");
   if (/`(extractor|fps|track)\b/.test(short)) return `${short} You can set that under Settings.`;
-  return /`\w+[`=]/.test(short) ? `${short} Such options go in the folder's file actline.toml.` : short;
+  return /`\w+[`=]/.test(short)
+    ? `${short} Such options go in the folder's file actline.toml.`
+    : short;
 }
 
 const banners = new Map();

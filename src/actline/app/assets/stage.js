@@ -41,10 +41,15 @@ const stage = {
 
   async load(sheet, mustCopy) {
     const isWanted = () => this.sheet?.id === sheet.id;
-    const job = await follow("prepare", { name: sheet.id, must_copy: mustCopy }, isWanted, ({ share }) => {
-      const bar = html("progress", share === null ? {} : { value: share });
-      this.say("Making a copy that your browser can play. This happens once.", bar);
-    });
+    const job = await follow(
+      "prepare",
+      { name: sheet.id, must_copy: mustCopy },
+      isWanted,
+      ({ share }) => {
+        const bar = html("progress", share === null ? {} : { value: share });
+        this.say("Making a copy that your browser can play. This happens once.", bar);
+      },
+    );
     if (job.state === "failed") this.say(plainly(job.problem));
     if (job.state !== "done") return;
     const refuse = () => {
@@ -85,7 +90,9 @@ const stage = {
     let before = performance.now();
     const tick = () => {
       const now = performance.now();
-      const time = this.hasVideo ? this.video.currentTime : this.time + (this.speed * (now - before)) / 1000;
+      const time = this.hasVideo
+        ? this.video.currentTime
+        : this.time + (this.speed * (now - before)) / 1000;
       [before, this.time] = [now, Math.min(time, this.sheet.duration - TINY)];
       if (time >= this.sheet.duration || (this.hasVideo && this.video.paused)) return this.pause();
       this.onmove();
@@ -105,7 +112,11 @@ const stage = {
   // Fetches the signals of the stretch on show. Until they come, the last ones are drawn.
   async followView(view, place) {
     const { sheet } = this;
-    this.wanted = { name: sheet.id, start: view.from / sheet.duration, end: view.to / sheet.duration };
+    this.wanted = {
+      name: sheet.id,
+      start: view.from / sheet.duration,
+      end: view.to / sheet.duration,
+    };
     this.place = place;
     this.drawSignals();
     if (this.isFetching) return;
