@@ -1,8 +1,8 @@
-"""The labelling page in headless Chromium. Targets: ready in 2 s, an edit in 50 ms, a round in 30 s.
+"""The labelling page in Chromium. Targets: ready in 2 s, an edit in 50 ms, a round in 30 s.
 
-`ready` runs from asking for the page to the list and the first video being on show, with a new server
-each time and synthetic videos, half of them labelled. `edit` runs from a key to the end of the next
-frame that is drawn, with a model's proposals and the whole timeline in view. `round` runs from the
+`ready` runs from asking for the page to the list and the first video being on show, with a new
+server each time and synthetic videos, half of them labelled. `edit` runs from a key to the end of
+the next frame, with synthetic proposals and the whole timeline in view. `round` runs from the
 button to the new score, on ten golfdb clips whose features are cached. Its tags are made from the
 dataset's own labels: four clips are tagged, and then three more at a time get their timelines.
 """
