@@ -100,6 +100,8 @@ def test_from_bare_videos_to_a_model_that_segment_uses(visit, actline, tmp_path)
         f"v{n}": write_steps(root / f"v{n}.avi", (2 + n % 2, 3 + n / 2, 3 - n % 3 / 2))
         for n in range(4)
     }
+    for task in ("segment", "forecast"):
+        write_lines(root / "models" / f"{task}.toml", ["epochs = 1"])
     page = visit(root)
     page.get_by_role("button", name="Move them there and begin").click()
     expect(page.locator("#new-step")).to_be_focused()
@@ -147,7 +149,7 @@ def test_from_bare_videos_to_a_model_that_segment_uses(visit, actline, tmp_path)
 
     click(page, "tags", 5)
     expect(page.locator("#forecast")).to_contain_text("Nextmix", timeout=180_000)
-    for link, text in (("Report", "Timelines"), ("Statistics", "cut"), ("Check", "v2")):
+    for link, text in (("Report", "tags"), ("Statistics", "cut"), ("Check", "v2")):
         with page.context.expect_page() as opened:
             page.get_by_role("link", name=link).click()
         expect(opened.value.locator("main")).to_contain_text(text)

@@ -327,10 +327,7 @@ class LabelFolder:
             try:
                 yield
             except OSError as error:
-                raise InputError(
-                    f"{error.filename} can't be written: {error.strerror}. Allow changes to "
-                    f"{self.root}, make room on its disk, or work on a copy of it."
-                ) from None
+                raise InputError(explain_unwritable(error, self.root)) from None
 
     def save(self, name: str, version: str, timeline: Timeline, tags: Sequence[Tag]) -> str:
         """Replace a recording's labels, if they are still those of `version`. Give the new one."""
@@ -466,6 +463,13 @@ class LabelFolder:
                     path.unlink()
                 else:
                     path.rename(target)
+
+
+def explain_unwritable(error: OSError, root: Path) -> str:
+    return (
+        f"{error.filename} can't be written: {error.strerror}. Allow changes to {root}, make room "
+        "on its disk, or work on a copy of it."
+    )
 
 
 def _check_name(name: str) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from actline.app.worker import Job
+from actline.app.worker import Job, explain
 from actline.data.features import Features
-from actline.errors import ActlineError, Cancelled
+from actline.errors import Cancelled
 from actline.progress import Progress, report_to
 from actline.video.cache import cache_folder
 from actline.video.encoding import copy_video, is_playable
@@ -73,10 +73,8 @@ def _copy(video: Path, copy: Path, job: Job) -> None:
         job.state = "done"
     except Cancelled:
         job.state = "cancelled"
-    except ActlineError as error:
-        job.fail(str(error))
-    except Exception as error:  # a full disk, or an encoder's refusal: the page must hear of it
-        job.fail(f"No playable copy of {video.name} could be made: {error}.")
+    except Exception as error:
+        job.fail(f"No playable copy could be made. {explain(error)}")
 
 
 def outline_signals(features: Features, start: float, end: float) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """Rounds of training, and what the last round's model says. The work is done in `tasks`."""
 
 import contextlib
+import itertools
 import shutil
 import threading
 from pathlib import Path
 from typing import Any
 
-from actline.app.folder import LabelFolder
-from actline.app.worker import Job, Worker
-from actline.errors import ActlineError, InputError
+from actline.app.folder import LabelFolder, explain_unwritable
+from actline.app.worker import Job, Worker, explain
+from actline.errors import InputError
 from actline.files import read_versioned, try_lock, write_json
 
 MODELS, RECORD = "models", "rounds.json"
@@ -18,22 +19,22 @@ _MOST_PROPOSALS = 50  # that are kept in memory
 
 
 class Rounds:
-    """One process trains, one answers for the recording on show, and one ranks the others."""
+    """One process trains, one answers for the recording on show, and one follows a round up."""
 
     def __init__(self, folder: LabelFolder) -> None:
         self._folder, self._home = folder, folder.root / MODELS
         self._trainer, self._predictor = Worker(), Worker()
-        self._ranker = Worker(is_idle=True)
+        self._follower = Worker(is_idle=True)
         self._lock = threading.RLock()
         self._training: Job | None = None
         self._forecaster = Job("cancelled")  # its training
         self._ranking = Job("cancelled")
-        self._ranked_for: object = None
+        self._followed: object = None
         self._suggested: dict[str, Any] = {"recordings": [], "moments": []}
         self._proposals: dict[tuple[int, str], Job] = {}
 
     def close(self) -> None:
-        for worker in (self._trainer, self._predictor, self._ranker):
+        for worker in (self._trainer, self._predictor, self._follower):
             worker.close()
 
     def _read(self) -> list[dict[str, Any]]:
@@ -82,48 +83,46 @@ class Rounds:
         with self._lock:
             if self._is_training:
                 return
-            try:
-                self._home.mkdir(exist_ok=True)
-                held = try_lock(self._home / ".lock")
-            except OSError as error:
-                raise InputError(
-                    f"{self._home} can't be written: {error.strerror}. Allow changes to the "
-                    "folder, or work on a copy of it."
-                ) from None
-            if held is None:
-                raise InputError("Another training is at work on this folder. Try again after it.")
             self._cancel_follow_ups()
-            self._ranked_for = None
-            self._training = Job(task="Starting")
-            self._trainer.queue.submit(self._train, self._training, held, afresh)
+            self._training, self._followed = Job(task="Starting"), None
+            self._trainer.queue.submit(self._train, self._training, afresh)
+            self._predictor.queue.submit(self._predictor.run, Job(), "import_models")
 
-    def _train(self, job: Job, held: Any, afresh: bool) -> None:
+    def _train(self, job: Job, afresh: bool) -> None:
         try:
+            self._home.mkdir(exist_ok=True)
+            if (held := try_lock(self._home / ".lock")) is None:
+                raise InputError("Another training is at work on this folder. Try again after it.")
             with held:
-                rounds = self._read()
-                number = rounds[-1]["number"] + 1 if rounds else 1
-                while self._name_run(number).exists():  # which is someone else's
-                    number += 1
-                # Until it is whole, a run has a name that no one else would have chosen.
-                partial = self._home / ".training"
-                shutil.rmtree(partial, ignore_errors=True)
-                goes_on = rounds and not afresh and not rounds[-1]["renamed"]
-                is_done = self._trainer.run(
-                    job,
-                    "train_round",
-                    root=self._folder.root,
-                    output=partial,
-                    init=self._name_run(rounds[-1]["number"]) if goes_on else None,
-                    n_held_out=rounds[-1]["held_out"] if rounds else 0,
-                )
-                if is_done:
-                    partial.rename(self._name_run(number))
-                    self._write([*rounds, {"number": number, "renamed": {}} | job.result])
-                shutil.rmtree(partial, ignore_errors=True)
-            if is_done:
-                job.state = "done"
-        except (ActlineError, OSError) as error:
-            job.fail(str(error))
+                is_done = self._add_round(job, afresh)
+            job.state = "done" if is_done else job.state
+        except OSError as error:
+            job.fail(explain_unwritable(error, self._folder.root))
+        except Exception as error:
+            job.fail(explain(error))
+
+    def _add_round(self, job: Job, afresh: bool) -> bool:
+        rounds = self._read()
+        last = rounds[-1] if rounds else {"number": 0, "renamed": {}, "held_out": []}
+        # A number is never used again while anything of its round is left.
+        taken = {path.name.removesuffix("-forecast") for path in self._home.iterdir()}
+        free = (n for n in itertools.count(last["number"] + 1) if f"round-{n}" not in taken)
+        goes_on = rounds and not afresh and not last["renamed"]
+        partial = self._home / ".training"  # a round gets its name only once it is whole
+        shutil.rmtree(partial, ignore_errors=True)
+        is_done = self._trainer.run(
+            job,
+            "train_round",
+            root=self._folder.root,
+            output=partial,
+            init=self._name_run(last["number"]) if goes_on else None,
+            n_held_out=len(last["held_out"]),
+        )
+        if is_done:
+            partial.rename(self._name_run(number := next(free)))
+            self._write([*rounds, {"number": number, "renamed": {}} | job.result])
+        shutil.rmtree(partial, ignore_errors=True)
+        return is_done
 
     def cancel(self) -> None:
         if self._training is not None:
@@ -142,33 +141,34 @@ class Rounds:
                 self._write(rounds)
 
     def _cancel_follow_ups(self) -> None:
-        self._trainer.cancel(self._forecaster)
-        self._ranker.cancel(self._ranking)
+        self._follower.cancel(self._forecaster)
+        self._follower.cancel(self._ranking)
 
     def _follow_up(self, last: dict[str, Any] | None) -> None:
-        """After a round, or once there are other recordings, rank them and train a forecaster."""
+        """After a round, or once there are other recordings, train a forecaster and rank them."""
         wanted = (last and last["number"], len(self._folder.inputs), repr(self._folder.options))
-        if self._is_training or wanted == self._ranked_for or not self._folder.inputs:
+        if self._is_training or wanted == self._followed or not self._folder.inputs:
             return
-        self._ranked_for, root = wanted, self._folder.root
+        self._followed, root = wanted, self._folder.root
         run = last and self._name_run(last["number"])
         self._cancel_follow_ups()
         self._forecaster, self._ranking = Job("running" if last else "cancelled"), Job()
 
         def train_forecaster(job: Job, number: int) -> None:
             output = self._name_run(number, "-forecast")
-            if output.is_dir() or self._trainer.run(
+            if output.is_dir() or self._follower.run(
                 job, "train_forecaster", root=root, segmenter=run, output=output
             ):
                 job.state = "done"
 
         def rank(job: Job) -> None:
-            if self._ranker.run(job, "rank_recordings", root=root, model=run):
+            if self._follower.run(job, "rank_recordings", root=root, model=run):
                 self._suggested, job.state = job.result, "done"
 
         if last:
-            self._trainer.queue.submit(train_forecaster, self._forecaster, last["number"])
-        self._ranker.queue.submit(rank, self._ranking)
+            self._follower.queue.submit(train_forecaster, self._forecaster, last["number"])
+        self._follower.queue.submit(rank, self._ranking)
+        self._follower.queue.submit(self._follower.stop)  # which frees its memory
 
     # --- What the last model says.
 

@@ -28,8 +28,9 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from actline.app.folder import Conflict, LabelFolder
 from actline.app.media import Copies, outline_signals
 from actline.app.rounds import Rounds
+from actline.app.worker import explain
 from actline.drawing import Palette
-from actline.errors import ActlineError, InputError, log, silence_notices
+from actline.errors import ActlineError, InputError, silence_notices
 from actline.limits import MAX_TEXT_BYTES
 from actline.reports.check_report import check
 from actline.reports.run_report import report
@@ -235,15 +236,10 @@ def _answer(call: Callable[..., Any]) -> dict[str, Any]:
     """Call with the request's JSON. A refusal is an ordinary answer, which the page shows."""
     try:
         return {"result": call(**request.get_json())}
-    except ActlineError as error:
-        return {"problem": str(error), "conflict": isinstance(error, Conflict)}
-    except OSError as error:
-        return {"problem": f"{error.filename or 'The system'}: {error.strerror or error}."}
     except HTTPException:
         raise
     except Exception as error:
-        log.warning("A request of the page failed: %r", error)
-        return {"problem": f"actline met a fault of its own: {error!r}"}
+        return {"problem": explain(error), "conflict": isinstance(error, Conflict)}
 
 
 def _add_headers(response: Response) -> Response:

@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import actline
+from actline.app.worker import explain
 from actline.data.dataset import Dataset
 from actline.data.folds import is_block
-from actline.errors import ActlineError, is_out_of_memory, log
+from actline.errors import log
 from actline.progress import Progress
 from actline.run_folder import RunFolder
 from actline.video.probe import is_video
@@ -40,10 +41,11 @@ def train_round(
     n_labelled = len(dataset.select_labelled_or_tagged())
     # What a model has seen can never be held out again, so its score is renewed by starting over.
     is_tested = n_labelled < 2 or n_held_out * _MOST_FOR_EACH_HELD_OUT >= n_labelled
-    if init is not None and is_tested and _reads_as_needed(_open(init), dataset):
-        results = actline.train("segment", root, output, init=init, progress=progress)
-    else:
-        init, results = None, actline.train("segment", dataset, output, progress=progress)
+    if init is not None and not (is_tested and _reads_as_needed(_open(init), dataset)):
+        init = None
+    data = dataset if init is None else root  # from a folder, it is read as `init` was trained
+    config = _find_config(output, "segment")
+    results = actline.train("segment", data, output, init=init, config=config, progress=progress)
 
     def find_score(scores: Mapping[str, Any]) -> Any:
         return scores.get("accuracy", scores.get("tags", {}).get("accuracy"))
@@ -53,11 +55,17 @@ def train_round(
     return {
         "recordings": n_labelled,
         "continued": init is not None,
-        "held_out": sum(not is_block(name) for name in held_out),
+        "held_out": [name for name in held_out if not is_block(name)],
         "measure": "time" if "accuracy" in scores else "tags",
         "score": find_score(scores),
         "baseline": find_score(results["baseline"]["mean"]) if scores else None,
     }
+
+
+def _find_config(output: str, task: str) -> Path | None:
+    """Give the file of settings that the user may have put beside the rounds."""
+    path = Path(output).with_name(f"{task}.toml")
+    return path if path.exists() else None
 
 
 def _reads_as_needed(model: Any, dataset: Dataset) -> bool:
@@ -73,12 +81,13 @@ def train_forecaster(root: str, segmenter: str, output: str, progress: Listener)
     """Train a forecaster on all that is labelled. It gets its name only once it is whole."""
     from actline.runs.evaluate import open_as_trained  # which brings in torch
 
-    partial = Path(output).with_name(f".{Path(output).name}")
+    partial = Path(output).with_name(".forecast")
     shutil.rmtree(partial, ignore_errors=True)
     dataset = open_as_trained(Path(root), _open(segmenter).fitted.metadata, {})
     labelled = dataset.select_labelled_or_tagged()
     settings: dict[str, Any] = {"segmenter": segmenter, "fold": "none", "report": False}
-    actline.train("forecast", labelled, partial, progress=progress, **settings)
+    config = _find_config(output, "forecast")
+    actline.train("forecast", labelled, partial, config=config, progress=progress, **settings)
     partial.rename(output)
 
 
@@ -93,6 +102,11 @@ def _load(model: str, written: int) -> Any:
 
 def _open(model: str) -> Any:
     return _load(model, Path(model).stat().st_mtime_ns)
+
+
+def import_models(progress: Listener) -> None:
+    """Import PyTorch while a round trains, so that its first proposal needn't wait for that."""
+    _ = actline.load
 
 
 def propose_timeline(model: str, source: str, progress: Listener) -> list[Any]:
@@ -111,23 +125,16 @@ def forecast_steps(
 
 _TASKS: dict[str, Callable[..., Any]] = {
     task.__name__: task
-    for task in (train_round, train_forecaster, rank_recordings, propose_timeline, forecast_steps)
+    for task in (
+        *(train_round, train_forecaster, rank_recordings),
+        *(import_models, propose_timeline, forecast_steps),
+    )
 }
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, ActlineError):
-        return str(error)
-    if is_out_of_memory(error):
-        return "Memory ran out. Close other programs, and try again."
-    if isinstance(error, OSError):
-        return f"{error.filename or 'The system'}: {error.strerror or error}."
-    return f"actline met a fault of its own: {error!r}"
 
 
 def main() -> None:
     if "--idle" in sys.argv and hasattr(os, "nice"):
-        os.nice(15)
+        os.nice(5)
     answers, lock = os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(2, 1)  # what a library prints must not pass for an answer
 
@@ -161,7 +168,7 @@ def main() -> None:
         try:
             send("result", _TASKS[task](**arguments, progress=report))
         except Exception as error:
-            send("problem", _explain(error))
+            send("problem", explain(error))
         is_busy.clear()
 
 

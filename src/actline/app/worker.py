@@ -10,7 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from actline.errors import ActlineError, is_out_of_memory
+
 PATIENCE_S = 10  # work that no page has asked about for this long is no longer wanted
+
+
+def explain(error: Exception) -> str:
+    """Put any failure into a sentence for the page."""
+    if isinstance(error, ActlineError):
+        return str(error)
+    if is_out_of_memory(error):
+        return "Memory ran out. Close other programs, and try again."
+    if isinstance(error, OSError):
+        return f"{error.filename or 'The system'}: {error.strerror or error}."
+    return f"actline met a fault of its own: {error!r}"
 
 
 @dataclass
@@ -41,7 +54,7 @@ class Worker:
     """One process, which does jobs in turn. It starts when needed, and ends with the server."""
 
     def __init__(self, *, is_idle: bool = False) -> None:
-        """An idle one gives way to other programs, and frees its memory after each task."""
+        """An idle one gives way to other programs."""
         self._is_idle = is_idle
         self.queue = ThreadPoolExecutor(1)
         self._process: subprocess.Popen[str] | None = None
@@ -72,8 +85,6 @@ class Worker:
                 case ["result", result]:
                     with self._lock:
                         job.result, self._current = result, None
-                        if self._is_idle:
-                            self._stop()
                         return job.state == "running"
         process.kill()
         process.wait()
@@ -95,11 +106,11 @@ class Worker:
         if self._current is not None:
             self.cancel(self._current)
         self.queue.shutdown(cancel_futures=True)
-        self._stop()
+        self.stop()
 
     def _start(self) -> subprocess.Popen[str]:
         if self._process is None or self._process.poll() is not None:
-            self._stop()
+            self.stop()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "actline.app.tasks", *["--idle"] * self._is_idle],
                 stdin=subprocess.PIPE,
@@ -109,7 +120,8 @@ class Worker:
             )
         return self._process
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
+        """End the process, from the thread of `queue`. The next job starts another."""
         if self._process is not None:
             with contextlib.suppress(OSError), self._process:
                 self._process.kill()

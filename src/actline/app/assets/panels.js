@@ -329,8 +329,8 @@ function explainScore({ score, measure, baseline, held_out: heldOut }) {
     return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
   const what = measure === "tags" ? "your tags" : "the time";
   const line = baseline === null ? "" : " The line is always guessing the commonest step.";
-  const where = heldOut ? plural(heldOut, "recording") : "a stretch";
-  return `The share of ${what} that it got right in ${where} kept out of training.${line}`;
+  const where = heldOut.length > 2 ? plural(heldOut.length, "recording") : heldOut.join(" and ") || "a stretch";
+  return `The share of ${what} that it got right in ${where}, kept out of training.${line}`;
 }
 
 // --- The forecast at the playhead. One is asked for at a time, and always the latest.
