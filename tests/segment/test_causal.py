@@ -94,7 +94,7 @@ def smoothed(labels, lag, strength=4.0):
     """Three classes that usually last 20 tokens, in any order."""
     priors = StepPriors(3)
     priors.fit([np.repeat([0, 1, 2, 1, 0, 2, 0], 20)])
-    smoother = priors.make_smoother(1, lag)
+    smoother = priors.make_smoother(1, lag, weight=0.1)
     settled = [*map(smoother.push, strength * np.eye(3)[labels]), *smoother.finish()]
     return [label for label, _ in filter(None, settled)]
 

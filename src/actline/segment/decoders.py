@@ -22,7 +22,7 @@ from actline.training.model import WithConstants
 
 
 _PRIOR_STRENGTH = 3  # the imagined segments that smooth each class's counts
-_WEIGHT, _HOLD = 0.1, 0.3  # the smoother's defaults
+_WEIGHT, _HOLD = 0.05, 0.3  # the smoother's defaults
 
 
 class StepPriors(WithConstants):
