@@ -14,7 +14,6 @@ from actline.forecast.result import FramePlan
 from actline.formats.frame_spans import Span
 from actline.runs.clock import choose_tick
 from actline.runs.protocols import score_plans
-from actline.training.tensors import read_tensors, write_tensors
 from helpers import TINY_PLANNER, frames
 
 pytestmark = pytest.mark.slow
@@ -136,7 +135,7 @@ def test_whatever_the_data_plans_are_sound_and_in_orders_of_training(seed):
 
 
 def test_live_the_plan_follows_the_steps_and_is_seldom_made_afresh(line, monkeypatch):
-    analogues, made = line.network.training_steps.analogues, []
+    analogues, made = line.network.plan_source.analogues, []
     original = analogues.make_plans
     monkeypatch.setattr(
         analogues, "make_plans", lambda *a, **k: made.append(1) or original(*a, **k)
@@ -163,14 +162,14 @@ def test_the_terminal_shows_the_likeliest_plan_and_the_others(actline, kitchen, 
     assert list(first["steps"][0]) == ["label", "start", "end"]
 
 
-@pytest.mark.parametrize(("column", "value"), [(0, 99), (1, 0), (2, 0)])
-def test_damaged_training_steps_are_refused(kitchen, tmp_path, column, value):
+@pytest.mark.parametrize("timelines", [[], [""], ["99 0 5"]])
+def test_damaged_training_timelines_are_refused(kitchen, tmp_path, timelines):
     kitchen.save(tmp_path / "m")
-    tensors, _ = read_tensors(path := tmp_path / "m" / "weights.safetensors")
-    tensors["network.training_steps.table"][-1, column] = value
-    write_tensors(path, tensors)
-    with pytest.raises(InputError, match="doesn't fit"):
-        actline.load(tmp_path / "m")
+    config = json.loads((path := tmp_path / "m" / "config.json").read_text())
+    config["data"]["timelines"] = timelines
+    path.write_text(json.dumps(config))
+    with pytest.raises(InputError, match="damaged"):
+        actline.load(tmp_path / "m").predict(timeline(["boil"]), horizon=5)
 
 
 def test_plans_are_scored_as_the_likeliest_and_as_the_nearest():

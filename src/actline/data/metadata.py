@@ -79,7 +79,8 @@ class ModelMetadata:
             return (StreamSpec(width=self.feature_width, columns=self.feature_names),)
         return tuple(map(StreamSpec.from_document, self.streams))
 
-    # What `check` learns its procedure from: see `pack_timelines`.
+    # What `check` and plans learn from, for a forecaster in the order of `work_ends`: see
+    # `pack_timelines`.
     timelines: tuple[str, ...] = field(default=(), repr=False)
 
     @property

@@ -30,7 +30,7 @@ from actline.forecast.planner_training import (
     PlannerSample,
     train_planner,
 )
-from actline.forecast.plans import Beliefs, TrainingSteps
+from actline.forecast.plans import Beliefs, PlanSource
 from actline.forecast.result import (
     N_CANDIDATES,
     Candidate,
@@ -109,7 +109,7 @@ class Planner(Method):
         with seed_block(device, settings.seed, "weights"), limit_weights():
             network = PlannerNetwork(len(metadata.classes), **settings.model_options)
         if settings.recipe == PLANS_RECIPE:
-            network.training_steps = TrainingSteps(network.n_classes, metadata.background_classes)
+            network.plan_source = PlanSource(metadata)
         return network.to(device)
 
     def train(
@@ -129,9 +129,6 @@ class Planner(Method):
             labelled, metadata.mean_length, len(metadata.classes), metadata.background_classes
         )
         fit_priors(network, [one.labels for one in labelled if one.is_whole])
-        if network.training_steps is not None:
-            # What a segmenter labelled may hold orders that never happened.
-            network.training_steps.fit([one.labels for one in labelled if one.group is not None])
         return train_planner(network, labelled, sampler, settings, trainer)
 
     def forecast(
@@ -232,8 +229,8 @@ def forecast_frames(
     each = _read_beliefs(network, metadata, seen, length, answer, edges)
     for steps, beliefs in zip(seen, each, strict=True):
         plans = None
-        if network.training_steps is not None:
-            analogues = network.training_steps.analogues
+        if network.plan_source is not None:
+            analogues = network.plan_source.analogues
             past = analogues.start_past()
             for label, n in zip(steps.labels, steps.frames, strict=True):
                 past.add(label, n)
@@ -267,7 +264,7 @@ class PlannerFollower:
     def __init__(self, network: PlannerNetwork, metadata: ModelMetadata) -> None:
         self._network, self._metadata = network, metadata
         self._steps = StepsSoFar([], [], is_recognised=True)
-        self._analogues = network.training_steps and network.training_steps.analogues
+        self._analogues = network.plan_source and network.plan_source.analogues
         self._past = self._analogues and self._analogues.start_past()
         self._plan: FramePlan | None = None
         self._planned_in, self._plan_again_at = -1, 0.0  # a count of steps, and a time in that step

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from actline.devices import no_autocast
 from actline.forecast.backbones import TRAINED_HORIZON
-from actline.forecast.plans import TrainingSteps
+from actline.forecast.plans import PlanSource
 from actline.segment.kernels import dropout
 from actline.settings import Probability, Repeats, Width, between
 from actline.training.model import WithConstants
@@ -65,7 +65,7 @@ class PlannerNetwork(WithConstants):
             "prior_smoothing": 0.1,
             "trained_horizon": TRAINED_HORIZON,
         }
-        self.training_steps: TrainingSteps | None = None  # which plans are made of
+        self.plan_source: PlanSource | None = None
         self.register_buffer("typical", torch.zeros(2, n_classes))
         self.register_buffer("shortest", torch.tensor(0.01))
         self.register_buffer("temperatures", torch.ones(2, 2))

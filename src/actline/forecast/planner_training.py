@@ -1,7 +1,8 @@
 """Trains the planner's members, each without some recordings, and calibrates them on those."""
 
+import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from actline.metrics.planning import may_hide_steps, next_steps, possible_steps
 from actline.timeline import UNLABELLED, Indices, runs
 from actline.training.loop import History, Phase, Trainer, adam, warm_cosine
 
-# "moments" keeps no training steps, and so gives no plans. It is there for the runs that have it.
+# "moments" gives no plans, and varies and calibrates times in another way. Stored runs have it.
 PLANS_RECIPE, MOMENTS_RECIPE = "plans", "moments"
 
 # --- Training examples for the planner: any recording, at any pace, cut at any moment.
@@ -293,6 +294,8 @@ def train_planner(
     if held_out.any():
         chances = [_weigh_recordings(sampler, hidden) for hidden in held_out]
         n_groups = len({r.group for r in recordings} - {None})
+        fit = _widen_both_ends if is_default else _shift_each_quantile
+        fit_shifts = functools.partial(fit, n_groups=n_groups)
         with seed_block(trainer.device, settings.seed, "calibration") as rng, torch.no_grad():
             for recognised in (False, True):
                 rows = _draw_rows(chances, _CALIBRATION_CUTS, rng)
@@ -300,7 +303,7 @@ def train_planner(
                     rows, rng, vary=Jitter(0), shortest=shortest, known=False, recognised=recognised
                 )
                 answered = _run_members(network, cuts)
-                calibrate(network, *answered, int(recognised), n_groups)
+                calibrate(network, *answered, int(recognised), fit_shifts)
     return history
 
 
@@ -385,17 +388,34 @@ def _class_loss(logits: Tensor, classes: Tensor) -> Tensor:
 
 
 def calibrate(
-    network: PlannerNetwork, answer: PlannerOutput, cuts: Cuts, recognised: int, n_groups: int
+    network: PlannerNetwork,
+    answer: PlannerOutput,
+    cuts: Cuts,
+    recognised: int,
+    fit_shifts: Callable[[Tensor], Tensor],
 ) -> None:
     for head, pair in enumerate(((answer.future, cuts.future), (answer.next, cuts.next))):
         network.temperatures[recognised, head] = _fit_temperature(*pair)
     truth = network.squash(cuts.remaining).where(cuts.remaining >= 0, torch.nan)
-    errors = (truth[..., None] - answer.remaining).flatten(0, 1)
-    for index, quantile in enumerate(QUANTILES):
-        # A few people don't show how far a new one may lie from them, as in conformal prediction.
-        level = float(np.clip(0.5 + (quantile - 0.5) * (1 + 2 / n_groups), 0.02, 0.98))
-        shifts = errors[..., index].nanquantile(level, dim=0)
-        network.shifts[recognised, :, index] = shifts.nan_to_num(0)
+    errors = (truth[..., None] - answer.remaining).flatten(0, 1)  # (cuts, 2, 3)
+    network.shifts[recognised] = fit_shifts(errors).nan_to_num(0)
+
+
+def _widen_both_ends(errors: Tensor, n_groups: int) -> Tensor:
+    """Give the shifts (2, 3) of conformalised quantile regression (Romano et al., 2019).
+
+    A few groups give a poor estimate of them, so they are then drawn towards none.
+    """
+    outside = torch.maximum(-errors[..., 0], errors[..., 2])
+    level = min((QUANTILES[2] - QUANTILES[0]) * (1 + 1 / n_groups), 0.96)
+    margin = outside.nanquantile(level, dim=0) * n_groups / (n_groups + 8)
+    return torch.stack([-margin, torch.zeros_like(margin), margin], dim=1)
+
+
+def _shift_each_quantile(errors: Tensor, n_groups: int) -> Tensor:
+    """Give the shifts (2, 3) of the recipe "moments", which are too wide for a few groups."""
+    levels = np.clip(0.5 + (np.array(QUANTILES) - 0.5) * (1 + 2 / n_groups), 0.02, 0.98).tolist()
+    return torch.stack([errors[..., i].nanquantile(q, dim=0) for i, q in enumerate(levels)], dim=1)
 
 
 def _fit_temperature(logits: Tensor, classes: Tensor) -> float:

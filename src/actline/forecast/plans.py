@@ -17,18 +17,18 @@ import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from actline.data.metadata import CONFIG, ModelMetadata
+from actline.errors import InputError
 from actline.forecast.result import FramePlan, NextAndRemaining
+from actline.formats.annotation import UNSTATED_FPS
 from actline.formats.frame_spans import Span
-from actline.limits import MAX_FRAMES
 from actline.metrics.planning import may_hide_steps
-from actline.timeline import UNLABELLED, Indices, runs
+from actline.timeline import UNLABELLED, Indices, Timeline, runs
 from actline.training.model import WithConstants
 
 Floats = NDArray[np.float64]
@@ -40,54 +40,46 @@ _PACES = (0.3, 0.4, 0.3)  # the weights of the three percentiles (Swanson's rule
 _DRAWN = 32  # analogues for each pace, at most
 _MOMENTS = 48  # at which two futures are compared
 _RAKINGS = 6
-_MOST_KEPT, _MOST_LOOPED = 50_000, 20_000  # steps: in a model, and added to a future by looping
-_GOES_ON, _FINISHED, _CUT_OFF = range(3)  # what follows a stored step
+_MOST_KEPT, _MOST_LOOPED = (
+    50_000,
+    20_000,
+)  # steps: of the analogues, and added to a future by looping
+_GOES_ON, _FINISHED, _CUT_OFF = range(3)  # what follows a training step
 
 
-# --- What a model keeps of its training recordings.
+class PlanSource(WithConstants):
+    """The part of a planner that plans come from: the training timelines in its metadata."""
 
-
-class TrainingSteps(WithConstants):
-    """The steps of the training recordings, one recording after another."""
-
-    table: Tensor  # (N, 3): each step's class, its frames, and what follows it
-
-    def __init__(self, n_classes: int, background: Collection[int]) -> None:
+    def __init__(self, metadata: ModelMetadata) -> None:
         super().__init__()
-        self.n_classes, self.background = n_classes, background
+        self._metadata = metadata
         self.constants = {
             "plan_context": 1.0,  # what a different previous step costs, in log weight
             "plan_done": 0.3,  # what each step costs that only one of two recordings has had
             "plan_stretch": 0.25,  # the usual log ratio of a future's length to its analogue's
             "plan_agreement": 1.5,  # how far each raking moves to the network's probabilities
         }
-        self.register_buffer("table", torch.tensor([[0, 1, _CUT_OFF]]))
-        self.register_load_state_dict_pre_hook(TrainingSteps._resize)
-
-    def fit(self, recordings: Sequence[Indices]) -> None:
-        tables = [_tabulate(labels) for labels in recordings]
-        table = np.concatenate(tables[:: math.ceil(sum(map(len, tables)) / _MOST_KEPT)])
-        self.table = torch.from_numpy(table).to(self.table.device)
 
     @functools.cached_property
     def analogues(self) -> "Analogues":
-        table = self.table.cpu().numpy()
-        return Analogues(table, self.n_classes, self.background, self.constants)
-
-    def _resize(self, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
-        """Make room for a stored table. An unsound one gets none, and so fails to load."""
-        table = state.get(f"{prefix}table")
-        if table is None or table.dtype != torch.int64 or table.shape[1:] != (3,):
-            return
-        least = table.new_tensor([UNLABELLED, 1, _GOES_ON])
-        most = table.new_tensor([self.n_classes - 1, MAX_FRAMES, _CUT_OFF])
-        is_sound = ((least <= table) & (table <= most)).all() and table[-1:, 2].any()
-        is_sound = is_sound and (table[:, 0] >= 0).any()
-        self.table = self.table.new_empty(table.shape if is_sound else (0,))
+        metadata, rate = self._metadata, self._metadata.fps or UNSTATED_FPS
+        tables = []
+        for name, timeline in zip(metadata.work_ends, metadata.unpack_timelines(), strict=False):
+            duration = max(timeline.duration, metadata.trained_on[name] / rate)
+            tables.append(
+                _tabulate(Timeline(timeline, duration).to_indices(rate, metadata.classes))
+            )
+        if not any((table[:, 0] >= 0).any() for table in tables):
+            raise InputError(f"The model's {CONFIG} is damaged. Restore it from a copy.")
+        table = np.concatenate(tables[:: math.ceil(sum(map(len, tables)) / _MOST_KEPT)])
+        return Analogues(table, len(metadata.classes), metadata.background_classes, self.constants)
 
 
 def _tabulate(labels: Indices) -> Indices:
-    """A short unlabelled stretch is a pause. A long one may hide steps, so it parts the others."""
+    """Give each step's class, its frames, and what follows it, (N, 3).
+
+    A short unlabelled stretch is a pause. A long one may hide steps, so it parts the others.
+    """
     classes, starts, ends = runs(labels)
     hides = may_hide_steps(labels)
     follows = np.append(np.where(hides[1:], _CUT_OFF, _GOES_ON), _FINISHED)

@@ -129,6 +129,8 @@ class ManyCutsRecipe(Recipe):
         n_cuts = self._count_cuts(n_recordings)
         shares = (np.arange(n_cuts) + hash_to_fraction(name)) / n_cuts
         earliest, latest = min(self._EARLIEST_CUT, observe), max(self._LATEST_CUT, observe)
+        # Most lie near the middle: a network that sees only snippets can't tell how late a cut is.
+        shares = np.where(shares < 0.5, np.sqrt(shares / 2), 1 - np.sqrt((1 - shares) / 2))
         return (earliest + shares * (latest - earliest)).tolist()
 
     def count_clock_cuts(self, n_recordings: int) -> int:
