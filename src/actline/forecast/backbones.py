@@ -145,7 +145,7 @@ class Backbone(WithConstants, abc.ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        # A recipe may add "duration_unit", "last_label_logit" and "prior_power".
+        # A recipe may add "duration_unit", "duration_spread", "last_label_logit" and "prior_power".
         self.constants = {"trained_horizon": TRAINED_HORIZON}
 
     @property

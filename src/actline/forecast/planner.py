@@ -5,7 +5,6 @@ those into whole futures.
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -38,11 +37,11 @@ from actline.forecast.result import (
     FramePlan,
     NextAndRemaining,
     TopProbabilities,
+    list_edges,
 )
 from actline.forecast.samples import TrainingSample
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.formats.frame_spans import Span
-from actline.limits import MAX_FRAMES
 from actline.metrics.planning import may_hide_steps
 from actline.settings import complete_settings
 from actline.timeline import UNLABELLED, Indices, runs
@@ -222,7 +221,7 @@ def forecast_frames(
     length: int | None,
     n_frames: int,
 ) -> list[FrameForecast]:
-    edges = _list_edges(network.constants["time_growth"])
+    edges = list_edges(network.constants["time_growth"])
     edges = edges[: np.searchsorted(edges, n_frames) + 1]
     answer = _run_network(network, metadata, seen, length, (edges[:-1] + edges[1:]) / 2)
     edges, found = np.minimum(edges, n_frames), []
@@ -284,7 +283,7 @@ class PlannerFollower:
             times = analogues.widen(self._ask_about_now(), past)
             return times, _move_plan(self._plan, times)
 
-        edges = _list_edges(network.constants["time_growth"])[::_LIVE_COARSENESS]
+        edges = list_edges(network.constants["time_growth"])[::_LIVE_COARSENESS]
         reach = max(self._metadata.trained_on.values())
         beliefs = predict_beliefs(
             network, self._metadata, steps, edges[: np.searchsorted(edges, reach) + 1]
@@ -408,15 +407,6 @@ def _join_stretches(
         top=TopProbabilities.of(names, edges, probs),
         **vars(ahead),
     )
-
-
-@functools.cache
-def _list_edges(growth: float) -> Indices:
-    """Give the edges of the stretches that each get one answer, the same for every horizon."""
-    edges, growth = [0], max(growth, 1.001)  # a damaged file must not ask for every frame
-    while edges[-1] < MAX_FRAMES:
-        edges.append(max(edges[-1] + 1, int(edges[-1] * growth)))
-    return np.array(edges)
 
 
 def _weigh_classes(network: PlannerNetwork, cut: int, length: int | None) -> NDArray[np.float64]:

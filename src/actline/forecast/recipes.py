@@ -100,7 +100,7 @@ class PaperRecipe(Recipe):
 
 
 class ManyCutsRecipe(Recipe):
-    """Many cuts of each recording, and a fixed number of updates at a rate that rises and falls.
+    """Many cuts of each recording, and some hundred updates at a rate that rises and falls.
 
     One cut of each is too few to learn from: the networks then score below `persist`.
     """
@@ -110,7 +110,7 @@ class ManyCutsRecipe(Recipe):
     feature_noise = 1.0
     cuts_at_observe = False
 
-    _UPDATES, _UPDATES_PER_EPOCH = 600, 24
+    _UPDATES_PER_EPOCH = 24
     _EARLIEST_CUT, _LATEST_CUT = 0.05, 0.5
 
     def choose_batch_size(self, n_recordings: int) -> int:
@@ -122,8 +122,8 @@ class ManyCutsRecipe(Recipe):
 
     def choose_constants(self, backbone: type[Backbone], *, from_labels: bool) -> dict[str, float]:
         # In whole lengths, the loss of the durations is a thousandth of the classes'.
-        own = {"duration_unit": 0.1} if backbone.is_recursive else {"prior_power": 0.5}
-        return own | ({"last_label_logit": 5.0} if from_labels else {})
+        own = {"duration_unit": 0.1, "duration_spread": 0.45} if backbone.is_recursive else {}
+        return own | {"prior_power": 0.8} | ({"last_label_logit": 5.0} if from_labels else {})
 
     def place_cuts(self, name: str, n_recordings: int, observe: float) -> list[float]:
         n_cuts = self._count_cuts(n_recordings)
@@ -140,7 +140,8 @@ class ManyCutsRecipe(Recipe):
         self, schedule: Schedule, updates_in_a_pass: int, settings: ForecasterSettings
     ) -> Timetable:
         updates, peak = min(updates_in_a_pass, self._UPDATES_PER_EPOCH), settings.learning_rate
-        epochs = settings.epochs or math.ceil(self._UPDATES / updates)
+        wanted = min(max(85 * math.sqrt(updates_in_a_pass), 300), 1200)
+        epochs = settings.epochs or math.ceil(wanted / updates)
         assert peak is not None
         return Timetable(
             epochs, updates, lambda done: peak * warm_cosine(done, epochs, updates), (epochs,)

@@ -1,6 +1,7 @@
 """What a Forecaster answers. Times are in seconds, and what a model can't say is None."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from actline.formats.frame_spans import Span
-from actline.timeline import Timeline
+from actline.limits import MAX_FRAMES
+from actline.timeline import Indices, Timeline
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,15 @@ class Forecast:
 
 
 # --- Forecasts in frames, which the methods give and the protocols score.
+
+
+@functools.cache
+def list_edges(growth: float) -> Indices:
+    """Give the edges of the stretches that each get one answer, the same for every horizon."""
+    edges, growth = [0], max(growth, 1.001)  # a damaged file must not ask for every frame
+    while edges[-1] < MAX_FRAMES:
+        edges.append(max(edges[-1] + 1, int(edges[-1] * growth)))
+    return np.array(edges)
 
 
 _KEPT = 6  # scoring holds thousands of forecasts at once

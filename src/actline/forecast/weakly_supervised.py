@@ -44,7 +44,13 @@ from actline.forecast.recipes import (
     Schedule,
     get_recipe,
 )
-from actline.forecast.result import N_CANDIDATES, Candidate, FrameForecast, TopProbabilities
+from actline.forecast.result import (
+    N_CANDIDATES,
+    Candidate,
+    FrameForecast,
+    TopProbabilities,
+    list_edges,
+)
 from actline.forecast.samples import TrainingSample
 from actline.forecast.settings import BY_SEGMENTER, ForecasterSettings
 from actline.formats.frame_spans import Span
@@ -590,26 +596,49 @@ def steps_to_frames(
 ) -> FrameForecast:
     """The steps of one cut, as frames."""
     classes, probs = metadata.classes, steps.log_probs.double().softmax(dim=1).numpy()  # (M + 1, C)
+    ends = network.ends(steps.durations.numpy(), unit, n_frames).tolist()
+    attention = steps.attention[: ends.index(n_frames)] if steps.attention.numel() else None
+    by_stretch = probs[: len(ends)]
+    if spread := network.constants.get("duration_spread"):
+        durations = steps.durations.double().numpy() * unit * network.duration_unit
+        ends, by_stretch = _blur_steps(probs, durations, spread, n_frames)
     # MoC weighs all classes alike, and the likeliest class at a far time is always a common one.
     prior = np.array(metadata.class_frames) + 0.1 * np.mean(metadata.class_frames) + 1
-    best = (probs / prior ** network.constants.get("prior_power", 0)).argmax(axis=1)
-    ends = network.ends(steps.durations.numpy(), unit, n_frames).tolist()
+    chosen = (by_stretch / prior ** network.constants.get("prior_power", 0)).argmax(axis=1)
 
     spans: list[Span] = []
     probabilities = []
-    for step, start, end in zip(range(len(ends)), [0, *ends], ends, strict=False):
-        label = classes[best[step]]
-        if end > start and spans and spans[-1].label == label:
+    for own, label, start, end in zip(by_stretch, chosen, [0, *ends], ends, strict=False):
+        if end > start and spans and spans[-1].label == classes[label]:
             spans[-1] = spans[-1]._replace(end=end)
         elif end > start:
-            spans.append(Span(start, end, label))
-            probabilities.append(float(probs[step, best[step]]))
+            spans.append(Span(start, end, classes[label]))
+            probabilities.append(min(float(own[label]), 1.0))
 
-    actions = [classes[i] for i in best] if network.is_recursive else [s.label for s in spans]
-    attention = steps.attention[: ends.index(n_frames)] if steps.attention.numel() else None
-    top = TopProbabilities.of(classes, [0, *ends], probs[: len(ends)])
+    actions = [span.label for span in spans]
+    if network.is_recursive:
+        actions = [classes[label] for label in probs.argmax(axis=1)]
+    top = TopProbabilities.of(classes, [0, *ends], by_stretch)
     following = _rank_next_steps(probs, metadata, if_no_change=1 if network.is_recursive else -1)
     return FrameForecast(spans, probabilities, actions, attention, top, next=following)
+
+
+def _blur_steps(
+    probs: NDArray[np.float64], durations: NDArray[np.float64], spread: float, n_frames: int
+) -> tuple[list[int], NDArray[np.float64]]:
+    """Give the ends of short stretches, and each class's probability in them (S, C).
+
+    A step's end is taken to be log-normal about the time that the network gives. Later ends are
+    sums of more durations, and so vary less for their size.
+    """
+    edges = list_edges(1.03)
+    edges = edges[: np.searchsorted(edges, n_frames) + 1]
+    step_ends = np.maximum(durations, 0).cumsum() + 1e-3
+    lateness = np.log(step_ends / ((edges[:-1] + edges[1:]) / 2)[:, None])  # (S, M + 1)
+    scores = lateness / spread * np.arange(1, len(step_ends) + 1) ** 0.25
+    not_over = np.maximum.accumulate(torch.special.ndtr(torch.from_numpy(scores)).numpy(), axis=1)
+    not_over[:, -1] = 1  # the last step goes on
+    return np.minimum(edges[1:], n_frames).tolist(), np.diff(not_over, axis=1, prepend=0) @ probs
 
 
 def _rank_next_steps(
