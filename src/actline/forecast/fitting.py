@@ -1,6 +1,7 @@
 """A forecaster's life: its settings are resolved, its data prepared, and it is fitted or loaded."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 from torch import nn
 
 from actline.data.dataset import Dataset
-from actline.data.features import Features
 from actline.data.metadata import (
     CONFIG,
     HELD,
@@ -26,11 +26,11 @@ from actline.data.metadata import (
     read_config,
 )
 from actline.data.model_input import open_input, read_as_trained, read_frames
-from actline.data.recording import Recording
 from actline.errors import InputError, format_count, format_list, notice, suggest_spelling
 from actline.files import sole_writer
 from actline.forecast.inputs import Observation
 from actline.forecast.method import Method
+from actline.forecast.recognition import Recogniser, recognise
 from actline.forecast.registry import METHODS
 from actline.forecast.result import FrameForecast
 from actline.forecast.samples import FrameTag, TrainingSample, make_samples, map_classes
@@ -118,8 +118,18 @@ class FittedForecaster(FittedModel):
         if self.metadata.feature_width is not None:
             return Observation(frames, classes, fps)
         assert self.segmenter is not None
+        if self._recogniser is not None:
+            return self._recogniser.observe(frames, classes, fps)
         labels = recognise(self.segmenter, frames)
         return Observation.of_recognised(labels, self.segmenter.metadata.classes, classes, fps)
+
+    @functools.cached_property
+    def _recogniser(self) -> Recogniser | None:
+        """None for a causal segmenter too, whose forecasts are those that it gives live."""
+        constants = getattr(self.network, "constants", {})
+        if self.segmenter is None or self.segmenter.settings.causal or "readings" not in constants:
+            return None
+        return Recogniser(self.segmenter, constants)
 
     @torch.inference_mode()
     def forecast(
@@ -394,12 +404,6 @@ def _fit_segmenter(
         if not folder.is_dir():
             prepared.fit(trainer).save(folder)
     return load_segmenter(read_config(folder), trainer.device)
-
-
-def recognise(segmenter: FittedSegmenter, frames: NDArray[Any]) -> Indices:
-    """Features (T, D) -> positions in the segmenter's classes."""
-    recording = Recording("features", Features(frames))
-    return segmenter.decode(recording, [segmenter.choose_decoder()])[0].labels
 
 
 def pseudo_label(

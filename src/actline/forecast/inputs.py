@@ -40,6 +40,8 @@ class Observation:
     names: Sequence[str]
     fps: float | None
     is_recognised: bool = False  # the labels are a model's, and may be wrong
+    # What else that model may have seen: for each reading, its segments' labels and frames.
+    readings: Sequence[tuple[Indices, Indices]] = ()
 
     @classmethod
     def of_labels(cls, timeline: Timeline, classes: Sequence[str], fps: float | None) -> Self:
@@ -48,10 +50,17 @@ class Observation:
 
     @classmethod
     def of_recognised(
-        cls, labels: Indices, label_names: Sequence[str], classes: Sequence[str], fps: float | None
+        cls,
+        labels: Indices,
+        label_names: Sequence[str],
+        classes: Sequence[str],
+        fps: float | None,
+        readings: Sequence[tuple[Indices, Indices]] = (),
     ) -> Self:
         names = tuple(dict.fromkeys((*classes, *label_names)))
-        return cls(map_classes(label_names, names)[labels], names, fps, is_recognised=True)
+        renumber = map_classes(label_names, names)
+        readings = [(renumber[steps], frames) for steps, frames in readings]
+        return cls(renumber[labels], names, fps, is_recognised=True, readings=readings)
 
     def timeline(self) -> Timeline:
         rate, spans = self.fps, zip(*(p.tolist() for p in runs(self.frames)), strict=True)

@@ -19,6 +19,7 @@ from actline.data.dataset import Dataset
 from actline.data.metadata import UNKNOWN_END, ModelMetadata
 from actline.devices import seed_block
 from actline.errors import InputError, format_count, format_list, notice
+from actline.forecast import recognition
 from actline.forecast.inputs import Observation
 from actline.forecast.method import Follower, Method, fill_supervision, has_weak_recordings
 from actline.forecast.planner_network import LATEST, PlannerNetwork, PlannerOutput
@@ -109,6 +110,7 @@ class Planner(Method):
             network = PlannerNetwork(len(metadata.classes), **settings.model_options)
         if settings.recipe == PLANS_RECIPE:
             network.plan_source = PlanSource(metadata)
+            network.constants |= recognition.CONSTANTS
         return network.to(device)
 
     def train(
@@ -175,12 +177,18 @@ class StepsSoFar:
     frames: list[int]
     is_recognised: bool
     earlier: Tensor | None = None
+    readings: Sequence["StepsSoFar"] = ()  # if any, the network is shown these in its place
 
     @classmethod
     def of(cls, seen: Observation, n_classes: int) -> Self:
+        def from_segments(labels: Indices, frames: Indices) -> Self:
+            known = np.where(labels < n_classes, labels, UNLABELLED)
+            return cls(known.tolist(), frames.tolist(), seen.is_recognised)
+
         labels, starts, ends = runs(seen.frames)
-        known = np.where(labels < n_classes, labels, UNLABELLED)
-        return cls(known.tolist(), (ends - starts).tolist(), seen.is_recognised)
+        steps = from_segments(labels, ends - starts)
+        steps.readings = [from_segments(*reading) for reading in seen.readings]
+        return steps
 
     def add(self, label: int, n_frames: int) -> None:
         if self.labels[-1:] == [label]:
@@ -223,7 +231,10 @@ def forecast_frames(
 ) -> list[FrameForecast]:
     edges = list_edges(network.constants["time_growth"])
     edges = edges[: np.searchsorted(edges, n_frames) + 1]
-    answer = _run_network(network, metadata, seen, length, (edges[:-1] + edges[1:]) / 2)
+    shown = [reading for steps in seen for reading in steps.readings or [steps]]
+    answer = _run_network(network, metadata, shown, length, (edges[:-1] + edges[1:]) / 2)
+    if len(shown) > len(seen):
+        answer = _average_readings(answer, len(seen))
     edges, found = np.minimum(edges, n_frames), []
     each = _read_beliefs(network, metadata, seen, length, answer, edges)
     for steps, beliefs in zip(seen, each, strict=True):
@@ -246,6 +257,15 @@ def forecast_frames(
         forecast = _join_stretches(metadata.classes, edges, chosen, probs, beliefs.times)
         found.append(dataclasses.replace(forecast, plans=plans))
     return found
+
+
+def _average_readings(answer: PlannerOutput, n_cuts: int) -> PlannerOutput:
+    future, following, remaining = (part.unflatten(0, (n_cuts, -1)) for part in answer)
+    return PlannerOutput(
+        future.log_softmax(dim=3).logsumexp(dim=1),
+        following.logsumexp(dim=1),
+        remaining.mean(dim=1),
+    )
 
 
 _LIVE_AHEAD = 32  # frames
