@@ -9,6 +9,7 @@ import pytest
 import actline as library
 from actline import Forecaster, Segmenter, Timeline
 from actline.forecast.fitting import obey_tags
+from actline.forecast.recognition import CONSTANTS, Recogniser
 from actline.forecast.samples import FrameTag, draw_fully_labelled
 from helpers import (
     TINY_LSTM,
@@ -28,6 +29,34 @@ pytestmark = pytest.mark.slow
 def segmenter():
     untrained = Segmenter("mstcn", epochs=12, learning_rate=0.02, model_options=TINY_TCN)
     return untrained.fit(dataset_of(kitchen(seed=5)), progress=False)
+
+
+def test_within_the_first_step_it_knows_that_step_and_its_readings_hold_its_doubt():
+    """Clean features make the segmenter remove the local mean, which is then all of the step."""
+    made = kitchen(8)
+    train = dataset_of(made)
+    held = Segmenter(epochs=3, model_options={"n_members": 1, "distrust": 1}).fit(
+        train, progress=False
+    )
+    vigilance = held.network.vigilance
+    forecaster = Forecaster(segmenter=held, epochs=1, model_options=TINY_PLANNER)
+    forecaster.fit(train, progress=False)
+    for features, _ in kitchen(6, seed=1).values():
+        assert forecaster.predict(features[:7], horizon=5).so_far.labels == ("background",)
+    assert held.network.vigilance == vigilance
+
+    recogniser = Recogniser(held.fitted, CONSTANTS)
+    drawn = recogniser._draw_labels(np.array([[1.0, 0, 0], [0, 0.5, 0.5], [0.25, 0, 0.75]]))
+    assert [np.bincount(labels, minlength=3).tolist() for labels in drawn.T] == [
+        [16, 0, 0],
+        [0, 8, 8],
+        [2, 0, 14],
+    ]
+    seen = [recogniser.observe(made["rec0"][0][:n], train.classes, 2) for n in (9, 30)]
+    assert {sum(frames) for _, frames in seen[1].readings} == {30}
+    for one, together in zip(seen, forecaster.fitted.forecast(seen, None, 20), strict=True):
+        [alone] = forecaster.fitted.forecast([one], None, 20)
+        assert together.remaining == pytest.approx(alone.remaining, abs=1e-3)
 
 
 @pytest.fixture(scope="module")

@@ -556,6 +556,8 @@ class WeaklySupervised(Method):
             module.initialise_for(table.summaries)
             return module
 
+        if most := network.constants.get("duration_spread"):  # a strict timetable stays strict
+            network.constants["duration_spread"] = min(most, _measure_duration_spread(samples))
         network.initialise_for(table.summaries)
         SUPERVISIONS[settings.supervision](stages, network, conditional)
         return stages.history
@@ -582,6 +584,16 @@ class WeaklySupervised(Method):
         steps = network(torch.tensor(summaries, device=network.device))
         each = zip(*(part.cpu() for part in steps), strict=True)
         return [steps_to_frames(Steps(*one), network, metadata, unit, n_frames) for one in each]
+
+
+def _measure_duration_spread(samples: Sequence[TrainingSample]) -> float:
+    """Give how far the log of a step's share of its recording varies within a class."""
+    found = [runs(one.labels) for one in samples if one.is_full and one.labels is not None]
+    classes = np.concatenate([labels for labels, _, _ in found])
+    logs = np.concatenate([np.log((ends - starts) / ends[-1]) for _, starts, ends in found])
+    own = [logs[classes == label] for label in np.unique(classes[classes >= 0])]
+    squares, freedom = sum(len(x) * x.var() for x in own), sum(len(x) - 1 for x in own)
+    return math.sqrt((squares + 0.1) / (freedom + 0.1))
 
 
 def _lengthens(settings: ForecasterSettings) -> bool:
