@@ -132,6 +132,13 @@ def test_features_owe_nothing_to_place_direction_or_unit():
     np.testing.assert_allclose(derive(moved), derive(poses), atol=5e-3)
 
 
+def test_swapping_two_individuals_only_turns_the_few_features_that_say_who_acts():
+    features, swapped = derive(walk()), derive(walk()[:, ::-1])
+    turned = np.abs(features - swapped).max(axis=0) > 1e-3
+    assert 0 < turned.mean() < 0.25
+    np.testing.assert_allclose(features[:, turned], -swapped[:, turned], atol=1e-3)
+
+
 def test_three_dimensions_keep_which_way_is_up():
     poses = np.random.default_rng(0).normal(size=(20, 1, 5, 3))
     features = derive(poses, "1x5x3")
@@ -165,6 +172,16 @@ def test_a_npy_may_lack_points_and_lie_either_way(tmp_path):
         np.testing.assert_array_equal(derive(tmp_path / f"{name}.npy"), derive(walk()))
     with pytest.raises(InputError, match="poses of 2x3x2 take 12 columns"):
         derive(walk(), "2x3x2")
+
+
+@pytest.mark.slow
+def test_a_token_of_poses_lasts_a_second_at_most():
+    from actline import Segmenter
+
+    labels = ["far"] * 400 + ["near"] * 400
+    data = Dataset([Recording("a", walk(800), labels=labels, poses=LAYOUT, fps=10)])
+    options = Segmenter().prepare(data).settings.model_options
+    assert options["pool"] * options["hop"] ** 2 <= 10
 
 
 def test_pickled_code_is_never_run(tmp_path):

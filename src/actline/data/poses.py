@@ -32,6 +32,7 @@ _USUAL_FPS = 30.0  # where no rate is known
 _MOST_KEY_POINTS, _MOST_SOCIAL_POINTS = 8, 5
 _POINTS_OF_A_PERSON = 15
 _NEAR, _SLOW = 0.05, 0.1  # in body sizes, and those a second: below them, a logarithm sees noise
+_TOUCHING = 0.4  # in body sizes
 _VALUES_IN_A_BLOCK = 300_000
 
 
@@ -111,17 +112,17 @@ class PoseFeatures:
         size = _mean(self._lengths.advance(_flatten(lengths)), axis=1)
         size = np.where(size > 0, size, np.nan if lengths.size else 1).astype(np.float32)
         points, *before = (p / size[:, None, None, None] for p in (points, *before))
-        parts = [
-            np.log(lengths / size[:, None, None] + _NEAR),
-            *self._describe_postures(points),
-            *self._describe_motions(points, before),
-            *self._describe_relations(points, before),
-            *self._describe_places(points, landmarks / size[:, None, None]),
-        ]
-        measured = np.concatenate([_flatten(part) for part in parts], axis=1, dtype=np.float32)
-        return np.concatenate(
-            [self._memory.advance(measured), _flatten(likelihood)], axis=1, dtype=np.float32
-        )
+        lengths = np.log(lengths / size[:, None, None] + _NEAR)
+        directed, mutual = self._describe_relations(points, before)
+        roles = _join(_mean(lengths, axis=2), *self._describe_motions(points, before), *directed)
+        places = self._describe_places(points, landmarks / size[:, None, None])
+        measured = _join(roles, lengths, *self._describe_postures(points), *mutual, places)
+        each = self._memory.advance(_flatten(measured)).reshape(measured.shape)
+        # Behaviour is mostly the same whoever does it, and trackers swap identities. So the values
+        # are ranked. Only `roles` are also compared in order, for labels that name who acts.
+        own = each[:, :, : roles.shape[2]]
+        parts = own[:, :-1] - own[:, 1:], _rank(each), _rank(likelihood.reshape(points.shape[:3]))
+        return np.concatenate([_flatten(part) for part in parts], axis=1, dtype=np.float32)
 
     def _split(self, rows: Array) -> tuple[Array, Array, Array]:
         """The points, their likelihoods (0 where unseen), and the landmarks (T, L, C)."""
@@ -159,36 +160,40 @@ class PoseFeatures:
             yield np.log(_norm(heading - _heading(earlier)) * (self._fps / lag) + _SLOW)  # turning
         yield np.log(_norm(velocity - body[:, :, None]) + _SLOW)  # within the body
 
-    def _describe_relations(self, points: Array, before: list[Array]) -> Iterator[Array]:
-        """Of each individual to its nearest neighbour."""
+    def _describe_relations(
+        self, points: Array, before: list[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """Of each individual to its nearest neighbour: what it does, and what they share."""
         n_individuals = self._layout.n_individuals
         if n_individuals == 1:
-            return
+            return [], []
         centres, heading = _mean(points, axis=2), _heading(points)
         apart = np.nan_to_num(_norm(centres[:, :, None] - centres[:, None]), nan=1e30)
         apart[:, np.eye(n_individuals, dtype=bool)] = np.inf
         other = np.arange(len(points))[:, None], apart.argmin(axis=2)
-        mutual = slice(1 if n_individuals == 2 else None)  # a pair has each of these once
 
         keys = points[:, :, _spread_evenly(self._layout.n_points, _MOST_SOCIAL_POINTS)]
         between = _norm(keys[:, :, :, None] - keys[other][:, :, None])
-        nearest = np.fmin.reduce(between, axis=3)
-        yield np.log(between[:, mutual] + _NEAR)
-        yield np.log(nearest + _NEAR)
-        yield np.log(np.fmin.reduce(nearest, axis=2)[:, mutual] + _NEAR)
-        offset = centres[other] - centres
-        towards = _unit(offset)
-        yield np.log(_norm(offset)[:, mutual] + _NEAR)
-        yield _dot(heading, towards)  # facing it
-        yield _dot(heading, heading[other])[:, mutual]  # parallel
+        nearest, offset = np.fmin.reduce(between, axis=3), centres[other] - centres
+        gap, towards = np.fmin.reduce(nearest, axis=2), _unit(offset)
+        directed = [np.log(nearest + _NEAR), _dot(heading, towards)]  # the last: facing it
+        mutual = [
+            np.log(between[:, :, *np.triu_indices(keys.shape[2])] + _NEAR),  # it has the rest
+            np.log(gap + _NEAR),
+            np.log(_norm(offset) + _NEAR),
+            _dot(heading, heading[other]),  # parallel
+            np.exp(nearest / -_TOUCHING),
+        ]
         for lag, earlier in zip(self._lags, before, strict=True):
             body = _mean(points - earlier, axis=2) * (self._fps / lag)
-            yield np.arcsinh(_dot(body, towards))  # approaching it
-            yield np.log(_norm(body - body[other])[:, mutual] + _SLOW)
+            directed.append(np.arcsinh(_dot(body, towards)))  # approaching it
+            mutual.append(np.log(_norm(body - body[other]) + _SLOW))
+            mutual.append(np.exp(gap / -_TOUCHING) * np.log(_norm(body) + _SLOW))
+        return directed, mutual
 
-    def _describe_places(self, points: Array, landmarks: Array) -> Iterator[Array]:
+    def _describe_places(self, points: Array, landmarks: Array) -> Array:
         ends = np.stack([points[:, :, 0], _mean(points, axis=2)], axis=2)
-        yield np.log(_norm(ends[:, :, :, None] - landmarks[:, None, None]) + _NEAR)
+        return np.log(_norm(ends[:, :, :, None] - landmarks[:, None, None]) + _NEAR)
 
 
 class _RunningMean:
@@ -229,6 +234,18 @@ def _heading(points: Array) -> Array:
     order = np.where(np.isnan(points[..., :1]), np.nan, -np.arange(points.shape[2])[:, None])
     order = (order - _mean(order, axis=2)[:, :, None]).astype(np.float32)
     return _unit(_mean(order * (points - _mean(points, axis=2)[:, :, None]), axis=2))
+
+
+def _join(*parts: Array) -> Array:
+    """Each (T, I, ...) -> (T, I, K)."""
+    return np.concatenate([p.reshape(*p.shape[:2], p[0, 0].size) for p in parts], axis=2)
+
+
+def _rank(values: Array) -> Array:
+    """(T, I, K), sorted along the individuals."""
+    if values.shape[1] == 2:  # many times faster than sorting
+        return np.stack([values.min(axis=1), values.max(axis=1)], axis=1)
+    return np.sort(values, axis=1) if values.shape[1] > 2 else values
 
 
 def _spread_evenly(n_points: int, most: int) -> list[int]:

@@ -25,6 +25,7 @@ CROP_TOKENS = 128
 
 _TOKENS_IN_A_SHORT_SEGMENT = 5
 _LEAST_TOKENS_IN_A_RECORDING = 32
+_LONGEST_POSE_TOKEN_S = 1.0
 _RAW_VALUES_PER_TOKEN = 160  # features too wide to fill a token with several frames aren't raw
 _PROBE_FRAMES = 20_000
 
@@ -44,6 +45,9 @@ def derive_options(
     wanted = max(
         1, int(min(short / _TOKENS_IN_A_SHORT_SEGMENT, length / _LEAST_TOKENS_IN_A_RECORDING))
     )
+    if data.metadata.fps and any(stream.poses for stream in data.metadata.stream_specs):
+        # Bouts of behaviour vary so much in length that most are far below that median.
+        wanted = min(wanted, max(1, int(_LONGEST_POSE_TOKEN_S * data.metadata.fps / stride)))
     raw_frames = min(wanted, _RAW_VALUES_PER_TOKEN // data.metadata.feature_width)
     hop = options.setdefault("hop", max(1, math.isqrt(raw_frames)))
     pool = options.setdefault("pool", max(1, round(wanted / hop**2)))
