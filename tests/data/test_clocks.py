@@ -220,3 +220,10 @@ def test_a_new_file_is_segmented_by_its_own_clock(tmp_path, caplog):
         assert predict(slow, 100)[1] == ((108, 120, "walk") if start else wanted[1])
     assert "disagrees with the model's rate" in caplog.text and "starts at 100 s" in caplog.text
     assert predict(np.delete(slow, np.s_[24:32]))[1:3] == [(8, 12, "walk"), (16, 20, "walk")]
+
+
+def test_heavy_jitter_with_lost_rows_is_not_taken_for_another_rate(tmp_path, caplog):
+    rng = np.random.default_rng(0)
+    times = (np.arange(4000) + rng.uniform(-0.3, 0.3, 4000).clip(-np.arange(4000))) / 20
+    open_log(tmp_path, times[(rng.random(4000) > 0.02) | (times < 1)])
+    assert "disagrees" not in caplog.text

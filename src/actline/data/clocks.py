@@ -101,7 +101,11 @@ class Clock:
 
     def disagrees_with(self, fps: float) -> bool:
         excess = abs(self.rate / fps - 1)
-        return excess > 0.002 and excess * len(self.times) > 1.5
+        if excess <= 0.002 or excess * len(self.times) <= 1.5 or len(self.times) < 2:
+            return False
+        # Where rows come this unevenly, a lost one looks like a late one, and the rate is rough.
+        jitter = np.ptp(np.quantile(np.diff(self.times), [0.25, 0.75])) * self.rate
+        return excess > 0.03 or bool(jitter < 0.2)
 
 
 # --- From a column of ticks to seconds.
