@@ -1,8 +1,7 @@
 """Trains the planner's members, each without some recordings, and calibrates them on those."""
 
-import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,7 +51,6 @@ class Cuts(NamedTuple):
     future: Tensor  # (B, K)
     next: Tensor  # (B,)
     remaining: Tensor  # (B, 2)
-    length: Tensor  # (B,): of the recording, in mean lengths
 
 
 class CutSampler:
@@ -142,7 +140,6 @@ class CutSampler:
             torch.from_numpy(future),
             torch.from_numpy(following),
             torch.from_numpy(np.where(is_timed, remaining, -1)).float(),
-            torch.from_numpy(length[:, 0]).float(),
         )
 
 
@@ -276,7 +273,7 @@ def train_planner(
 
     def batch_loss(rng: np.random.Generator) -> Tensor:
         cuts = sampler.draw(_draw_rows(chances, size, rng), rng, vary=vary, shortest=shortest)
-        return _loss(network, *_run_members(network, cuts), by_recording=is_default)
+        return _loss(network, *_run_members(network, cuts))
 
     history = trainer.run(
         Phase(
@@ -294,8 +291,11 @@ def train_planner(
     if held_out.any():
         chances = [_weigh_recordings(sampler, hidden) for hidden in held_out]
         n_groups = len({r.group for r in recordings} - {None})
-        fit = _widen_both_ends if is_default else _shift_each_quantile
-        fit_shifts = functools.partial(fit, n_groups=n_groups)
+        # A few people don't show how far a new one may lie from them, as in conformal prediction.
+        # Nor do they fix the shifts well, which are therefore drawn towards none.
+        widening, trust = 1 + 1 / n_groups, n_groups / (n_groups + 4)
+        if not is_default:
+            widening, trust = 1 + 2 / n_groups, 1.0
         with seed_block(trainer.device, settings.seed, "calibration") as rng, torch.no_grad():
             for recognised in (False, True):
                 rows = _draw_rows(chances, _CALIBRATION_CUTS, rng)
@@ -303,7 +303,7 @@ def train_planner(
                     rows, rng, vary=Jitter(0), shortest=shortest, known=False, recognised=recognised
                 )
                 answered = _run_members(network, cuts)
-                calibrate(network, *answered, int(recognised), fit_shifts)
+                calibrate(network, *answered, int(recognised), widening, trust)
     return history
 
 
@@ -359,13 +359,8 @@ def _run_members(network: PlannerNetwork, cuts: Cuts) -> tuple[PlannerOutput, Cu
     return network.run_members(cuts.labels, cuts.durations, cuts.context, cuts.times), cuts
 
 
-def _loss(
-    network: PlannerNetwork, answer: PlannerOutput, cuts: Cuts, *, by_recording: bool
-) -> Tensor:
-    known = (cuts.remaining >= 0)[..., None].expand_as(answer.remaining).float()
-    if by_recording:
-        # Long recordings give more cuts, and would make the median too late for most others.
-        known[:, :, 1, 1] /= cuts.length.clamp(min=0.2)
+def _loss(network: PlannerNetwork, answer: PlannerOutput, cuts: Cuts) -> Tensor:
+    known = (cuts.remaining >= 0)[..., None]
     error = network.squash(cuts.remaining.clamp(min=0))[..., None] - answer.remaining
     pinball = error * (
         to_device(np.array(QUANTILES, np.float32), error.device) - (error < 0).to(error.dtype)
@@ -392,30 +387,19 @@ def calibrate(
     answer: PlannerOutput,
     cuts: Cuts,
     recognised: int,
-    fit_shifts: Callable[[Tensor], Tensor],
+    widening: float,
+    trust: float,
 ) -> None:
+    """Each quantile's level lies `widening` times as far from the median, and `trust` scales the
+    shift that gives it that level."""
     for head, pair in enumerate(((answer.future, cuts.future), (answer.next, cuts.next))):
         network.temperatures[recognised, head] = _fit_temperature(*pair)
     truth = network.squash(cuts.remaining).where(cuts.remaining >= 0, torch.nan)
-    errors = (truth[..., None] - answer.remaining).flatten(0, 1)  # (cuts, 2, 3)
-    network.shifts[recognised] = fit_shifts(errors).nan_to_num(0)
-
-
-def _widen_both_ends(errors: Tensor, n_groups: int) -> Tensor:
-    """Give the shifts (2, 3) of conformalised quantile regression (Romano et al., 2019).
-
-    A few groups give a poor estimate of them, so they are then drawn towards none.
-    """
-    outside = torch.maximum(-errors[..., 0], errors[..., 2])
-    level = min((QUANTILES[2] - QUANTILES[0]) * (1 + 1 / n_groups), 0.96)
-    margin = outside.nanquantile(level, dim=0) * n_groups / (n_groups + 8)
-    return torch.stack([-margin, torch.zeros_like(margin), margin], dim=1)
-
-
-def _shift_each_quantile(errors: Tensor, n_groups: int) -> Tensor:
-    """Give the shifts (2, 3) of the recipe "moments", which are too wide for a few groups."""
-    levels = np.clip(0.5 + (np.array(QUANTILES) - 0.5) * (1 + 2 / n_groups), 0.02, 0.98).tolist()
-    return torch.stack([errors[..., i].nanquantile(q, dim=0) for i, q in enumerate(levels)], dim=1)
+    errors = (truth[..., None] - answer.remaining).flatten(0, 1)
+    for index, quantile in enumerate(QUANTILES):
+        level = float(np.clip(0.5 + (quantile - 0.5) * widening, 0.02, 0.98))
+        shifts = errors[..., index].nanquantile(level, dim=0)
+        network.shifts[recognised, :, index] = trust * shifts.nan_to_num(0)
 
 
 def _fit_temperature(logits: Tensor, classes: Tensor) -> float:
