@@ -124,14 +124,20 @@ class LabelFolder:
             own = sources.get(name, [])
             state = "unread" if name in unread else self._describe(name, own)
             recordings.append({"id": name, "state": state, "version": self._version(name, own)})
-        strays = (f for file in self._files.values() for f in file.faults.items())
+        of_files = (pair for file in self._files.values() for pair in file.faults.items())
+        faults = [fault for name, fault in of_files if name not in self.inputs]
+        if aside := [p.name for p in visible_files(self.root) if p.suffix in (".eaf", ".boris")]:
+            faults.append(
+                f"Not shown: {format_list(aside, 3)}. Labels are read from a folder named "
+                "“annotations” inside this one."
+            )
         return {
             "recordings": recordings,
             "unread": len(unread),
             "steps": self._list_steps(),
             "pause": self.pause,
             "loose": len(self._list_loose()),
-            "faults": [fault for name, fault in strays if name not in self.inputs],
+            "faults": faults,
             "writable": all(
                 os.access(path, os.W_OK) or not path.exists()
                 for path in (self.root, self.root / "annotations")

@@ -20,7 +20,7 @@ _LATEST_ORIGIN_S = 0.02  # browsers differ on the time of a video whose clock st
 
 
 class Copies:
-    """Playable copies of videos, in the cache. Each is made in a thread, while a page wants it."""
+    """Playable copies of videos, in the cache. Each is made in a thread, unless the page moves on."""
 
     def __init__(self) -> None:
         self._jobs: dict[Path, Job] = {}
@@ -38,6 +38,9 @@ class Copies:
         """Give the job that makes a video playable, and start it if need be."""
         with self._lock:
             job = self._jobs.get(copy := _name_copy(video))
+            for other in self._jobs.values():
+                if other is not job and other.state == "running" and other.is_forgotten:
+                    other.state = "cancelled"
             if job is not None and job.state in ("running", "failed"):
                 return self._jobs.pop(copy) if job.state == "failed" else job
             if self.find(video, must_copy=must_copy):
@@ -63,7 +66,7 @@ def _name_copy(video: Path) -> Path:
 
 def _copy(video: Path, copy: Path, job: Job) -> None:
     def note(progress: Progress) -> None:
-        if job.is_forgotten or job.state != "running":
+        if job.state != "running":
             raise Cancelled
         job.share = min(progress.done / max(progress.total, 1), 1)
 

@@ -370,7 +370,10 @@ const editor = {
     return { steps: moved(own, grip, this.snap(time), 1 / fps, duration), tags };
   },
 
-  describe({ time, lane, grip }) {
+  describe({ x, time, lane, grip }) {
+    if (!lane && this.doubts.some((at) => Math.abs(this.lanes.x(at) - x) <= GRIP)) {
+      return [[this.proposals ? "The model may be wrong here." : "Something seems to change here."]];
+    }
     const item = lane && this.find({ lane, time: lane === "tags" ? grip : time });
     if (!item) return null;
     const at = (t) => timeText(t, { rate: 1 }, 2);

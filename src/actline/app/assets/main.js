@@ -123,6 +123,11 @@ function showKeys() {
 function handleKey(event) {
   const { target, shiftKey, altKey } = event;
   if (target.matches("input") && event.key === "Escape") target.blur();
+  if (target === byId("new-step") && !target.value && event.key === " ") {
+    event.preventDefault(); // no name begins with a space, so this is someone who wants to play
+    target.blur();
+    return editor.sheet && stage.play();
+  }
   if (byId("dialog").open || altKey || !app.state || target.matches("input, select")) return;
   // Someone who has come to a button with Tab presses it with these.
   if ([" ", "Enter"].includes(event.key) && target.matches("button, a, summary")) return;
@@ -293,6 +298,11 @@ const app = {
     byId("speed").onchange = ({ target }) => (stage.setSpeed(Number(target.value)), target.blur());
     stage.setSpeed(1);
     byId("video").onclick = COMMANDS[0].run;
+    byId("new-step").onfocus = byId("new-step").onblur = () => this.state && showEditor();
+    for (const link of document.querySelectorAll("#top a")) {
+      const needs = link.id === "report" ? "a trained model" : "a recording with steps, not only tags";
+      link.onclick = () => void (link.href || toast(`${link.textContent} needs ${needs}.`));
+    }
     byId("find").oninput = showRecordings;
     byId("show-keys").onclick = showKeys;
     byId("show-settings").onclick = askSettings;

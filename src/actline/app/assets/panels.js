@@ -139,6 +139,9 @@ function advise() {
   const nBegun = recordings.filter(isBegun).length;
   if (!steps.length)
     return "Begin by naming the steps of your work, on the right. You can add more later.";
+  if (document.activeElement === byId("new-step")) {
+    return "Name the other steps too. When you have them all, press Enter once more.";
+  }
   if (!sheet) return "Choose a recording on the left.";
   const { steps: own, tags } = sheet.labels;
   if (!gapsIn(own, 0, sheet.duration).length) {
@@ -148,7 +151,7 @@ function advise() {
     return `${from}Drag a boundary to move it, or click a step and press a key to relabel it.`;
   }
   if (editor.nOpenProposals) {
-    return "The hatched steps are the model's proposals, and count only once you accept them. Drag a boundary or press a step's key to correct one.";
+    return "Hatched steps are proposals, and count only once you accept them. To correct one, drag its edge, or click it and press a step's key.";
   }
   if (!own.length && !tags.length)
     return "Play the recording, and press each step's key once, at any moment during that step.";
