@@ -152,6 +152,7 @@ class Rounds:
         self._followed, root = wanted, self._folder.root
         run = last and self._name_run(last["number"])
         self._cancel_follow_ups()
+        self._suggested = self._suggested | {"moments": []}  # which were another model's
         self._forecaster, self._ranking = Job("running" if last else "cancelled"), Job()
 
         def train_forecaster(job: Job, number: int) -> None:

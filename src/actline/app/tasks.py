@@ -22,6 +22,7 @@ from actline.data.folds import is_block
 from actline.errors import log
 from actline.progress import Progress
 from actline.run_folder import RunFolder
+from actline.settings import read_toml
 from actline.video.probe import is_video
 
 Listener = Callable[[Progress], None]
@@ -44,8 +45,9 @@ def train_round(
     if init is not None and not (is_tested and _reads_as_needed(_open(init), dataset)):
         init = None
     data = dataset if init is None else root  # from a folder, it is read as `init` was trained
-    config = _find_config(output, "segment")
-    results = actline.train("segment", data, output, init=init, config=config, progress=progress)
+    # Unlabelled recordings would have to be extracted first, and could then never be held out.
+    settings = {"learn_from": "tags", "init": init} | _read_settings(output, "segment")
+    results = actline.train("segment", data, output, progress=progress, **settings)
 
     def find_score(scores: Mapping[str, Any]) -> Any:
         return scores.get("accuracy", scores.get("tags", {}).get("accuracy"))
@@ -62,10 +64,10 @@ def train_round(
     }
 
 
-def _find_config(output: str, task: str) -> Path | None:
-    """Give the file of settings that the user may have put beside the rounds."""
+def _read_settings(output: str, task: str) -> dict[str, Any]:
+    """Read the file of settings that the user may have put beside the rounds."""
     path = Path(output).with_name(f"{task}.toml")
-    return path if path.exists() else None
+    return read_toml(path) if path.exists() else {}
 
 
 def _reads_as_needed(model: Any, dataset: Dataset) -> bool:
@@ -86,8 +88,8 @@ def train_forecaster(root: str, segmenter: str, output: str, progress: Listener)
     dataset = open_as_trained(Path(root), _open(segmenter).fitted.metadata, {})
     labelled = dataset.select_labelled_or_tagged()
     settings: dict[str, Any] = {"segmenter": segmenter, "fold": "none", "report": False}
-    config = _find_config(output, "forecast")
-    actline.train("forecast", labelled, partial, config=config, progress=progress, **settings)
+    settings |= _read_settings(output, "forecast")
+    actline.train("forecast", labelled, partial, progress=progress, **settings)
     partial.rename(output)
 
 

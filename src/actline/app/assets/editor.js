@@ -372,7 +372,9 @@ const editor = {
 
   describe({ x, time, lane, grip }) {
     if (!lane && this.doubts.some((at) => Math.abs(this.lanes.x(at) - x) <= GRIP)) {
-      return [[this.proposals ? "The model may be wrong here." : "Something seems to change here."]];
+      return [
+        [this.proposals ? "The model may be wrong here." : "Something seems to change here."],
+      ];
     }
     const item = lane && this.find({ lane, time: lane === "tags" ? grip : time });
     if (!item) return null;

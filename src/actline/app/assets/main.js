@@ -300,7 +300,8 @@ const app = {
     byId("video").onclick = COMMANDS[0].run;
     byId("new-step").onfocus = byId("new-step").onblur = () => this.state && showEditor();
     for (const link of document.querySelectorAll("#top a")) {
-      const needs = link.id === "report" ? "a trained model" : "a recording with steps, not only tags";
+      const needs =
+        link.id === "report" ? "a trained model" : "a recording with steps, not only tags";
       link.onclick = () => void (link.href || toast(`${link.textContent} needs ${needs}.`));
     }
     byId("find").oninput = showRecordings;

@@ -30,7 +30,7 @@ function showRecordings() {
   const wanted = byId("find").value.trim().toLowerCase();
   const found = listRecordings().filter(({ id }) => id.toLowerCase().includes(wanted));
   const groups = [
-    ["Begun", found.filter(isBegun)],
+    ["Begun", found.filter(isBegun).sort((a, b) => (a.id < b.id ? -1 : 1))],
     ["To do", found.filter((one) => !isBegun(one))],
   ];
   const row = ({ id, state }) => {
@@ -151,7 +151,7 @@ function advise() {
     return `${from}Drag a boundary to move it, or click a step and press a key to relabel it.`;
   }
   if (editor.nOpenProposals) {
-    return "Hatched steps are proposals, and count only once you accept them. To correct one, drag its edge, or click it and press a step's key.";
+    return "Hatched steps count only once you accept them. To correct one, drag its edge, or click it and press a key.";
   }
   if (!own.length && !tags.length)
     return "Play the recording, and press each step's key once, at any moment during that step.";
@@ -331,8 +331,9 @@ function explainScore({ score, measure, baseline, held_out: heldOut }) {
   if (score === null)
     return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
   const what = measure === "tags" ? "your tags" : "the time";
-  const line = baseline === null ? "" : " The line is always guessing the commonest step.";
-  const where = heldOut.length > 2 ? plural(heldOut.length, "recording") : heldOut.join(" and ") || "a stretch";
+  const line = baseline === null ? "" : " Always guessing the commonest step would reach the line.";
+  const where =
+    heldOut.length > 2 ? plural(heldOut.length, "recording") : heldOut.join(" and ") || "a stretch";
   return `The share of ${what} that it got right in ${where}, kept out of training.${line}`;
 }
 
