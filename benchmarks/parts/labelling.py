@@ -149,10 +149,7 @@ def _time_rounds(page: Any, root: Path, golfdb: Path) -> Iterator[tuple[str, ...
         for number, added in enumerate(([], names[4:7], names[7:]), 1):
             for name in added:
                 _write_labels(root, name, truths[name])
-            page.wait_for_function(
-                "() => app.state && ![app.state.ranking, app.state.forecaster]"
-                ".some(({ state }) => state === 'running')"
-            )
+            page.wait_for_function("() => stage.hasVideo")
             start = time.perf_counter()
             page.click("#train")
             page.wait_for_function(

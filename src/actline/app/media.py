@@ -20,7 +20,7 @@ _LATEST_ORIGIN_S = 0.02  # browsers differ on the time of a video whose clock st
 
 
 class Copies:
-    """Playable copies of videos, in the cache. Each is made in a thread, unless the page moves on."""
+    """Playable copies in the cache. Each is made in a thread, unless the page moves on."""
 
     def __init__(self) -> None:
         self._jobs: dict[Path, Job] = {}

@@ -135,8 +135,10 @@ _TASKS: dict[str, Callable[..., Any]] = {
 
 
 def main() -> None:
-    if "--idle" in sys.argv and hasattr(os, "nice"):
-        os.nice(5)
+    if "--idle" in sys.argv:  # it leaves the person's video half the machine, and the first turn
+        os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // 2, 1)))
+        if hasattr(os, "nice"):
+            os.nice(5)
     answers, lock = os.fdopen(os.dup(1), "w"), threading.Lock()
     os.dup2(2, 1)  # what a library prints must not pass for an answer
 
