@@ -34,7 +34,7 @@ def cut_short(path):
 # rec7 is a test recording of fold 1: its faults too must be found before training.
 FAULTS = {
     "missing features": (lambda d: (d / "features/rec7.npy").unlink(), ["rec7.npy", "missing"]),
-    "missing labels": (lambda d: (d / "groundTruth/rec2.txt").unlink(), ["rec2", "missing"]),
+    "missing labels": (lambda d: (d / "groundTruth/rec7.txt").unlink(), ["rec7", "missing"]),
     "missing list": (lambda d: (d / "splits/test.split1.bundle").unlink(), ["test.split1.bundle"]),
     "unknown recording": (
         lambda d: append(d / "splits/train.split1.bundle", "rec99.txt"),

@@ -81,10 +81,8 @@ def test_timelines_tags_and_bare_recordings_train_with_no_flag(own):
     names = {"config.json", "weights.safetensors"}
     assert files == names | {f"segmenter/{name}" for name in names}
     model = library.load(run)
-    assert (
-        len(model.fitted.metadata.trained_on) == 9
-        and len(model.segmenter.fitted.metadata.trained_on) == 6
-    )
+    assert len(model.fitted.metadata.trained_on) == 9
+    assert len(model.segmenter.fitted.metadata.trained_on) == 9
     assert not list(run.rglob("shared"))
 
 

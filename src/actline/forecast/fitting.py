@@ -36,7 +36,7 @@ from actline.forecast.result import FrameForecast
 from actline.forecast.samples import FrameTag, TrainingSample, make_samples, map_classes
 from actline.forecast.settings import ForecasterSettings
 from actline.forecast.weakly_supervised import SUPERVISIONS
-from actline.labelling.pseudo_labels import make_pseudo_labels
+from actline.labelling.pseudo_labels import label_tagged_recordings
 from actline.limits import MAX_FRAMES
 from actline.metrics.planning import work_end
 from actline.segment.continuing import inherit_settings
@@ -202,12 +202,11 @@ def prepare_forecaster(
 
     `segmenter` is the user's, if given. `init` is one that its own segmenter goes on from.
     """
-    method, given, made = get_method(requested), train, {}
+    method, given = get_method(requested), train
     if not train.select_labelled() and (tagged := train.select_labelled_or_tagged()):
         tagged.check_classes()
         tagged.check_features()
-        made = make_pseudo_labels(tagged).timelines
-        train = train.with_recordings(r.with_labels(made.get(r.id), r.tags) for r in train)
+        train = label_tagged_recordings(train).train
     for name in method.ignored_settings:
         if getattr(requested, name) != getattr(ForecasterSettings, name):
             notice(f"The {requested.model} has no use for {name}, so that setting is ignored.")

@@ -20,19 +20,26 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.special import rgamma, softmax
 
-from actline.labelling.tokens import Floats
+from actline.labelling.clicks import find_pauses
+from actline.labelling.tokens import LOOK, Classifier, Floats
 from actline.progress import track
 from actline.timeline import UNLABELLED, Indices, runs
 
+Mask = NDArray[np.bool_]
+
 _STAGES = 3
-_ROUNDS = 10
-_SHRINKAGE = 0.3
-_EVIDENCE = 0.5
-_POWER = 1
-_BARE_WEIGHT = 1.0
+_ROUNDS, _ROUNDS_WITHOUT_TAGS = 8, 4
+# The share of the classifier's evidence that counts, once tokens that err alike count as one.
+# It is low while the classifier learns, since a blurred boundary misleads less than a wrong one.
+_EVIDENCE, _LAST_EVIDENCE = 0.5, 1.5
+_NETWORK_WEIGHT = 3  # of a network's log-probabilities, which are far softer than the classifier's
+_STAGE_SHARE = 0.3  # of a state's evidence; the rest is its class's
+_SOFTENING, _OFFSET_PRIOR, _SHARES_MATCHED = 0.3, 0.1, 0.7
+_MISSED = 0.1  # the share of steps taken to have no tag, before any are found
+_LONGEST_GAP = 4  # times a long step: beyond it, nobody was tagging
 _LONGEST_PIECE = 2048  # tokens
 _VALUES_IN_A_BATCH = 8_000_000
-_LEAST_PARTS = 6
+_UNWATCHED = -2
 
 
 @dataclass(frozen=True)
@@ -62,33 +69,98 @@ class Habits(NamedTuple):
     missed: NDArray[np.float64]  # (C,), the share of steps that have no tag
 
 
-def align(recordings: Sequence[Tokens], n_classes: int) -> list[Floats]:
-    """Give each token's probability of each class, (N, C). All are 0 where nothing is known."""
-    bounds = np.cumsum([0, *(len(one.rows) for one in recordings)])
-    labels = np.concatenate([one.labels for one in recordings])
-    tags = np.concatenate([one.tags for one in recordings])
-    pieces = list(_find_pieces(recordings, bounds))
-    is_tagged = np.zeros(len(labels), dtype=bool)
-    path = labels.copy()
-    for piece in pieces:
-        if piece.is_tagged:
-            is_tagged[piece.start : piece.end] = True
-    for start, end in itertools.pairwise(bounds):
-        own = slice(start, end)
-        path[own] = np.where(is_tagged[own], spread_tags(tags[own]), labels[own])
-    stages = _split_into_stages(path, bounds, n_classes)
-    classifier = Classifier(np.concatenate([one.rows for one in recordings]), bounds)
-    with track("Aligning", _ROUNDS, "round") as report:
-        for done in range(_ROUNDS):
+def align_tags(recordings: Sequence[Tokens], n_classes: int, pause: int) -> list[Floats]:
+    """Give each token's probability of each class, (N, C). All are 0 where nothing is known.
+
+    `pause` is the class of the time between steps. If no label shows it, it is looked for.
+    """
+    watched = _find_watched(recordings)
+    pairs = zip(recordings, watched, strict=True)
+    first = [np.where(own, spread_tags(one.tags), one.labels) for one, own in pairs]
+    state = Alignment(recordings, watched, np.concatenate(first), n_classes)
+    tags, at = state.tags, np.flatnonzero(state.is_watched)
+    for done in _count_rounds(_ROUNDS):
+        if done == 1 and not (state.path == pause).any():
+            found = at[find_pauses(state.rows[at], state.path[at], tags[at] >= 0)]
+            state.path[found], state.stages[found] = pause, np.eye(n_classes)[pause] / _STAGES
+        habits = state.count_habits()
+        if done == 0:
+            habits.missed[:] = _MISSED
+        if not (tags == pause).any():
+            habits.missed[pause] = 1
+        evidence = state.gather_evidence()
+        evidence += _balance_on_tags(evidence[tags >= 0].max(axis=1), tags[tags >= 0])
+        state.update(evidence * (_LAST_EVIDENCE if done == _ROUNDS - 1 else _EVIDENCE), habits)
+    return state.split()
+
+
+def align_guesses(recordings: Sequence[Tokens], guesses: Sequence[Floats]) -> list[Floats]:
+    """As `align_tags`, for recordings without labels, of which a network has `guesses` (N, C).
+
+    The classifier learns from those, and so sees all the variety that the network didn't. The order
+    and the durations come from the labelled recordings alone.
+    """
+    watched = [np.zeros(len(one.rows), dtype=bool) for one in recordings]
+    labels, guessed = np.concatenate([one.labels for one in recordings]), np.concatenate(guesses)
+    state = Alignment(recordings, watched, labels, guessed.shape[1])
+    is_bare = np.repeat([(one.labels < 0).all() for one in recordings], np.diff(state.bounds))
+    habits, counts = (
+        state.count_habits(),
+        np.bincount(labels[labels >= 0], minlength=guessed.shape[1]),
+    )
+    state.stages[is_bare] = guessed[:, None] / _STAGES
+    for _ in _count_rounds(_ROUNDS_WITHOUT_TAGS):
+        evidence = state.gather_evidence()
+        evidence[is_bare] += _NETWORK_WEIGHT * np.log(guessed[:, None] + 1e-3)
+        evidence += _match_shares(evidence[is_bare][::3].max(axis=1), counts)
+        state.update(_EVIDENCE * evidence, habits)
+    return state.split()
+
+
+def _count_rounds(n_rounds: int) -> Iterator[int]:
+    with track("Aligning", n_rounds, "round") as report:
+        for done in range(n_rounds):
             report(done, None)
-            habits = _count_habits(path, np.where(is_tagged, tags, -2), bounds, n_classes, done)
-            evidence = classifier.score(stages.reshape(len(path), -1))
-            evidence *= _weigh_evidence(evidence, stages.reshape(len(path), -1))
-            for piece, found in _infer(pieces, evidence.reshape(stages.shape), tags, habits):
-                stages[piece.start : piece.end] = found
-                path[piece.start : piece.end] = found.sum(axis=1).argmax(axis=1)
-        report(_ROUNDS, None)
-    return np.split(stages.sum(axis=1), bounds[1:-1])
+            yield done
+        report(n_rounds, None)
+
+
+class Alignment:
+    """What is believed so far of all the recordings' tokens, laid end to end."""
+
+    def __init__(
+        self, recordings: Sequence[Tokens], watched: Sequence[Mask], path: Indices, n_classes: int
+    ) -> None:
+        self.bounds = np.cumsum([0, *(len(one.rows) for one in recordings)])
+        self.rows = np.concatenate([one.rows for one in recordings])
+        self.tags = np.concatenate([one.tags for one in recordings])
+        self.is_watched, self.path = np.concatenate(watched), path.copy()
+        self.stages = _split_into_stages(path, self.bounds, n_classes)
+        self._pieces = list(_find_pieces(recordings, watched))
+        self._classifier = Classifier(self.rows, self.bounds)
+
+    def count_habits(self) -> Habits:
+        tags = np.where(self.is_watched, self.tags, _UNWATCHED)
+        return _count_habits(self.path, tags, self.bounds, self.stages.shape[2])
+
+    def gather_evidence(self) -> Floats:
+        """Give the log-likelihood of each token in each stage of each class, (N, stages, C)."""
+        chances = self.stages.sum(axis=1, keepdims=True)
+        sharper = self.stages * chances / (np.square(chances).sum(axis=2, keepdims=True) + 1e-9)
+        scores = self._classifier.score(sharper.reshape(len(sharper), -1)).reshape(sharper.shape)
+        best = scores.max(axis=1, keepdims=True)
+        whole = best + np.log(np.exp(scores - best).sum(axis=1, keepdims=True))
+        return _STAGE_SHARE * scores + (1 - _STAGE_SHARE) * whole
+
+    def update(self, evidence: Floats, habits: Habits) -> None:
+        """Align every stretch that has no labels again."""
+        span = _measure_span(self.rows[:, :LOOK], self.stages.sum(axis=1))
+        for piece, found in _infer(self._pieces, evidence / span, self.tags, habits):
+            self.stages[piece.start : piece.end] = found
+            self.path[piece.start : piece.end] = found.sum(axis=1).argmax(axis=1)
+
+    def split(self) -> list[Floats]:
+        return np.split(self.stages.sum(axis=1), self.bounds[1:-1])
 
 
 def spread_tags(tags: Indices) -> Indices:
@@ -99,15 +171,37 @@ def spread_tags(tags: Indices) -> Indices:
     return tags[places][np.searchsorted((places[1:] + places[:-1]) / 2, np.arange(len(tags)))]
 
 
-def _find_pieces(recordings: Sequence[Tokens], bounds: Indices) -> Iterator[Piece]:
-    """Give bare recordings, and each gap that holds a tag. Other gaps were left out on purpose."""
-    for one, offset in zip(recordings, bounds.tolist(), strict=False):
-        for label, start, end in zip(*(part.tolist() for part in runs(one.labels)), strict=True):
-            is_tagged = bool((one.tags[start:end] >= 0).any())
-            if label < 0 and (is_tagged or end - start == len(one.labels)):
+def _find_watched(recordings: Sequence[Tokens]) -> list[Mask]:
+    """Say of each token whether somebody was tagging there. They may have stopped halfway."""
+    steps = [
+        (ends - starts)[own >= 0] for own, starts, ends in (runs(r.labels) for r in recordings)
+    ]
+    gaps = [np.diff(np.flatnonzero(one.tags >= 0)) for one in recordings]
+    lengths = np.concatenate([*steps, *gaps])
+    usual, long = np.percentile(lengths, [50, 90]) if len(lengths) else (0, math.inf)
+    watched = []
+    for one in recordings:
+        has_tag, own = one.tags >= 0, np.zeros(len(one.tags), dtype=bool)
+        for label, first, last in zip(*runs(one.labels), strict=True):
+            own[first:last] = label < 0 and has_tag[first:last].any()
+        for is_open, start, end in zip(*runs((own & ~has_tag).astype(np.int64)), strict=True):
+            if is_open and end - start > _LONGEST_GAP * long:
+                before, after = has_tag[start - 1 : start].any(), has_tag[end : end + 1].any()
+                own[start + int(usual / 2) * before : end - int(usual / 2) * after] = False
+        watched.append(own)
+    return watched
+
+
+def _find_pieces(recordings: Sequence[Tokens], watched: Sequence[Mask]) -> Iterator[Piece]:
+    """Give all that has no label, but for a timeline's untagged gaps, which are meant."""
+    offset = 0
+    for one, own in zip(recordings, watched, strict=True):
+        for is_tagged, start, end in zip(*runs(own.astype(np.int64)), strict=True):
+            if is_tagged or (one.labels < 0).all():
                 cuts = np.linspace(start, end, math.ceil((end - start) / _LONGEST_PIECE) + 1)
                 for a, b in itertools.pairwise(cuts.round().astype(int).tolist()):
-                    yield Piece(offset + a, offset + b, is_tagged, a == 0, b == len(one.labels))
+                    yield Piece(offset + a, offset + b, bool(is_tagged), a == 0, b == len(own))
+        offset += len(own)
 
 
 def _split_into_stages(path: Indices, bounds: Indices, n_classes: int) -> Floats:
@@ -122,62 +216,51 @@ def _split_into_stages(path: Indices, bounds: Indices, n_classes: int) -> Floats
     return stages
 
 
-# --- What each stage looks like.
+# --- How far the evidence is corrected, and trusted.
 
 
-class Classifier:
-    """A linear discriminant, which scores each part of the data by the other parts' means."""
+def _balance_on_tags(scores: Floats, tags: Indices) -> Floats:
+    """Give the offset of each class's score, (C,), under which it gets as many tags as it has.
 
-    def __init__(self, rows: Floats, bounds: Indices) -> None:
-        self._rows, self._scatter = rows, (rows.T @ rows).astype(np.float64)
-        size = math.ceil(len(rows) / _LEAST_PARTS)
-        cuts = [
-            np.linspace(start, end, math.ceil((end - start) / size) + 1).round().astype(int)
-            for start, end in itertools.pairwise(bounds)
-        ]
-        self._parts = [slice(*pair) for own in cuts for pair in itertools.pairwise(own)]
-
-    def score(self, weights: Floats) -> Floats:
-        """Give the log-likelihood (N, S) of each state, which the tokens have with `weights`."""
-        rows, counts = self._rows, weights.sum(axis=0)
-        sums = weights.T @ rows
-        means = sums / (counts[:, None] + 1)
-        within = (self._scatter - means.T @ sums) / len(rows)
-        within += (_SHRINKAGE * np.trace(within) / len(within) + 1e-6) * np.eye(len(within))
-        # Only the directions in which the means differ matter.
-        directions = scipy.linalg.solve(within, means.T, assume_a="pos")
-        values, axes = np.linalg.eigh(means @ directions)
-        kept = values > 1e-6
-        basis = (directions @ (axes[:, kept] / np.sqrt(values[kept]))).astype(np.float32)
-        points, sums = rows @ basis, sums @ basis
-        scores = np.empty_like(weights)
-        for part in self._parts:
-            own, left_out = points[part], 0.98 * weights[part]  # a class may be in no other part
-            others = (counts - left_out.sum(axis=0))[:, None]
-            centres = (sums - left_out.T @ own) / (others + 0.1)
-            scores[part] = own @ centres.T - np.square(centres).sum(axis=1) / 2
-        return scores
+    Left to itself, a boundary drifts to wherever the features change most. The tags hold it.
+    """
+    offsets = np.zeros(scores.shape[1], dtype=np.float32)
+    tagged, counts = np.unique(tags, return_counts=True)
+    logits, own = _SOFTENING * scores[:, tagged] + np.log(counts), np.zeros(len(tagged))
+    for _ in range(40 if len(tags) else 0):
+        chances = softmax(logits + own, axis=1)
+        slope = counts - chances.sum(axis=0) - _OFFSET_PRIOR * own
+        own += np.clip(slope / (2 * (chances * (1 - chances)).sum(axis=0) + _OFFSET_PRIOR), -1, 1)
+    offsets[tagged] = own / _SOFTENING
+    return offsets
 
 
-def _weigh_evidence(scores: Floats, weights: Floats) -> float:
-    """Give the share of a token's evidence that is news, since neighbours err alike."""
-    known = weights.any(axis=1)
-    classes = weights[known].reshape(known.sum(), _STAGES, -1).sum(axis=1)
-    errors = scores[known] - scores[known].mean(axis=1, keepdims=True)
-    errors -= classes @ (classes.T @ errors / (classes.sum(axis=0)[:, None] + 1e-6))
-    variance = np.square(errors).sum() + 1e-9
-    alike = [(errors[lag:] * errors[:-lag]).sum() / variance for lag in range(1, 11)]
-    span = 1 + 2 * np.maximum(alike, 0).sum()
-    return float(_EVIDENCE / span**_POWER)
+def _match_shares(scores: Floats, counts: Indices) -> Floats:
+    """Give offsets, (C,), that bring each class's share of the time near its labelled share.
+
+    Without them, the few classes that a model is fond of take more with every round.
+    """
+    wanted, offsets = (counts + 1e-3) / counts.sum(), np.zeros(len(counts))
+    for _ in range(20):
+        shares = softmax(_SOFTENING * scores + offsets, axis=1).mean(axis=0)
+        offsets += np.log(wanted / (shares + 1e-9)).clip(-2, 2)
+    offsets = _SHARES_MATCHED * (offsets - np.log(wanted)) / _SOFTENING
+    return np.where(counts > 0, offsets, 0).astype(np.float32)
+
+
+def _measure_span(rows: Floats, weights: Floats) -> float:
+    """Give how many tokens in a row err alike, and so are worth only one."""
+    errors, weights = rows[known := weights.any(axis=1)], weights[known]
+    errors -= weights @ (weights.T @ errors / (weights.sum(axis=0)[:, None] + 1e-6))
+    alike = [np.vdot(errors[lag:], errors[:-lag]) for lag in range(1, 11)]
+    return float(1 + 2 * np.maximum(alike, 0).sum() / (np.vdot(errors, errors) + 1e-9))
 
 
 # --- How the work goes.
 
 
-def _count_habits(
-    path: Indices, tags: Indices, bounds: Indices, n_classes: int, done: int
-) -> Habits:
-    """`tags` is -2 where nobody was tagging."""
+def _count_habits(path: Indices, tags: Indices, bounds: Indices, n_classes: int) -> Habits:
+    """Count the steps of a path. `tags` is `_UNWATCHED` where nobody was tagging."""
     order = np.zeros((n_classes + 1, n_classes + 1))
     steps, tokens, watched, missed = np.zeros((4, n_classes))
     for first, last in itertools.pairwise(bounds):
@@ -186,13 +269,13 @@ def _count_habits(
         pairs = (chain[:-1] >= 0) & (chain[1:] >= 0)
         np.add.at(order, (chain[:-1][pairs], chain[1:][pairs]), 1)
         best, known = np.maximum.reduceat(tags[first:last], starts), classes >= 0
-        for total, counts in ((steps, 1), (tokens, ends - starts), (watched, best > -2)):
+        for total, counts in ((steps, 1), (tokens, ends - starts), (watched, best > _UNWATCHED)):
             np.add.at(total, classes[known], np.broadcast_to(counts, classes.shape)[known])
-        np.add.at(missed, classes[known], (best == -1)[known])
+        np.add.at(missed, classes[known], (best == UNLABELLED)[known])
     exists = np.append(steps > 0, True)
-    order = (order + 0.5 / exists.sum()) * exists
+    order = (order + 0.5 / exists.sum()) * exists + 1e-30
     np.fill_diagonal(order, 0)
-    usual = (missed.sum() + 1) / (watched.sum() + 10) if done else 0.1
+    usual = (missed.sum() + 10 * _MISSED) / (watched.sum() + 10)
     return Habits(
         order / order.sum(axis=1, keepdims=True),
         np.maximum(tokens, 1) / np.maximum(steps, 1),
@@ -252,7 +335,7 @@ def _infer(
 def _pass_both_ways(
     batch: Sequence[Piece],
     likelihood: Floats,
-    has_tag: NDArray[np.bool_],
+    has_tag: Mask,
     moves: Any,
     starting: NDArray[Any],
     ending: NDArray[Any],

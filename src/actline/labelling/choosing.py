@@ -1,21 +1,17 @@
 """Chooses what is most worth labelling: by a model's doubt, or without one by variety."""
 
 import heapq
-import math
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from actline.labelling.tokens import Floats
+from actline.labelling.tokens import Floats, cluster
 from actline.timeline import runs
 
 _KINDS = 48  # of token, which stand in for classes while there is no model
-_MOST_ROWS = 20_000
 _SURE = 0.25  # what a frame is worth when the model has no doubt of it, against 1.25 at most
 _LEAST_STEP = 3  # tokens
 _CHANGE_PENALTY = 1.5
@@ -95,12 +91,8 @@ def choose_moments(candidates: Sequence[Candidates], steps: NDArray[Any], n: int
 
 def count_kinds(rows: Sequence[Floats]) -> NDArray[Any]:
     """Cluster the tokens, and give the share of each cluster in each recording, (R, K)."""
-    whole = np.concatenate(rows)
-    sample = np.unique(whole[:: math.ceil(len(whole) / _MOST_ROWS)], axis=0)
-    first = np.random.default_rng(0).permutation(sample)[:_KINDS]
-    with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
-        centres, _ = kmeans2(sample, first, minit="matrix")
-    return np.array([np.bincount(vq(r, centres)[0], minlength=len(first)) / len(r) for r in rows])
+    kinds = np.split(cluster(np.concatenate(rows), _KINDS), np.cumsum([*map(len, rows)])[:-1])
+    return np.array([np.bincount(own, minlength=_KINDS) / len(own) for own in kinds])
 
 
 def find_changes(rows: Floats) -> list[int]:

@@ -4,21 +4,33 @@ import dataclasses
 import math
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from actline.data.dataset import Dataset
 from actline.data.folds import shuffle_names
-from actline.data.metadata import ModelMetadata, pack_timelines
+from actline.data.metadata import ModelMetadata
 from actline.data.model_input import read_frames
 from actline.data.recording import Recording, tag_frame
 from actline.errors import format_count, format_list, notice
-from actline.labelling.alignment import Tokens, align, spread_tags
+from actline.labelling.alignment import Tokens, align_guesses, align_tags, spread_tags
+from actline.labelling.clicks import estimate_delay
 from actline.labelling.tokens import Floats, describe_tokens
-from actline.timeline import UNLABELLED, Indices, Segment, Tag, Timeline, runs, with_holes
+from actline.progress import track_recordings
+from actline.timeline import (
+    BACKGROUND,
+    UNLABELLED,
+    Indices,
+    Segment,
+    Tag,
+    Timeline,
+    runs,
+    with_holes,
+)
 
 LearnFrom = Literal["timelines", "tags", "all"]  # each takes in those before it
 
@@ -26,6 +38,7 @@ TIMELINE, PARTIAL, TAGS, BARE = "timeline", "partial timeline", "tags", "unlabel
 
 _TOKENS_IN_A_SHORT_STEP = 5
 _MOST_TOKENS = 200_000
+_LONGEST_DELAY = 1.5  # seconds
 # Each bare recording has to be extracted and read, and soon one more teaches nothing.
 _LEAST_BARE, _BARE_FOR_EACH_LABELLED = 60, 4
 
@@ -110,41 +123,70 @@ def report_covered_tags(train: Dataset) -> None:
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    train: Dataset  # in which every recording has a timeline
+    train: Dataset  # with those timelines in place
     timelines: dict[str, Timeline]  # those that are not wholly a person's, by id
     tag_delay: float = 0.0  # how many seconds late the tags were found to be
 
 
-def make_pseudo_labels(train: Dataset) -> PseudoLabels:
-    """Label what tags mark, and bare recordings. The features must have been checked."""
-    wanting = [r for r in train if not r.label_timeline or select_open_tags(r)]
-    if not wanting:
+def label_tagged_recordings(train: Dataset) -> PseudoLabels:
+    """Turn tags into steps, and leave bare recordings so. The features must have been checked."""
+    told = train.select_labelled_or_tagged()
+    if not (tagged := [recording for recording in told if select_open_tags(recording)]):
         return PseudoLabels(train, {})
-    classes = train.classes
-    labels = [recording.frame_labels(classes) for recording in train]
-    tags = [_list_tags(recording, classes) for recording in train]
-    pool = _choose_pool(labels, tags)
-    rows = describe_tokens(map(read_frames, train), pool)
+    # The time between steps is a class too, whether or not any label shows it.
+    pause = train.options.gap_label or next(iter(train.background), BACKGROUND)
+    classes, rate = tuple(dict.fromkeys((*train.classes, pause))), train[0].rate
+    labels = [recording.frame_labels(classes) for recording in told]
+    tags = [_list_tags(recording, classes) for recording in told]
+    rows = describe_tokens(map(read_frames, told), pool := _choose_pool(labels, tags))
+    delay = round(estimate_delay(rows, tags, pool, _LONGEST_DELAY * rate))
+    tags = [np.stack([(frames - delay).clip(0), own]) for frames, own in tags]
     tokens = [_to_tokens(*one, pool) for one in zip(rows, labels, tags, strict=True)]
-    found = dict(zip((r.id for r in train), align(tokens, len(classes)), strict=True))
-    timelines = {r.id: _fill_timeline(r, found[r.id], pool, classes) for r in wanting}
-    completed = (r.with_labels(timelines[r.id], r.tags) if r.id in timelines else r for r in train)
-    return PseudoLabels(train.with_recordings(completed), timelines)
+    aligned = align_tags(tokens, len(classes), classes.index(pause))
+    found = dict(zip((recording.id for recording in told), aligned, strict=True))
+    timelines = {r.id: _fill_timeline(r, found[r.id], pool, classes) for r in tagged}
+    if train.options.gap_label is None and pause not in train.classes:
+        timelines = {
+            name: Timeline((s for s in own if s.label != pause), own.duration)
+            for name, own in timelines.items()
+        }
+    return PseudoLabels(_give_timelines(train, timelines), timelines, delay / rate)
+
+
+def label_bare_recordings(
+    train: Dataset, classes: Sequence[str], guess: Callable[[Recording], Floats]
+) -> PseudoLabels:
+    """Label the recordings that have no timeline, starting from a network's `guess` (T, C)."""
+    labels = [recording.frame_labels(classes) for recording in train]
+    no_tags = np.empty((2, 0), dtype=np.int64)
+    pool = _choose_pool(labels, [no_tags] * len(labels))
+    rows = describe_tokens(map(read_frames, train), pool)
+    tokens = [_to_tokens(*one, no_tags, pool) for one in zip(rows, labels, strict=True)]
+    bare = [r for r, one in zip(train, tokens, strict=True) if (one.labels < 0).all()]
+    guesses = [_take_middles(guess(r), pool) for r in track_recordings("Labelling", bare)]
+    found = dict(zip((r.id for r in train), align_guesses(tokens, guesses), strict=True))
+    timelines = {r.id: _fill_timeline(r, found[r.id], pool, classes) for r in bare}
+    return PseudoLabels(_give_timelines(train, timelines), timelines)
+
+
+def _give_timelines(train: Dataset, timelines: Mapping[str, Timeline]) -> Dataset:
+    return train.with_recordings(
+        r.with_labels(timelines[r.id], r.tags) if r.id in timelines else r for r in train
+    )
 
 
 def note_labels(metadata: ModelMetadata, used: Dataset, made: PseudoLabels) -> ModelMetadata:
-    """Record which labels were people's. A guess at a bare recording's is no procedure to check."""
+    """Record every recording that training reads, and which labels people gave them."""
 
     def summarise(recording: Recording) -> str:
         steps = [(s.start, s.end, s.label) for s in recording.label_timeline or ()]
         checksum = zlib.crc32(repr((steps, select_open_tags(recording))).encode())
         return f"{classify_labels(recording)}:{checksum:08x}"
 
-    told = made.train.select(r.id for r in used.select_labelled_or_tagged())
     return dataclasses.replace(
         metadata,
         labelled_with={r.id: summarise(r) for r in used.select_labelled_or_tagged()},
-        timelines=pack_timelines(told, metadata.classes),
+        trained_on={recording.id: recording.n_frames for recording in used},
         tag_delay=made.tag_delay,
     )
 
@@ -176,9 +218,12 @@ def _choose_pool(labels: Sequence[Indices], tags: Sequence[Indices]) -> int:
 
 
 def _to_tokens(rows: Floats, labels: Indices, tags: Indices, pool: int) -> Tokens:
-    middles = np.minimum(np.arange(len(rows)) * pool + pool // 2, len(labels) - 1)
     placed = _place_tags(tags, len(rows), pool)
-    return Tokens(rows, np.where(placed >= 0, UNLABELLED, labels[middles]), placed)
+    return Tokens(rows, np.where(placed >= 0, UNLABELLED, _take_middles(labels, pool)), placed)
+
+
+def _take_middles(frames: NDArray[Any], pool: int) -> NDArray[Any]:
+    return frames[np.minimum(np.arange(0, len(frames), pool) + pool // 2, len(frames) - 1)]
 
 
 def _fill_timeline(

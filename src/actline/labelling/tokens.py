@@ -3,15 +3,23 @@
 No label goes into a description, so labelled and unlabelled recordings shape it alike.
 """
 
+import itertools
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import NDArray
+from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 
+from actline.timeline import Indices
+
 Floats = NDArray[np.float32]
+
+LOOK = 24  # the first values of a description, which are the main ones of its level
 
 _MOST_CHANNELS = 512  # wider features are mixed down to this many
 _VALUES_AT_ONCE = 2_000_000
@@ -104,3 +112,56 @@ def _project(rows: Floats, n: int) -> Floats:
     # Libraries differ in which way an axis points.
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
     return rows @ (axes / variances**0.25 / math.sqrt(np.sqrt(variances).mean())).astype(np.float32)
+
+
+# --- Telling tokens apart.
+
+
+_SHRINKAGE = 0.3
+_LEAST_WITHIN = 0.05
+_LEAST_PARTS = 6
+
+
+class Classifier:
+    """A linear discriminant, which scores each part of the data by the other parts' means."""
+
+    def __init__(self, rows: Floats, bounds: Indices) -> None:
+        covariance = (rows.T @ rows).astype(np.float64) / len(rows)
+        covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-6) * np.eye(rows.shape[1])
+        self._rows, self._factor = rows, scipy.linalg.cho_factor(covariance)
+        size = math.ceil(len(rows) / _LEAST_PARTS)
+        cuts = [
+            np.linspace(start, end, math.ceil((end - start) / size) + 1).round().astype(int)
+            for start, end in itertools.pairwise(bounds)
+        ]
+        self._parts = [slice(*pair) for own in cuts for pair in itertools.pairwise(own)]
+
+    def score(self, weights: Floats) -> Floats:
+        """Give the log-likelihood (N, S) of each state, which the tokens have with `weights`."""
+        rows, counts = self._rows, weights.sum(axis=0)
+        sums = weights.T @ rows
+        between = sums / np.sqrt((counts[:, None] + 1) * counts.sum())
+        # Only the directions in which the means differ matter. Each has a share of the variance
+        # between the states, and is scaled by the rest.
+        directions = scipy.linalg.cho_solve(self._factor, between.T)
+        shares, axes = np.linalg.eigh(between @ directions)
+        shares, axes = shares[shares > 1e-6], axes[:, shares > 1e-6]
+        scales = np.sqrt(shares * np.maximum(1 - shares, _LEAST_WITHIN))
+        basis = (directions @ (axes / scales)).astype(np.float32)
+        points, sums = rows @ basis, sums @ basis
+        scores = np.empty_like(weights)
+        for part in self._parts:
+            own, left_out = points[part], 0.98 * weights[part]  # a class may be in no other part
+            others = (counts - left_out.sum(axis=0))[:, None]
+            centres = (sums - left_out.T @ own) / (others + 0.1)
+            scores[part] = own @ centres.T - np.square(centres).sum(axis=1) / 2
+        return scores
+
+
+def cluster(rows: Floats, n: int) -> Indices:
+    """Give each row's cluster among at most `n`, by k-means."""
+    sample = np.unique(rows[:: math.ceil(len(rows) / _MOST_ROWS)], axis=0)
+    first = np.random.default_rng(0).permutation(sample)[:n]
+    with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
+        centres, _ = kmeans2(sample, first, minit="matrix")
+    return vq(rows, centres)[0].astype(np.int64)

@@ -20,7 +20,8 @@ from actline.files import StrPath, user_path
 from actline.labelling.pseudo_labels import (
     LearnFrom,
     count_labels,
-    make_pseudo_labels,
+    label_bare_recordings,
+    label_tagged_recordings,
     note_labels,
     select_to_learn_from,
 )
@@ -352,6 +353,8 @@ class PreparedSegmenter:
     data: TrainingSet
     untrained: FittedSegmenter
     counts: Mapping[str, int]  # of each kind of label
+    # Where some recordings have no labels: all the recordings, and the epochs of the first fit.
+    teaching: tuple[Dataset, int | None] | None
 
     @property
     def settings(self) -> SegmenterSettings:
@@ -362,10 +365,32 @@ class PreparedSegmenter:
         return self.data.metadata
 
     def fit(self, trainer: Trainer) -> FittedSegmenter:
-        segmenter, settings, data = self.untrained, self.settings, self.data
+        if self.teaching is None:
+            return self._fit(self.untrained, self.data, trainer)
+        # The network first learns from what people labelled. It then labels the rest, and goes on.
+        everything, epochs = self.teaching
+        first = dataclasses.replace(
+            trainer,
+            title=f"{trainer.title} first".strip(),
+            checkpoints=trainer.checkpoints and trainer.checkpoints / "first",
+            tensorboard=None,
+        )
+        briefly = dataclasses.replace(self.settings, epochs=epochs)
+        teacher = self._fit(dataclasses.replace(self.untrained, settings=briefly), self.data, first)
+        made = label_bare_recordings(
+            everything, self.metadata.classes, teacher.predict_probabilities
+        )
+        labels = [recording.frame_labels(self.metadata.classes) for recording in made.train]
+        data = dataclasses.replace(self.data, recordings=list(made.train), labels=labels)
+        guessed = self.untrained.pseudo_labels | made.timelines
+        return self._fit(dataclasses.replace(self.untrained, pseudo_labels=guessed), data, trainer)
+
+    @staticmethod
+    def _fit(segmenter: FittedSegmenter, data: TrainingSet, trainer: Trainer) -> FittedSegmenter:
+        settings = segmenter.settings
         assert settings.loss is not None
         labels, training = data.subsample(settings.stride), _get_model(settings).training
-        loss = LOSSES[settings.loss](labels, len(self.metadata.classes), **settings.loss_options)
+        loss = LOSSES[settings.loss](labels, len(data.metadata.classes), **settings.loss_options)
         history, stand_in, held_out = training.train(
             segmenter.network, loss.to(data.device), data, settings, trainer
         )
@@ -384,43 +409,48 @@ def prepare_segmenter(
     init: ModelConfig | None = None,
 ) -> PreparedSegmenter:
     """Do all that can refuse the data or the settings, and end with an untrained network."""
-    learn_from, model, stride = (
-        choose_learn_from(requested),
-        _get_model(requested),
-        requested.stride,
-    )
-    used = select_to_learn_from(train, learn_from)
+    model, stride = _get_model(requested), requested.stride
+    used = select_to_learn_from(train, learn_from := choose_learn_from(requested))
     used.check_classes()
     used.check_features()
     earlier = None if init is None else load_segmenter(init, device)
     if earlier is not None:
         check_continuable(earlier, requested, used)
-    made = make_pseudo_labels(used)
+    made = label_tagged_recordings(used)
     data = TrainingSet.of(made.train, device)
-    data = dataclasses.replace(data, metadata=note_labels(data.metadata, used, made))
+    metadata = note_labels(data.metadata, used, made)
+    metadata = metadata if earlier is None else remember_seen(metadata, earlier.metadata)
+    data = dataclasses.replace(data, metadata=metadata)
     read = max(labels[::stride].max() for labels in data.labels)
     output = max(model.inference.subsample_labels(labels, stride).max() for labels in data.labels)
     if min(read, output) < 0:
         raise InputError(f"A stride of {stride} steps over every labelled frame. Lower it.")
-    left_open = {
-        name: value
-        for name, value in model.training.choose_defaults(data, requested).items()
-        if name == "model_options" or getattr(requested, name) is None
-    }
-    if earlier is not None:
-        left_open = shorten_training(left_open, earlier, data.metadata)
-        data = dataclasses.replace(data, metadata=remember_seen(data.metadata, earlier.metadata))
-    settings = dataclasses.replace(requested, **left_open | {"learn_from": learn_from})
-    untrained = _build(settings, data.metadata, device, own_network)
+
+    def fill_settings(data: TrainingSet, given: SegmenterSettings) -> SegmenterSettings:
+        left_open = {
+            name: value
+            for name, value in model.training.choose_defaults(data, given).items()
+            if name == "model_options" or getattr(requested, name) is None
+        }
+        left_open = left_open if earlier is None else shorten_training(left_open, earlier, metadata)
+        return dataclasses.replace(requested, **left_open | {"learn_from": learn_from})
+
+    settings, teaching = fill_settings(data, requested), None
+    if bare := [recording for recording in used if not recording.label_names]:
+        # The effort follows how much data there is, so any labels can stand in for those to come.
+        stand_ins = [np.resize(max(data.labels, key=len), recording.n_frames) for recording in bare]
+        whole = TrainingSet(metadata, data.recordings + bare, data.labels + stand_ins, device)
+        teaching, settings = (made.train, settings.epochs), fill_settings(whole, settings)
+    untrained = _build(settings, metadata, device, own_network)
     untrained = dataclasses.replace(untrained, pseudo_labels=made.timelines)
     if earlier is not None:
-        more = dataclasses.replace(data.metadata, classes=(*data.metadata.classes, ""))
+        more = dataclasses.replace(metadata, classes=(*metadata.classes, ""))
         copy_weights(earlier, untrained, _build(settings, more, device, None))
     untrained.choose_decoder()  # refuses one that the network can't serve
     untrained.count_lag_frames(
         settings.decoder_options.get("lag") or None
     )  # refuses it with no rate
-    return PreparedSegmenter(requested, data, untrained, count_labels(used))
+    return PreparedSegmenter(requested, data, untrained, count_labels(used), teaching)
 
 
 def load_segmenter(
