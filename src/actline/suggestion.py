@@ -103,7 +103,7 @@ def _select_readable(dataset: Dataset) -> Dataset:
 def _find_open(recording: Recording, reach: int = 0) -> NDArray[np.bool_]:
     """Say of each frame whether it has neither a label nor a tag within `reach`."""
     is_open = recording.frame_labels(recording.label_names) < 0
-    for start, end in recording.holes:
+    for start, end in recording.feature_source.holes if recording.feature_source else ():
         is_open[frame_at(start, recording.rate) : frame_at(end, recording.rate)] = False
     for frame in (tag_frame(tag, recording) for tag in recording.tags):
         is_open[max(frame - reach, 0) : frame + reach + 1] = False

@@ -27,7 +27,7 @@ def test_tags_alone_train_and_are_scored_as_tags(actline, tmp_path, work, write_
     assert "fold 1: learning from 48 tags" in done.err and "notice" not in done.err
     assert "of 12 held-out tags" in (run / "report.html").read_text(encoding="utf-8")
     for name, (_, labels) in made.items():
-        assert agreement(run / "pseudo-labels" / f"{name}.csv", labels) > 0.85
+        assert agreement(run / "pseudo-labels" / f"{name}.csv", labels) > 0.9
 
     again = actline("evaluate", run, data, "--fold", 1)
     assert f"{scores['tags']['accuracy']:.2f}" in again.out and "held-out tags" in again.out
@@ -68,25 +68,31 @@ def test_every_kind_of_label_trains_together(actline, tmp_path, work, write_work
 def test_a_forecaster_trains_from_tags_alone(actline, tmp_path, work, write_work):
     made = work(4, cycles=1)
     data, run = write_work(tmp_path / "data", made, tagged=range(4)), tmp_path / "run"
-    done = actline("train", "forecast", data, "-o", run, "--epochs", 2)
-    assert done.status == 0, done.err
+    write_lines(data / "splits/train.split1.bundle", list(made)[:3])
+    write_lines(data / "splits/test.split1.bundle", list(made)[3:])
+    done = actline("train", "forecast", data, "-o", run, "--epochs", 2, "--json")
+    assert "learning from 12 tags" in done.err
+    scores, baseline = done.json["mean"]["tags"], done.json["baseline"]["mean"]["tags"]
+    assert scores["accuracy"] > baseline["accuracy"] == 0
+    assert library.evaluate(run, data)["tags"] == scores
+    assert "forecasts the right step" in (run / "report.html").read_text(encoding="utf-8")
     features, labels = next(iter(made.values()))
-    forecast = library.load(run).predict(features[: labels.index("screw") - 2], horizon=5)
+    forecast = library.load(run).predict(features[: labels.index("screw") - 5], horizon=5)
     assert forecast.next[0].label == "screw"
 
 
-def test_training_from_tags_resumes_exactly(tmp_path, work, write_work, small):
+def test_training_from_tags_and_a_bare_recording_resumes_exactly(tmp_path, work, write_work, small):
     data = write_work(tmp_path / "data", work(4), tagged=range(3))
     settings = small | {"epochs": 2, "fold": "none", "report": False}
     library.train("segment", data, tmp_path / "whole", progress=False, **settings)
 
     def stop(progress):
-        if progress.unit == "epoch" and progress.done > 1:
+        if progress.task == "all recordings: segmenter" and progress.done > 1:
             raise library.Cancelled
 
     with pytest.raises(library.Cancelled):
         library.train("segment", data, tmp_path / "broken", progress=stop, **settings)
     seen = []
     library.train("segment", data, tmp_path / "broken", progress=seen.append, **settings)
-    assert next(one.done for one in seen if one.unit == "epoch") == 1
+    assert next(one.done for one in seen if one.task == "all recordings: segmenter") == 1
     assert weights_digest(tmp_path / "whole") == weights_digest(tmp_path / "broken")

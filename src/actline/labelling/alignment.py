@@ -33,6 +33,7 @@ _ROUNDS, _ROUNDS_WITHOUT_TAGS = 8, 4
 # It is low while the classifier learns, since a blurred boundary misleads less than a wrong one.
 _EVIDENCE, _LAST_EVIDENCE = 0.5, 1.5
 _NETWORK_WEIGHT = 3  # of a network's log-probabilities, which are far softer than the classifier's
+_SHRINKAGE = 4  # of the covariance, where there are as many tokens as values in each
 _STAGE_SHARE = 0.3  # of a state's evidence; the rest is its class's
 _SOFTENING, _OFFSET_PRIOR, _SHARES_MATCHED = 0.3, 0.1, 0.7
 _MISSED = 0.1  # the share of steps taken to have no tag, before any are found
@@ -40,6 +41,7 @@ _LONGEST_GAP = 4  # times a long step: beyond it, nobody was tagging
 _LONGEST_PIECE = 2048  # tokens
 _VALUES_IN_A_BATCH = 8_000_000
 _UNWATCHED = -2
+_NEVER = 1e-20
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Habits(NamedTuple):
 
 
 def align_tags(recordings: Sequence[Tokens], n_classes: int, pause: int) -> list[Floats]:
-    """Give each token's probability of each class, (N, C). All are 0 where nothing is known.
+    """Give each token's probability of each class, (N, C). All are 0 where it was not aligned.
 
     `pause` is the class of the time between steps. If no label shows it, it is looked for.
     """
@@ -137,7 +139,9 @@ class Alignment:
         self.is_watched, self.path = np.concatenate(watched), path.copy()
         self.stages = _split_into_stages(path, self.bounds, n_classes)
         self._pieces = list(_find_pieces(recordings, watched))
-        self._classifier = Classifier(self.rows, self.bounds)
+        self._is_open = np.concatenate([one.labels for one in recordings]) < 0
+        n_tokens, width = self.rows.shape
+        self._classifier = Classifier(self.rows, self.bounds, _SHRINKAGE * (0.1 + width / n_tokens))
 
     def count_habits(self) -> Habits:
         tags = np.where(self.is_watched, self.tags, _UNWATCHED)
@@ -160,7 +164,7 @@ class Alignment:
             self.path[piece.start : piece.end] = found.sum(axis=1).argmax(axis=1)
 
     def split(self) -> list[Floats]:
-        return np.split(self.stages.sum(axis=1), self.bounds[1:-1])
+        return np.split(self.stages.sum(axis=1) * self._is_open[:, None], self.bounds[1:-1])
 
 
 def spread_tags(tags: Indices) -> Indices:
@@ -273,7 +277,7 @@ def _count_habits(path: Indices, tags: Indices, bounds: Indices, n_classes: int)
             np.add.at(total, classes[known], np.broadcast_to(counts, classes.shape)[known])
         np.add.at(missed, classes[known], (best == UNLABELLED)[known])
     exists = np.append(steps > 0, True)
-    order = (order + 0.5 / exists.sum()) * exists + 1e-30
+    order = (order + 0.5 / exists.sum()) * exists + _NEVER / 1e10
     np.fill_diagonal(order, 0)
     usual = (missed.sum() + 10 * _MISSED) / (watched.sum() + 10)
     return Habits(
@@ -314,9 +318,10 @@ def _infer(
     """Give each piece's probabilities (n, stages, C), by the forward-backward algorithm."""
     likelihood = np.maximum(softmax(evidence.reshape(len(tags), -1), axis=1), 1e-12)
     n_states, n_classes = likelihood.shape[1], evidence.shape[2]
+    likelihood *= np.tile(habits.order[-1, :-1] > _NEVER, _STAGES)
     at = np.flatnonzero(tags >= 0)
     is_own = np.arange(n_states) % n_classes == tags[at, None]
-    likelihood[at] = np.where(is_own, likelihood[at] / 1e-12, 1e-12)
+    likelihood[at] = np.where(is_own, likelihood[at] / 1e-12 + 1, 1e-12)
     for is_tagged in (False, True):
         left = sorted(
             (p for p in pieces if p.is_tagged == is_tagged), key=lambda p: p.start - p.end

@@ -13,7 +13,7 @@ from actline.timeline import Indices, runs
 
 _LEAST_TAGS, _MOST_TAGS, _MOST_DELAYS = 40, 2000, 40
 _SURENESS = 3  # standard errors
-_SOFTENING = 0.15
+_SOFTENING, _SHRINKAGE = 0.15, 0.3
 
 
 def estimate_delay(
@@ -37,7 +37,7 @@ def estimate_delay(
         read = np.concatenate(
             [_read_at(r, (own[0] - delay + 0.5) / pool - 0.5) for r, own in tagged]
         )
-        scores = Classifier(read - read.mean(axis=0), bounds).score(truth)
+        scores = Classifier(read - read.mean(axis=0), bounds, _SHRINKAGE).score(truth)
         return (softmax(_SOFTENING * scores, axis=1) * truth).sum(axis=1, dtype=np.float64)
 
     step = max(1, math.ceil(longest / _MOST_DELAYS), pool // 2)

@@ -36,7 +36,7 @@ LearnFrom = Literal["timelines", "tags", "all"]  # each takes in those before it
 
 TIMELINE, PARTIAL, TAGS, BARE = "timeline", "partial timeline", "tags", "unlabelled"
 
-_TOKENS_IN_A_SHORT_STEP = 5
+_TOKENS_IN_A_SHORT_STEP = 8
 _MOST_TOKENS = 200_000
 _LONGEST_DELAY = 1.5  # seconds
 # Each bare recording has to be extracted and read, and soon one more teaches nothing.
@@ -219,7 +219,8 @@ def _choose_pool(labels: Sequence[Indices], tags: Sequence[Indices]) -> int:
 
 def _to_tokens(rows: Floats, labels: Indices, tags: Indices, pool: int) -> Tokens:
     placed = _place_tags(tags, len(rows), pool)
-    return Tokens(rows, np.where(placed >= 0, UNLABELLED, _take_middles(labels, pool)), placed)
+    is_open = (placed >= 0) | np.logical_or.reduceat(labels < 0, np.arange(0, len(labels), pool))
+    return Tokens(rows, np.where(is_open, UNLABELLED, _take_middles(labels, pool)), placed)
 
 
 def _take_middles(frames: NDArray[Any], pool: int) -> NDArray[Any]:
@@ -234,8 +235,10 @@ def _fill_timeline(
     first, share = places.astype(int), (places % 1).astype(np.float32)[:, None]
     second = np.minimum(first + 1, len(probabilities) - 1)
     chances = probabilities[first] * (1 - share) + probabilities[second] * share
-    given, confidence = recording.frame_labels(classes), chances.max(axis=1)
-    labels = np.where((given < 0) & (confidence > 0), chances.argmax(axis=1), UNLABELLED)
+    given = recording.frame_labels(classes)
+    is_found = (given < 0) & probabilities.any(axis=1)[np.arange(len(given)) // pool]
+    labels = np.where(is_found, chances.argmax(axis=1), UNLABELLED)
+    confidence = chances.max(axis=1) / chances.sum(axis=1).clip(1e-9)
     rate, own = recording.rate, Timeline.from_frames(given, recording.rate)
     segments = [Segment(s.start, s.end, classes[int(s.label)]) for s in own]
     segments += [
@@ -243,4 +246,5 @@ def _fill_timeline(
         for label, a, b in zip(*(part.tolist() for part in runs(labels)), strict=True)
         if label >= 0
     ]
-    return with_holes(Timeline(segments, recording.n_frames / rate), recording.holes)
+    assert recording.feature_source is not None
+    return with_holes(Timeline(segments, recording.n_frames / rate), recording.feature_source.holes)

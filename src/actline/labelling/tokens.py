@@ -117,7 +117,6 @@ def _project(rows: Floats, n: int) -> Floats:
 # --- Telling tokens apart.
 
 
-_SHRINKAGE = 0.3
 _LEAST_WITHIN = 0.05
 _LEAST_PARTS = 6
 
@@ -125,9 +124,9 @@ _LEAST_PARTS = 6
 class Classifier:
     """A linear discriminant, which scores each part of the data by the other parts' means."""
 
-    def __init__(self, rows: Floats, bounds: Indices) -> None:
+    def __init__(self, rows: Floats, bounds: Indices, shrinkage: float) -> None:
         covariance = (rows.T @ rows).astype(np.float64) / len(rows)
-        covariance += (_SHRINKAGE * covariance.diagonal().mean() + 1e-6) * np.eye(rows.shape[1])
+        covariance += (shrinkage * covariance.diagonal().mean() + 1e-6) * np.eye(rows.shape[1])
         self._rows, self._factor = rows, scipy.linalg.cho_factor(covariance)
         size = math.ceil(len(rows) / _LEAST_PARTS)
         cuts = [

@@ -19,11 +19,14 @@ def verdict_of(study: Study, differences: Differences) -> Verdict:
     if not study.folds and study.first.on_tags:
         ours, theirs, _ = np.mean(study.first.on_tags, axis=0)
         n_tags = round(sum(count for *_, count in study.first.on_tags))
+        verb, rival = "names", "Always guessing the commonest one"
+        if study.first.task == "forecast":
+            verb, rival = "forecasts", "Assuming that the last tagged step just goes on"
         return Verdict(
             "plain" if ours > theirs else "poor",
             "Tested on tags",
-            f"It names the right step at {ours:.0f}% of {format_count(n_tags, 'held-out tag')}. "
-            f"Always guessing the commonest one gets {theirs:.0f}%.",
+            f"It {verb} the right step at {ours:.0f}% of {format_count(n_tags, 'held-out tag')}. "
+            f"{rival} gets {theirs:.0f}%.",
             [
                 "Tags don't say where steps start and end. To score that too, label two "
                 "recordings or more in full."

@@ -15,6 +15,7 @@ from actline.forecast.fitting import (
     resolve_forecaster_settings,
 )
 from actline.forecast.settings import ForecasterSettings
+from actline.labelling.pseudo_labels import describe_labels
 from actline.metrics.anticipation import OBSERVE
 from actline.run_folder import RunFolder, model_folders
 from actline.runs.clock import choose_tick, place_cuts, score_on_a_clock
@@ -28,6 +29,7 @@ from actline.runs.protocols import (
     parse_observe,
     score_fractions,
 )
+from actline.runs.tag_scores import check_forecasts_tags, score_forecaster_on_tags
 from actline.segment.inference import FittedSegmenter
 from actline.settings import check_value
 
@@ -74,16 +76,14 @@ class AnticipationJob:
         return dataset  # whether it learns from bare videos is settled once it has seen them
 
     def select_scorable(self, test: Dataset) -> Dataset:
-        return test.select_labelled()
+        return test.select_labelled() or test.select_labelled_or_tagged()
 
     def prepare(
         self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
     ) -> PreparedFold:
         segmenter, device = self._load_segmenter(train.fold_number), pick_device(self.device)
-        recipe, init = (
-            self._requested.recipe,
-            self.init and self.init.read_segmenter(train.fold_number),
-        )
+        init = self.init and self.init.read_segmenter(train.fold_number)
+        recipe = self._requested.recipe
         if earlier is not None:
             recipe = earlier.get("recipe") or get_method(self._requested).first_recipe
 
@@ -100,11 +100,14 @@ class AnticipationJob:
             check_unseen(segmenter, test)
             if used.inputs == "features":
                 train.with_recordings([*train.select_labelled(), *test]).check_features()
-            if used.length_unknown:
+            if not test.select_labelled():
+                check_forecasts_tags(reads_features=used.inputs == "features")
+            elif used.length_unknown:
                 place_cuts(test, choose_tick(last.metadata, test))
             else:
                 check_fractions(test, self._observe, self._recognised)
         how = f" ({used.supervision} supervision, from {used.inputs})" if method.learns else ""
+        own = last.segmenter_to_fit and last.segmenter_to_fit[0]
         return PreparedFold(
             train=train,
             fits=fits,
@@ -115,11 +118,14 @@ class AnticipationJob:
             },
             description=f"{used.model}{how}",
             learnt_from=last.metadata.trained_on,
+            labels=describe_labels(own.counts, own.metadata.tag_delay) if own else "",
         )
 
     def score(self, test: Dataset, folder: Path, *, keep_output: bool) -> dict[str, Any]:
         models: list[Any] = [load_fitted(p, self.device) for p in RunFolder(folder).models(None)]
         output = folder if keep_output else None
+        if not test.select_labelled():
+            return score_forecaster_on_tags(models[-1], test)
         if self.settings["length_unknown"]:
             # A run from before there were recipes keeps its horizons, so that its folds agree.
             is_recent = "recipe" in RunFolder(folder.parent).record()["settings"]

@@ -24,6 +24,7 @@ from actline.runs.clock import score_on_a_clock
 from actline.runs.load import load_fitted, open_model, parse_fold_number, video_options
 from actline.runs.protocols import RecognisedLabels, check_unseen, parse_observe, score_fractions
 from actline.runs.segmentation import score_segmenter
+from actline.runs.tag_scores import score_forecaster_on_tags
 from actline.segment.inference import FittedSegmenter
 from actline.segment.segmenter import Segmenter
 
@@ -89,7 +90,7 @@ def evaluate(
                 dataset = open_as_trained(user_path(data), first.metadata, options)
             part, test = find_unseen(dataset, first.metadata, number)
             if not isinstance(first, FittedSegmenter):
-                test = _select_forecastable(test)
+                test = test.select_labelled() or test
             test = extract_test_features(test, first)
             log.info("Scoring %s on %s", name, format_count(len(test), "unseen recording"))
             if isinstance(first, FittedSegmenter):
@@ -155,20 +156,13 @@ def _score_forecasters(
     recognised = None if observed_from is None else RecognisedLabels(observed_from, fractions)
     check_protocol(recognised, settings, length_unknown=on_a_clock)
     check_unseen(models[0].segmenter, test)
+    if not test.select_labelled():
+        return score_forecaster_on_tags(models[-1], test)
     if on_a_clock:
         return score_on_a_clock(models[-1], test)
     for other in sorted(set(fractions) - set(trained)) if not serves_any else ():
         notice(f"No model was trained at `observe={other:g}`, so the nearest one is used.")
     return score_fractions(models, test, fractions, recognised)
-
-
-def _select_forecastable(test: Dataset) -> Dataset:
-    if not (labelled := test.select_labelled()):
-        raise InputError(
-            f"{test.name}: the unseen recordings have only tags, and a forecast is scored on "
-            "timelines. Label some in full."
-        )
-    return labelled
 
 
 def _choose_run_folds(path: Path | None, fold: str | None) -> Sequence[int | None]:

@@ -1,7 +1,6 @@
 """Training and scoring a segmenter on a fold."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,14 +11,14 @@ import numpy as np
 from actline.data.dataset import Dataset
 from actline.data.lengths import fit_to_length
 from actline.data.model_input import open_input, read_frames
-from actline.data.recording import Recording, tag_frame
+from actline.data.recording import Recording
 from actline.devices import pick_device
 from actline.errors import notice
+from actline.extraction import extract_needed
 from actline.files import write_text
 from actline.labelling.pseudo_labels import (
     describe_labels,
     report_covered_tags,
-    select_open_tags,
     select_to_learn_from,
 )
 from actline.labelling.simulation import Hiding, hide_labels
@@ -30,7 +29,6 @@ from actline.progress import track_recordings
 from actline.run_folder import (
     MODEL,
     PREDICTIONS,
-    TAGS_SIGNATURE,
     RunFolder,
     scored_fps,
     spans_of,
@@ -39,6 +37,7 @@ from actline.run_folder import (
 from actline.runs.earlier import EarlierModel
 from actline.runs.job import PreparedFold
 from actline.runs.load import load_fitted
+from actline.runs.tag_scores import score_segmenter_on_tags
 from actline.segment.confidence import FrameLabels, judge_segments
 from actline.segment.continuing import inherit_settings
 from actline.segment.decoders import Decoding
@@ -51,7 +50,7 @@ from actline.segment.segmenter import (
     resolve_segmenter_settings,
 )
 from actline.settings import check_settings, check_value
-from actline.timeline import Indices, Tag
+from actline.timeline import Indices
 
 
 class SegmentationJob:
@@ -79,10 +78,7 @@ class SegmentationJob:
 
     def select_needing_features(self, dataset: Dataset) -> Dataset:
         needed = {r.id for r in dataset.select_labelled_or_tagged()}
-        for side in (dataset, *(dataset.fold(number)[0] for number in dataset.folds)):
-            needed.update(
-                r.id for r in select_to_learn_from(side, choose_learn_from(self._requested))
-            )
+        needed |= {r.id for r in select_to_learn_from(dataset, choose_learn_from(self._requested))}
         return dataset.select(lambda recording: recording.id in needed)
 
     def select_scorable(self, test: Dataset) -> Dataset:
@@ -99,6 +95,9 @@ class SegmentationJob:
         train.with_recordings(sides or train).check_features()
         if self._hiding is not None:
             train = hide_labels(train, self._hiding, requested.seed)
+        # A fold may take other unlabelled videos than the whole dataset would.
+        wanted = select_to_learn_from(train, choose_learn_from(requested))
+        train = extract_needed(train, wanted, self.device)
         report_covered_tags(train)
         init = self.init and self.init.read_segmenter(train.fold_number)
         prepared = prepare_segmenter(requested, train, pick_device(self.device), init=init)
@@ -163,7 +162,7 @@ def _score_decodings(
     departures: bool,
 ) -> list[dict[str, Any]]:
     """Timelines give the full scores, and tags the share of them that are right."""
-    of_tags = _score_tags(segmenter, test, decodings)
+    of_tags = score_segmenter_on_tags(segmenter, test, decodings)
     if not (labelled := test.select_labelled()):
         return of_tags
     results = _score_timelines(
@@ -173,36 +172,6 @@ def _score_decodings(
         for side in ("scores", "baseline"):
             result[side]["tags"] = more[side]["tags"]
     return results
-
-
-def _score_tags(
-    segmenter: FittedSegmenter, test: Dataset, decodings: Sequence[Decoding]
-) -> list[dict[str, Any]]:
-    """A tag counts at the moment that it meant, if the training tags were found to be late."""
-    metadata, truth = segmenter.metadata, list[str]()
-    guesses: list[list[str]] = [[] for _ in decodings]
-    for recording in filter(select_open_tags, test):
-        tags = [
-            Tag(max(t.time - metadata.tag_delay, 0), t.label) for t in select_open_tags(recording)
-        ]
-        truth += [tag.label for tag in tags]
-        frames = [tag_frame(tag, recording) for tag in tags]
-        decoded = segmenter.decode(open_input(metadata, recording, None), decodings)
-        for own, one in zip(guesses, decoded, strict=True):
-            own += [metadata.classes[index] for index in one.labels[frames].tolist()]
-    if not truth:
-        return []
-    steps = Counter(s.label for timeline in metadata.unpack_timelines() for s in timeline)
-    commonest = max(
-        steps or Counter(truth), key=lambda name: (name not in test.background, steps[name])
-    )
-
-    def score(guessed: Sequence[str]) -> dict[str, Any]:
-        share = 100 * fmean(a == b for a, b in zip(truth, guessed, strict=True))
-        return {"tags": {"accuracy": share, "count": len(truth)}, "signature": TAGS_SIGNATURE}
-
-    baseline = {"baseline_name": "commonest class", "baseline": score([commonest] * len(truth))}
-    return [{"scores": score(own), **baseline} for own in guesses]
 
 
 def _score_timelines(

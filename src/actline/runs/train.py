@@ -251,8 +251,6 @@ def _split_parts(
             parts[number] = train, test
             continue
         cause = "`init` has seen all that it could be tested on"
-        if not job.select_scorable(folded.fold(number)[1]):
-            cause = "none of its test recordings has a timeline"
         if dataset.given_folds or not whole_run:
             raise InputError(
                 f"{dataset.name}: fold {number} can't be scored, since {cause}. Label other "

@@ -1,21 +1,18 @@
 """Goes on from a trained segmenter when labels are added or corrected."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from actline.data.dataset import Dataset
 from actline.data.metadata import ModelConfig, ModelMetadata
-from actline.data.model_input import open_input
 from actline.errors import InputError
 from actline.segment.inference import FittedSegmenter
-from actline.segment.training import SegmenterSettings
+from actline.settings import check_value
 
 _SHAPING = ("model", "causal", "stride")  # settings that the weights depend on
-_LEAST_SHARE, _SHARE_FOR_NEW_CLASSES = 0.12, 0.4  # of a fresh fit's epochs
+_LEAST_SHARE, _SHARE_FOR_NEW_CLASSES = 0.1, 0.4  # of a fresh fit's epochs
 _LEAST_RATE = 0.3  # of a fresh fit's
 
 
@@ -26,20 +23,18 @@ def inherit_settings(given: Mapping[str, Any], earlier: ModelConfig) -> dict[str
     for part in ("loss", "decoder"):
         if own.get(part) in (None, earlier.settings.get(part)):
             kept |= {name: earlier.settings.get(name) for name in (part, f"{part}_options")}
-    return {**given, **kept, **own}
-
-
-def check_continuable(earlier: FittedSegmenter, asked: SegmenterSettings, train: Dataset) -> None:
-    """Refuse settings and features that the earlier weights don't fit."""
-    theirs = earlier.settings
-    pairs = {name: (getattr(theirs, name), getattr(asked, name)) for name in _SHAPING}
-    for name, (old, new) in pairs.items():
-        if old != new:
+    options = earlier.settings.get("model_options", {})
+    asked = check_value(own.get("model_options", {}), dict[str, Any], "model_options")
+    for name, old, new in (
+        *((name, kept[name], own.get(name)) for name in _SHAPING if name in kept),
+        *((name, options.get(name), value) for name, value in asked.items()),
+    ):
+        if new not in (None, old):
             raise InputError(
                 f"`init` was trained with `{name}={old}`, which can't become {new}. Leave out "
                 "one of the two."
             )
-    open_input(earlier.metadata, train[0], None)  # refuses other features
+    return {**given, **kept, **own, "model_options": options}
 
 
 def shorten_training(
@@ -54,7 +49,7 @@ def shorten_training(
     share = max(sum(is_new) / len(is_new), _SHARE_FOR_NEW_CLASSES if adds_classes else _LEAST_SHARE)
     own = dict(fresh) | {"model_options": earlier.settings.model_options}
     if "epochs" in own:
-        own["epochs"] = math.ceil(share * own["epochs"])
+        own["epochs"] = max(1, round(share * own["epochs"]))
     if "learning_rate" in own:
         own["learning_rate"] *= max(share, _LEAST_RATE)
     return own

@@ -27,7 +27,6 @@ from actline.labelling.pseudo_labels import (
 )
 from actline.progress import Listener, report_to
 from actline.segment.continuing import (
-    check_continuable,
     copy_weights,
     remember_seen,
     shorten_training,
@@ -415,7 +414,7 @@ def prepare_segmenter(
     used.check_features()
     earlier = None if init is None else load_segmenter(init, device)
     if earlier is not None:
-        check_continuable(earlier, requested, used)
+        open_input(earlier.metadata, used[0], None)  # refuses other features
     made = label_tagged_recordings(used)
     data = TrainingSet.of(made.train, device)
     metadata = note_labels(data.metadata, used, made)
