@@ -149,9 +149,9 @@ def _show_plans(plans: Sequence["Plan"]) -> None:
         n_same = sum(1 for _ in itertools.takewhile(lambda p: p[0].label == p[1].label, pairs))
         own = [step.label for step in plan.steps[n_same:]]
         own = [*own[:4], "..."] if len(own) > 5 else own + ["the end"] * plan.finishes
-        start = f"from {plan.steps[n_same - 1].end:.2f} s, " if n_same else ""
+        start = f"after {plan.steps[n_same - 1].label}: " if n_same else ""
         text = start + ", ".join(own) if own else f"slower, reaching only {plan.steps[-1].label}"
-        print(printable(f"Or ({_share(plan.probability)}): {text}"))
+        print(printable(f"Or ({_share(plan.probability)}) {text}"))
 
 
 def _figures(scores: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:

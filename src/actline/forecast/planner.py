@@ -181,14 +181,17 @@ class StepsSoFar:
 
     @classmethod
     def of(cls, seen: Observation, n_classes: int) -> Self:
-        def from_segments(labels: Indices, frames: Indices) -> Self:
-            known = np.where(labels < n_classes, labels, UNLABELLED)
-            return cls(known.tolist(), frames.tolist(), seen.is_recognised)
-
         labels, starts, ends = runs(seen.frames)
-        steps = from_segments(labels, ends - starts)
-        steps.readings = [from_segments(*reading) for reading in seen.readings]
-        return steps
+        own, *readings = (
+            cls(
+                np.where(steps < n_classes, steps, UNLABELLED).tolist(),
+                frames.tolist(),
+                seen.is_recognised,
+            )
+            for steps, frames in ((labels, ends - starts), *seen.readings)
+        )
+        own.readings = readings
+        return own
 
     def add(self, label: int, n_frames: int) -> None:
         if self.labels[-1:] == [label]:
@@ -283,8 +286,8 @@ class PlannerFollower:
     def __init__(self, network: PlannerNetwork, metadata: ModelMetadata) -> None:
         self._network, self._metadata = network, metadata
         self._steps = StepsSoFar([], [], is_recognised=True)
-        self._analogues = network.plan_source and network.plan_source.analogues
-        self._past = self._analogues and self._analogues.start_past()
+        self._analogues = None if network.plan_source is None else network.plan_source.analogues
+        self._past = None if self._analogues is None else self._analogues.start_past()
         self._plan: FramePlan | None = None
         self._planned_in, self._plan_again_at = -1, 0.0  # a count of steps, and a time in that step
         self._ahead: Iterator[Beliefs] = iter(())  # the answers, if the step goes on
