@@ -73,6 +73,12 @@ def test_a_plan_stops_at_its_horizon(kitchen):
     assert (first.steps[0].start, first.steps[-1].end) == (9.9, 9.9 + 30.3) and not first.finishes
 
 
+def test_a_plan_begins_with_a_step_that_has_only_just_begun(kitchen):
+    past = timeline(frames("boil", 30, "coffee", 20))
+    for at, label in ((30, "boil"), (30.2, "coffee")):
+        assert kitchen.predict(past, at=at, horizon=9).plans[0].steps[0].label == label
+
+
 def test_a_pause_leads_to_what_follows_the_step_before_it(kitchen):
     done = drink("tea", np.random.default_rng(1))
     [over] = kitchen.predict(timeline(done[:-12]), horizon=60).plans

@@ -21,6 +21,7 @@ from actline.forecast.inputs import (
     read_features_before,
     read_labels_before,
 )
+from actline.forecast.planner_training import PLANS_RECIPE
 from actline.forecast.result import Forecast
 from actline.forecast.settings import ForecasterSettings
 from actline.limits import MAX_FRAMES
@@ -196,7 +197,8 @@ class Forecaster(Model[FittedForecaster]):
                     Recording("The input", frames, fps=rate)
                 )
             return seen, at, unfamiliar
-        seen, at = read_labels_before(source, metadata, at, fps)
+        gives_plans = fitted.settings.recipe == PLANS_RECIPE  # which begin with the current step
+        seen, at = read_labels_before(source, metadata, at, fps, keeps_latest=gives_plans)
         for label in seen.names[len(metadata.classes) :] if fitted.method.learns else ():
             raise InputError(
                 f"The input has the label {label!r}, which the model wasn't trained with"

@@ -1,5 +1,6 @@
 """What a forecaster is shown of a recording: its frames before the cut, and nothing later."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from actline.timeline import (
     Indices,
     Segment,
     Timeline,
+    frame_at,
     frame_count,
     rate_needed,
     runs,
@@ -110,9 +112,17 @@ def read_features_before(
 
 
 def read_labels_before(
-    source: Source | Timeline, metadata: ModelMetadata, at: float | None, fps: float | None
+    source: Source | Timeline,
+    metadata: ModelMetadata,
+    at: float | None,
+    fps: float | None,
+    *,
+    keeps_latest: bool,
 ) -> tuple[Observation, float]:
-    """The labels of a user's input before `at` seconds (by default all), and `at`."""
+    """The labels of a user's input before `at` seconds (by default all), and `at`.
+
+    With `keeps_latest`, a step that began less than half a frame ago gets a frame too.
+    """
     timeline, own_rate, name = _read_labels(source, metadata, fps)
     # Labels are in seconds by now, so they are read at the rate that the model knows.
     rate = _require_rate(metadata.fps or own_rate)
@@ -123,6 +133,9 @@ def read_labels_before(
     observation = Observation.of_labels(timeline, metadata.classes, rate)
     if not np.any(observation.frames >= 0):
         raise InputError(f"{name} has no label before {at:g} s. Forecast from a later moment.")
+    if keeps_latest and frame_at(timeline[-1].start, rate) >= len(observation.frames):
+        frames = np.append(observation.frames, observation.names.index(timeline[-1].label))
+        observation = dataclasses.replace(observation, frames=frames)
     return observation, at
 
 
