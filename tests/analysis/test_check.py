@@ -105,6 +105,8 @@ def test_work_that_repeats_is_checked_in_every_cycle(tmp_path):
         ("pick place check:0.5:0.9 screw check pack", set(), {"order", "repeated"}),
         ("pick place screw:10:0.3 check pack", set(), {"skipped"}),
         ("pick place:5:0.9 background:1 place:4 screw check pack", set(), {"repeated"}),
+        ("pick place screw place:10:0.7 check pack", set(), {"repeated"}),
+        ("pick place screw place:10:0.9 check pack", {"repeated"}, set()),
         ("pick:3:0.9 place screw check pack", set(), {"fast"}),
         ("pick place:3:0.9 screw check pack", {"fast"}, set()),
         ("pick place:10:0.9 check pack", {"skipped"}, set()),

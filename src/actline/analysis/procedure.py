@@ -33,6 +33,7 @@ _SLIPS = 0.2  # the rules of one kind that a careful recording breaks, however m
 _ORDINARY = 0.05  # how often the average recording breaks a rule
 _INDEPENDENCE = 0.5  # one misplaced step breaks many rules, so each counts for less
 _FLICKER = 0.2  # of a step's usual length: a model's shorter segment may be noise
+_SURE = 0.85  # a repeat needs this of both segments, since models often break a step in pieces
 _BOUNDARY_ERROR = 1.25  # the factor by which a model may mistake a step's length
 
 
@@ -159,7 +160,13 @@ class Procedure:
         for finding in cleaned:
             again[finding.kind, finding.label].append(finding)
 
+        sure = [step for step in steps if step.confidence is None or step.confidence >= _SURE]
+        first = find_first_places(sure)
+        sure_repeats = {step.start for i, step in enumerate(sure) if i > first[step.label]}
+
         def is_firm(finding: Finding) -> bool:
+            if finding.kind == "repeated" and finding.start not in sure_repeats:
+                return False
             if finding.kind in ("slow", "fast") and is_near_limit(finding, task):
                 return False
             if finding.kind == "fast" and finding.start in (segments[0].start, segments[-1].start):
