@@ -5,7 +5,11 @@ import pytest
 
 from actline import Dataset, Recording, Tag, Timeline, read_timeline
 from actline.data.videos import _span, choose_sample_fps
-from actline.labelling.pseudo_labels import label_bare_recordings, label_tagged_recordings
+from actline.labelling.pseudo_labels import (
+    find_frame,
+    label_bare_recordings,
+    label_tagged_recordings,
+)
 from actline.labelling.simulation import Hiding, hide_labels
 from helpers import write_lines
 
@@ -76,6 +80,11 @@ def test_odd_recordings_still_keep_their_tags(features, times):
     tags = [Tag(time, label) for time, label in zip(times, "ab", strict=True)]
     made = label_tagged_recordings(Dataset([Recording("one", features, tags=tags, fps=10)]))
     assert made.timelines["one"].labels == ("a", "b")
+
+
+@pytest.mark.parametrize(("time", "frame"), [(0.033, 1), (0.06, 1), (0.067, 2), (0.1, 2)])
+def test_a_tag_belongs_to_the_frame_on_show(time, frame):
+    assert find_frame(Tag(time, "a"), Recording("one", np.zeros((3, 1)), fps=30)) == frame
 
 
 def test_tags_set_the_rate_at_which_videos_are_read():

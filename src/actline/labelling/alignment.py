@@ -31,7 +31,7 @@ _STAGES = 3
 _ROUNDS, _ROUNDS_WITHOUT_TAGS = 8, 4
 # The share of the classifier's evidence that counts, once tokens that err alike count as one.
 # It is low while the classifier learns, since a blurred boundary misleads less than a wrong one.
-_EVIDENCE, _LAST_EVIDENCE = 0.5, 1.5
+_EVIDENCE, _LAST_EVIDENCE, _EVIDENCE_WITHOUT_TAGS = 0.35, 0.6, 0.5
 _NETWORK_WEIGHT = 3  # of a network's log-probabilities, which are far softer than the classifier's
 _SHRINKAGE = 4  # of the covariance, where there are as many tokens as values in each
 _STAGE_SHARE = 0.3  # of a state's evidence; the rest is its class's
@@ -115,7 +115,7 @@ def align_guesses(recordings: Sequence[Tokens], guesses: Sequence[Floats]) -> li
         evidence = state.gather_evidence()
         evidence[is_bare] += _NETWORK_WEIGHT * np.log(guessed[:, None] + 1e-3)
         evidence += _match_shares(evidence[is_bare][::3].max(axis=1), counts)
-        state.update(_EVIDENCE * evidence, habits)
+        state.update(_EVIDENCE_WITHOUT_TAGS * evidence, habits)
     return state.split()
 
 

@@ -12,6 +12,8 @@ from actline.labelling.tokens import LOOK, Classifier, Floats, cluster
 from actline.timeline import Indices, runs
 
 _LEAST_TAGS, _MOST_TAGS, _MOST_DELAYS = 40, 2000, 40
+_TOP = 0.25  # of the peak's height
+_TRAILING = 0.5  # frames: motion shows in the features only once it has happened
 _SURENESS = 3  # standard errors
 _SOFTENING, _SHRINKAGE = 0.15, 0.3
 
@@ -49,10 +51,10 @@ def estimate_delay(
     gain = fits[best] - fits[n_early]
     if delays[best] <= 0 or gain.mean() <= _SURENESS * gain.std() / math.sqrt(len(gain)):
         return 0.0
-    # The part of the peak that lies above both ends of the curve, and at most halfway down.
-    floor = max(means[0], means[-1], (means[best] + means.min()) / 2)
+    # The part of the peak that lies above both ends of the curve, and near its top.
+    floor = max(means[0], means[-1], means[best] - _TOP * np.ptp(means))
     height = np.maximum(means - floor, 0)
-    return max(0.0, float(height @ delays / height.sum())) if height.any() else 0.0
+    return max(0.0, float(height @ delays / height.sum()) + _TRAILING) if height.any() else 0.0
 
 
 def _read_at(rows: Floats, places: NDArray[np.float64]) -> Floats:

@@ -15,7 +15,7 @@ from actline.data.dataset import Dataset
 from actline.data.folds import shuffle_names
 from actline.data.metadata import ModelMetadata
 from actline.data.model_input import read_frames
-from actline.data.recording import Recording, tag_frame
+from actline.data.recording import Recording
 from actline.errors import format_count, format_list, notice
 from actline.labelling.alignment import Tokens, align_guesses, align_tags, spread_tags
 from actline.labelling.clicks import estimate_delay
@@ -54,10 +54,11 @@ def classify_labels(recording: Recording) -> str:
     return PARTIAL if (recording.frame_labels(timeline.labels) < 0).any() else TIMELINE
 
 
-def select_open_tags(recording: Recording) -> list[Tag]:
-    """Give the tags that lie where no segment does. The others add nothing, or mark events."""
-    timeline = recording.label_timeline
-    return [tag for tag in recording.tags if not timeline or timeline.label_at(tag.time) is None]
+def select_open_tags(recording: Recording, delay: float = 0) -> list[Tag]:
+    """Give the tags that lie in no segment, `delay` earlier. Others add nothing, or mark events."""
+    timeline = recording.label_timeline or Timeline()
+    tags = (tag for tag in recording.tags if timeline.label_at(tag.time) is None)
+    return [Tag(max(tag.time - delay, 0), tag.label) for tag in tags]
 
 
 def select_to_learn_from(train: Dataset, learn_from: LearnFrom) -> Dataset:
@@ -139,8 +140,8 @@ def label_tagged_recordings(train: Dataset) -> PseudoLabels:
     labels = [recording.frame_labels(classes) for recording in told]
     tags = [_list_tags(recording, classes) for recording in told]
     rows = describe_tokens(map(read_frames, told), pool := _choose_pool(labels, tags))
-    delay = round(estimate_delay(rows, tags, pool, _LONGEST_DELAY * rate))
-    tags = [np.stack([(frames - delay).clip(0), own]) for frames, own in tags]
+    delay = estimate_delay(rows, tags, pool, _LONGEST_DELAY * rate) / rate
+    tags = [_list_tags(recording, classes, delay) for recording in told]
     tokens = [_to_tokens(*one, pool) for one in zip(rows, labels, tags, strict=True)]
     aligned = align_tags(tokens, len(classes), classes.index(pause))
     found = dict(zip((recording.id for recording in told), aligned, strict=True))
@@ -150,7 +151,7 @@ def label_tagged_recordings(train: Dataset) -> PseudoLabels:
             name: Timeline((s for s in own if s.label != pause), own.duration)
             for name, own in timelines.items()
         }
-    return PseudoLabels(_give_timelines(train, timelines), timelines, delay / rate)
+    return PseudoLabels(_give_timelines(train, timelines), timelines, delay)
 
 
 def label_bare_recordings(
@@ -191,9 +192,15 @@ def note_labels(metadata: ModelMetadata, used: Dataset, made: PseudoLabels) -> M
     )
 
 
-def _list_tags(recording: Recording, classes: Sequence[str]) -> Indices:
+def find_frame(tag: Tag, recording: Recording) -> int:
+    """Give the frame on show at a tag. A time that was rounded down still lands on its frame."""
+    return min(int(tag.time * recording.rate + 0.05), recording.n_frames - 1)
+
+
+def _list_tags(recording: Recording, classes: Sequence[str], delay: float = 0) -> Indices:
     """Give (2, n): each open tag's frame and class."""
-    rows = [(tag_frame(t, recording), classes.index(t.label)) for t in select_open_tags(recording)]
+    tags = select_open_tags(recording, delay)
+    rows = [(find_frame(tag, recording), classes.index(tag.label)) for tag in tags]
     return np.array(rows, dtype=np.int64).reshape(-1, 2).T
 
 

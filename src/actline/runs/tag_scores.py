@@ -1,4 +1,7 @@
-"""Scores a model on held-out tags: the share of them at which it names the right step."""
+"""Scores a model on held-out tags: the share of them at which it names the right step.
+
+If the training tags were found to be late, each counts at the moment that it meant.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,16 +10,15 @@ from typing import Any
 
 from actline.data.dataset import Dataset
 from actline.data.model_input import open_input
-from actline.data.recording import Recording, tag_frame
 from actline.errors import InputError
 from actline.forecast.fitting import FittedForecaster
 from actline.forecast.forecaster import Forecaster
-from actline.labelling.pseudo_labels import select_open_tags
+from actline.labelling.pseudo_labels import find_frame, select_open_tags
 from actline.metrics.anticipation import OBSERVE
 from actline.run_folder import TAGS_SIGNATURE
 from actline.segment.decoders import Decoding
 from actline.segment.inference import FittedSegmenter
-from actline.timeline import Segment, Tag, Timeline
+from actline.timeline import Segment, Timeline
 
 _HORIZON = 0.5  # of a recording, as the longest of the usual protocol
 
@@ -28,9 +30,9 @@ def score_segmenter_on_tags(
     metadata, truth = segmenter.metadata, list[str]()
     guesses: list[list[str]] = [[] for _ in decodings]
     for recording in filter(select_open_tags, test):
-        tags = _list_as_meant(recording, metadata.tag_delay)
+        tags = select_open_tags(recording, metadata.tag_delay)
         truth += [tag.label for tag in tags]
-        frames = [tag_frame(tag, recording) for tag in tags]
+        frames = [find_frame(tag, recording) for tag in tags]
         decoded = segmenter.decode(open_input(metadata, recording, None), decodings)
         for own, one in zip(guesses, decoded, strict=True):
             own += [metadata.classes[index] for index in one.labels[frames].tolist()]
@@ -47,7 +49,7 @@ def score_forecaster_on_tags(fitted: FittedForecaster, test: Dataset) -> dict[st
     check_forecasts_tags(reads_features=fitted.feature_metadata is not None)
     forecaster, rows = Forecaster.wrap(fitted), []
     for recording in test:
-        tags = _list_as_meant(
+        tags = select_open_tags(
             recording, fitted.segmenter.metadata.tag_delay if fitted.segmenter else 0
         )
         for cut in (fraction * recording.duration for fraction in OBSERVE):
@@ -70,11 +72,6 @@ def check_forecasts_tags(*, reads_features: bool) -> None:
             "The test recordings have only tags, and this forecaster reads labels, so it can't be "
             "scored. Label some in full, or train on features."
         )
-
-
-def _list_as_meant(recording: Recording, delay: float) -> list[Tag]:
-    """Give its tags at the moments that they meant, if those of training were found to be late."""
-    return [Tag(max(tag.time - delay, 0), tag.label) for tag in select_open_tags(recording)]
 
 
 def _score(
