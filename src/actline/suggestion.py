@@ -66,17 +66,20 @@ def suggest(
         `actline.suggest("kitchen", "steps", n=3)["recordings"][0]["id"]`
     """
     n = check_value(n, Count, "`n`")
-    dataset = refuse_options(data, options) if isinstance(data, Dataset) else None
+    if isinstance(data, Dataset):
+        refuse_options(data, options)
     with report_to(progress):
         if model is None:
-            dataset = read_dataset(user_path(data), options) if dataset is None else dataset
+            if fold is not None:
+                raise InputError("`fold` chooses among the models of a run. Give a `model` too.")
+            dataset = data if isinstance(data, Dataset) else read_dataset(user_path(data), options)
             return _suggest_by_variety(_select_readable(dataset), n)
         from actline.runs.evaluate import open_as_trained
 
         segmenter = _open_segmenter(model, fold, device)
-        if dataset is None:
-            dataset = open_as_trained(user_path(data), segmenter.metadata, options)
-        return _suggest_by_doubt(dataset, segmenter, n)
+        if not isinstance(data, Dataset):
+            data = open_as_trained(user_path(data), segmenter.metadata, options)
+        return _suggest_by_doubt(data, segmenter, n)
 
 
 def _open_segmenter(
@@ -167,7 +170,8 @@ def _suggest_by_doubt(dataset: Dataset, segmenter: "FittedSegmenter", n: int) ->
     inputs = extract_needed(inputs, inputs, str(segmenter.device))
     if not inputs:
         return {"recordings": [], "moments": []}
-    wanting = [recording for recording in wanting if recording.id in inputs]
+    readable = {recording.id for recording in inputs}
+    wanting = [recording for recording in wanting if recording.id in readable]
     counts = Counter(one.label for r in dataset for one in (*(r.label_timeline or ()), *r.tags))
     steps = np.array([counts[name] for name in classes])
     typical = float(segmenter.state.priors.typical_duration) * segmenter.settings.stride

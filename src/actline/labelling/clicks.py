@@ -45,7 +45,7 @@ def estimate_delay(
     step = max(1, math.ceil(longest / _MOST_DELAYS), pool // 2)
     n_early = math.ceil(longest / step / 2)  # so that a peak near 0 has both of its sides
     delays = step * np.arange(-n_early, math.ceil(longest / step) + 1)
-    fits = gaussian_filter1d([measure_fit(delay) for delay in delays], 1, axis=0, mode="nearest")
+    fits = gaussian_filter1d([*map(measure_fit, delays.tolist())], 1, axis=0, mode="nearest")
     means = fits.mean(axis=1)
     best = int(means.argmax())
     gain = fits[best] - fits[n_early]

@@ -243,7 +243,7 @@ def _fill_timeline(
     second = np.minimum(first + 1, len(probabilities) - 1)
     chances = probabilities[first] * (1 - share) + probabilities[second] * share
     given = recording.frame_labels(classes)
-    is_found = (given < 0) & probabilities.any(axis=1)[np.arange(len(given)) // pool]
+    is_found = (given < 0) & (probabilities.sum(axis=1)[np.arange(len(given)) // pool] > 0)
     labels = np.where(is_found, chances.argmax(axis=1), UNLABELLED)
     confidence = chances.max(axis=1) / chances.sum(axis=1).clip(1e-9)
     rate, own = recording.rate, Timeline.from_frames(given, recording.rate)

@@ -82,7 +82,7 @@ class AnticipationJob:
         self, train: Dataset, test: Dataset | None, earlier: Mapping[str, Any] | None = None
     ) -> PreparedFold:
         segmenter, device = self._load_segmenter(train.fold_number), pick_device(self.device)
-        init = self.init and self.init.read_segmenter(train.fold_number)
+        init = self.init.read_segmenter(train.fold_number) if self.init else None
         recipe = self._requested.recipe
         if earlier is not None:
             recipe = earlier.get("recipe") or get_method(self._requested).first_recipe
@@ -107,7 +107,7 @@ class AnticipationJob:
             else:
                 check_fractions(test, self._observe, self._recognised)
         how = f" ({used.supervision} supervision, from {used.inputs})" if method.learns else ""
-        own = last.segmenter_to_fit and last.segmenter_to_fit[0]
+        own = last.segmenter_to_fit[0] if last.segmenter_to_fit else None
         return PreparedFold(
             train=train,
             fits=fits,

@@ -70,7 +70,7 @@ class SegmentationJob:
         if self.init is not None:
             own = inherit_settings(own, self.init.read_segmenter(None))
         self._requested = resolve_segmenter_settings(own, where)
-        self.settings = dataclasses.asdict(self._requested) | {
+        self.settings: dict[str, Any] = dataclasses.asdict(self._requested) | {
             "init": init,
             "init_fingerprint": self.init and self.init.compute_fingerprint(),
             "hide": self._hiding and dataclasses.asdict(self._hiding),
@@ -99,7 +99,7 @@ class SegmentationJob:
         wanted = select_to_learn_from(train, choose_learn_from(requested))
         train = extract_needed(train, wanted, self.device)
         report_covered_tags(train)
-        init = self.init and self.init.read_segmenter(train.fold_number)
+        init = self.init.read_segmenter(train.fold_number) if self.init else None
         prepared = prepare_segmenter(requested, train, pick_device(self.device), init=init)
         parts = "{model} ({loss} loss, {decoder} decoder)".format(**self.settings)
         return PreparedFold(

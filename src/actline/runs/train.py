@@ -128,7 +128,7 @@ class Request:
                 self.data
             ):
                 options = {"detail": began.get("detail", "full")} | options
-        metadata = self.job.init and self.job.init.read_segmenter(None).metadata
+        metadata = self.job.init.read_segmenter(None).metadata if self.job.init else None
         if run := self.job.settings.get("segmenter"):
             metadata = read_config(model_folders(Path(run), None)[-1]).metadata
         if metadata is not None:  # videos are read as that model was trained to

@@ -42,12 +42,12 @@ def shorten_training(
 ) -> dict[str, Any]:
     """Give a fresh fit's defaults, with its effort cut to the share of the labels that is new."""
     old, now = earlier.metadata, metadata.labelled_with
-    before = old.labelled_with or {name: now.get(name) for name in old.trained_on}
+    before = old.labelled_with or {name: now.get(name, "") for name in old.trained_on}
     is_new = [before.get(name) != labels for name, labels in now.items()]
     known = {name for name, frames in old.frames_by_class.items() if frames}
     adds_classes = any(n and name not in known for name, n in metadata.frames_by_class.items())
     share = max(sum(is_new) / len(is_new), _SHARE_FOR_NEW_CLASSES if adds_classes else _LEAST_SHARE)
-    own = dict(fresh) | {"model_options": earlier.settings.model_options}
+    own: dict[str, Any] = dict(fresh) | {"model_options": earlier.settings.model_options}
     if "epochs" in own:
         own["epochs"] = max(1, round(share * own["epochs"]))
     if "learning_rate" in own:

@@ -432,7 +432,7 @@ def prepare_segmenter(
             if name == "model_options" or getattr(requested, name) is None
         }
         left_open = left_open if earlier is None else shorten_training(left_open, earlier, metadata)
-        return dataclasses.replace(requested, **left_open | {"learn_from": learn_from})
+        return dataclasses.replace(requested, learn_from=learn_from, **left_open)
 
     settings, teaching = fill_settings(data, requested), None
     if bare := [recording for recording in used if not recording.label_names]:
