@@ -19,12 +19,12 @@ _MOST_PROPOSALS = 50  # that are kept in memory
 
 
 class Rounds:
-    """One process trains, one answers for the recording on show, and one follows a round up."""
+    """One process trains and one answers for the recording on show. Two more follow a round up."""
 
     def __init__(self, folder: LabelFolder) -> None:
         self._folder, self._home = folder, folder.root / MODELS
         self._trainer, self._predictor = Worker(), Worker()
-        self._follower = Worker(is_idle=True)
+        self._follower, self._ranker = Worker(is_idle=True), Worker(is_idle=True)
         self._lock = threading.RLock()
         self._training: Job | None = None
         self._forecaster = Job("cancelled")  # its training
@@ -34,7 +34,7 @@ class Rounds:
         self._proposals: dict[tuple[int, str], Job] = {}
 
     def close(self) -> None:
-        for worker in (self._trainer, self._predictor, self._follower):
+        for worker in (self._trainer, self._predictor, self._follower, self._ranker):
             worker.close()
 
     def _read(self) -> list[dict[str, Any]]:
@@ -142,7 +142,7 @@ class Rounds:
 
     def _cancel_follow_ups(self) -> None:
         self._follower.cancel(self._forecaster)
-        self._follower.cancel(self._ranking)
+        self._ranker.cancel(self._ranking)
 
     def _follow_up(self, last: dict[str, Any] | None) -> None:
         """After a round, or once there are other recordings, train a forecaster and rank them."""
@@ -163,13 +163,14 @@ class Rounds:
                 job.state = "done"
 
         def rank(job: Job) -> None:
-            if self._follower.run(job, "rank_recordings", root=root, model=run):
+            if self._ranker.run(job, "rank_recordings", root=root, model=run):
                 self._suggested, job.state = job.result, "done"
 
         if last:
             self._follower.queue.submit(train_forecaster, self._forecaster, last["number"])
-        self._follower.queue.submit(rank, self._ranking)
-        self._follower.queue.submit(self._follower.stop)  # which frees its memory
+        self._ranker.queue.submit(rank, self._ranking)
+        for worker in (self._follower, self._ranker):
+            worker.queue.submit(worker.stop)  # which frees its memory
 
     # --- What the last model says.
 

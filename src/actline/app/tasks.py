@@ -54,10 +54,12 @@ def train_round(
 
     scores = results.get("mean") or {}
     held_out = RunFolder(Path(output)).record()["held_out"].get("1", ())
+    held_out = [name for name in held_out if not is_block(name)]
     return {
         "recordings": n_labelled,
         "continued": init is not None,
-        "held_out": [name for name in held_out if not is_block(name)],
+        "held_out": held_out,
+        "scored": [n for n in held_out if "accuracy" not in scores or dataset[n].is_labelled],
         "measure": "time" if "accuracy" in scores else "tags",
         "score": find_score(scores),
         "baseline": find_score(results["baseline"]["mean"]) if scores else None,

@@ -22,6 +22,8 @@ const editor = {
       Object.assign(this, { id, sheet: null, said: null, proposals: null, moments: [] });
       stage.clear();
       stage.say("Opening…");
+      showBanner("proposal", null);
+      byId("proposing").textContent = "";
       history.replaceState(null, "", `#${encodeURIComponent(id)}`);
       this.refresh();
     }
@@ -57,7 +59,8 @@ const editor = {
       say(`The model is labelling this recording… ${share ? `${Math.round(100 * share)}%` : ""}`),
     );
     if (job.state === "cancelled") return;
-    say(job.problem ? plainly(job.problem) : "");
+    say("");
+    showBanner("proposal", job.problem ? `The model can't label ${id}. ${job.problem}` : null);
     [this.said, this.moments] = [job.result, (job.moments ?? []).map(({ time }) => time)];
     this.translate();
     this.refresh();
@@ -105,7 +108,7 @@ const editor = {
       width,
     );
     byId("picture").replaceChildren(this.lanes.node);
-    byId("scroll").hidden = to - from >= duration - TINY;
+    byId("scroll").style.visibility = to - from < duration - TINY ? "visible" : "hidden";
     Object.assign(byId("scroll").firstChild.style, {
       left: `${(100 * from) / duration}%`,
       width: `${(100 * (to - from)) / duration}%`,

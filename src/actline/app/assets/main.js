@@ -39,7 +39,7 @@ const COMMANDS = [
     keys: ["+", "="],
     does: "Zoom in",
     run: () => editor.zoom(0.5),
-    button: ["view", "in", "Zoom"],
+    button: ["view", "in", ""],
   },
   {
     keys: ["S"],
@@ -69,25 +69,25 @@ const COMMANDS = [
     keys: ["Z", "Ctrl Z"],
     does: "Undo",
     run: () => editor.travel(true),
-    button: ["edit", "undo", "Undo"],
+    button: ["view", "undo", "Undo"],
   },
   {
     keys: ["Shift Z", "Ctrl Shift Z", "Ctrl Y"],
     does: "Redo",
     run: () => editor.travel(false),
-    button: ["edit", "redo", "Redo"],
+    button: ["view", "redo", "Redo"],
   },
   {
     keys: ["A"],
     does: "Accept this proposal, and go to the next",
     run: () => editor.accept(),
-    button: ["model", "accept", "Accept this step"],
+    button: ["model", "accept", "Accept"],
   },
   {
     keys: ["Shift A"],
     does: "Accept all the proposals that are left",
     run: () => editor.acceptAll(),
-    button: ["model", "accept-all", "Accept the rest"],
+    button: ["model", "accept-all", "Accept all"],
   },
   { keys: ["Esc"], does: "Let go of what you clicked", run: () => editor.go(stage.time) },
   {
@@ -291,7 +291,7 @@ const app = {
         title: does,
       });
       byId(`${row}-buttons`).append(
-        filled(node, text ? {} : { "aria-label": does }, [kbd(keys[0])]),
+        filled(node, text ? {} : { "aria-label": does }, [kbd(keys[0].replace("Shift ", "⇧"))]),
       );
     }
     byId("speed").append(...SPEEDS.map((speed) => html("option", { value: speed }, `${speed}×`)));

@@ -166,7 +166,7 @@ function showEditor() {
   const { sheet, chosen } = editor;
   byId("name").textContent = byId("name").title = editor.id ?? "";
   byId("coach").textContent = advise();
-  byId("proposal").hidden = !app.state.model;
+  byId("model-buttons").hidden = !app.state.model;
   const nOpen = sheet ? editor.nOpenProposals : 0;
   const enabled = {
     undo: sheet?.past.length,
@@ -327,7 +327,7 @@ function showRound(round) {
   return html("div", { class: "round", title: tip }, name, gauge, figure);
 }
 
-function explainScore({ score, measure, baseline, held_out: heldOut }) {
+function explainScore({ score, measure, baseline, scored: heldOut }) {
   if (score === null)
     return "A score needs a labelled recording that the model is not trained on. Label another, and train again.";
   const what = measure === "tags" ? "your tags" : "the time";

@@ -34,6 +34,7 @@ async function follow(name, body, isWanted, show) {
   for (let wait = 60; isWanted(); wait = Math.min(wait * 1.5, 500)) {
     const { result, problem } = await call(name, body);
     const job = result ?? { state: "failed", problem };
+    if (result?.problem) job.problem = plainly(job.problem);
     if (!isWanted()) break;
     if (job.state === "done" || job.state === "failed") return job;
     show(job);

@@ -50,7 +50,7 @@ const stage = {
         this.say("Making a copy that your browser can play. This happens once.", bar);
       },
     );
-    if (job.state === "failed") this.say(plainly(job.problem));
+    if (job.state === "failed") this.say(job.problem);
     if (job.state !== "done") return;
     const refuse = () => {
       this.hasVideo = false;
