@@ -184,6 +184,9 @@ def test_every_edit_is_saved_and_can_be_undone(visit, folder):
     check([(1, 4, "mix"), (4, 10, "mix")], tag)
     press(page, "1")
     check([(1, 4, "mix"), (4, 10, "cut")], tag)
+    press(page, "2")  # which joins it to its neighbour of that name
+    assert read_saved(page, folder, "a") == ([(1, 10, "mix")], tag)
+    press(page, "z")
     drag(page, "yours", 4, 0.2)  # no further than to leave its neighbour a frame
     check([(1, 1.1, "mix"), (1.1, 10, "cut")], tag)
     press(page, "Home", ".", ".", "+", "+", "m")

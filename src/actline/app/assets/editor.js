@@ -61,7 +61,8 @@ const editor = {
     if (job.state === "cancelled") return;
     say("");
     showBanner("proposal", job.problem ? `The model can't label ${id}. ${job.problem}` : null);
-    [this.said, this.moments] = [job.result, (job.moments ?? []).map(({ time }) => time)];
+    const moments = (job.moments ?? []).filter(({ probability = 0 }) => probability < DOUBTFUL);
+    [this.said, this.moments] = [job.result, moments.map(({ time }) => time)];
     this.translate();
     this.refresh();
   },
@@ -277,7 +278,7 @@ const editor = {
   press(label) {
     const [{ steps, tags }, { lane, item }] = [this.sheet.labels, this.target("tags", "yours")];
     if (item && lane !== "tags")
-      return this.change({ steps: painted(steps, item[0], item[1], label) });
+      return this.change({ steps: relabelled(steps, item[0], item[1], label) });
     const time = item ? item[0] : Math.round(stage.time * 1e6) / 1e6;
     this.change({ tags: tagged(tags, time, label, 0.51 / this.sheet.fps) });
   },
@@ -288,7 +289,7 @@ const editor = {
     const gap = gapsIn(steps, stage.time, this.sheet.duration)[0]?.[1] ?? this.sheet.duration;
     const proposed = stepAt(this.proposals ?? [], stage.time)?.[1] ?? gap;
     const end = stepAt(steps, stage.time)?.[1] ?? Math.min(gap, proposed);
-    this.change({ steps: painted(steps, start, end, label) });
+    this.change({ steps: relabelled(steps, start, end, label) });
   },
 
   split() {
@@ -320,7 +321,7 @@ const editor = {
     const isOpen = gapsIn(steps, start, end).length;
     if (isOpen) this.change({ steps: accepted(steps, [step]) });
     else if (this.chosen?.lane === "model")
-      this.change({ steps: painted(steps, start, end, label) });
+      this.change({ steps: relabelled(steps, start, end, label) });
     if (!stage.isPlaying) this.go(end);
   },
 

@@ -47,6 +47,18 @@ function painted(steps, start, end, label) {
   return [...steps.slice(0, first), ...kept, ...steps.slice(last)];
 }
 
+// As `painted`, and a neighbour of the same name becomes one step with it. A step that is painted
+// with its own name is only split, which is how a repetition is marked.
+function relabelled(steps, start, end, label) {
+  if (stepAt(steps, start)?.[2] === label) return painted(steps, start, end, label);
+  const [before, after] = [stepAt(steps, start - TINY), stepAt(steps, end + TINY)];
+  const [from, to] = [
+    before?.[2] === label ? before[0] : start,
+    after?.[2] === label ? after[1] : end,
+  ];
+  return painted(steps, from, to, label);
+}
+
 // Takes proposals wherever the person has said nothing. A step of theirs that one continues grows.
 function accepted(steps, proposals) {
   const fresh = proposals.flatMap(([start, end, label]) =>
