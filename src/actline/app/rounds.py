@@ -103,7 +103,9 @@ class Rounds:
 
     def _add_round(self, job: Job, afresh: bool) -> bool:
         rounds = self._read()
-        last = rounds[-1] if rounds else {"number": 0, "renamed": {}, "held_out": []}
+        last: dict[str, Any] = (
+            rounds[-1] if rounds else {"number": 0, "renamed": {}, "held_out": []}
+        )
         # A number is never used again while anything of its round is left.
         taken = {path.name.removesuffix("-forecast") for path in self._home.iterdir()}
         free = (n for n in itertools.count(last["number"] + 1) if f"round-{n}" not in taken)

@@ -46,7 +46,8 @@ def train_round(
         init = None
     data = dataset if init is None else root  # from a folder, it is read as `init` was trained
     # Unlabelled recordings would have to be extracted first, and could then never be held out.
-    settings = {"learn_from": "tags", "init": init} | _read_settings(output, "segment")
+    settings: dict[str, Any] = {"learn_from": "tags", "init": init}
+    settings |= _read_settings(output, "segment")
     results = actline.train("segment", data, output, progress=progress, **settings)
 
     def find_score(scores: Mapping[str, Any]) -> Any:
