@@ -185,6 +185,20 @@ def test_tags_move_from_the_shared_table_without_touching_its_other_rows(client)
     assert [r.tags for r in Dataset.open(client.root)] == [(Tag(1, "cut"),), (Tag(2, "mix"),)]
 
 
+def test_a_tag_with_a_note_of_several_lines_moves_whole(client):
+    rows = ["recording,time,label,note", 'a,1,cut,"x\ny"', 'b,2,mix,"x\ny"', 'a,3,mix,"x\n\ny"']
+    table = write_lines(client.root / "tags.csv", rows)
+    assert "result" in client.save("a", tags=[[1, "cut"]])
+    assert table.read_text() == f"{rows[0]}\n{rows[2]}\n"
+
+
+def test_a_video_named_like_a_correction_keeps_its_labels_to_itself(client):
+    write_clip(client.root / "videos" / "a.corrected.mp4", numbered(40))
+    client.save("a", [[0, 4, "cut"]])
+    client.save("a.corrected", [[0, 4, "mix"]])
+    assert [client.read(name)[0][0][2] for name in ("a", "a.corrected")] == ["cut", "mix"]
+
+
 def test_an_edit_of_older_labels_is_refused_even_by_another_server(client, connect):
     other = connect(client.root)
     stale = other("open", name="a")

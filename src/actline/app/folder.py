@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import math
 import os
 import threading
@@ -299,7 +300,8 @@ class LabelFolder:
         """Say whether a plain table would be read as seconds from the start, with its tags."""
         options = self.options
         is_changed = options.time_unit or options.overlaps or options.points == "starts"
-        return not is_changed and name not in self._late
+        is_anothers = is_correction(Path(f"{name}.csv"))  # a video named "a.corrected.mp4"
+        return not (is_changed or is_anothers) and name not in self._late
 
     def _list_labels(self) -> dict[str, list[str]]:
         """Give the recordings that use each label."""
@@ -381,6 +383,10 @@ class LabelFolder:
             lines = read_text(path).split("\n")
             if not (copy := path.with_name("tags.csv~")).exists():
                 write_text(copy, "\n".join(lines))
+            starts = sorted(line for own in self._tags[1].values() for _, line in own)
+            for start, end in itertools.pairwise([*starts, len(lines) + bool(lines[-1])]):
+                if start in dropped and lines[start - 1].count('"') % 2:  # a cell of several lines
+                    dropped.update(range(start, end))
             write_text(path, "\n".join(s for n, s in enumerate(lines, 1) if n not in dropped))
             self._read_tags()
 
