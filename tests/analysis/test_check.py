@@ -280,3 +280,18 @@ def test_stats_check_and_render_import_no_torch(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_skip_in_a_partly_labelled_recording_says_that_it_may_be_none(tmp_path):
+    write_work(tmp_path, {"a": work("pick (unlabelled) screw check pack")})
+    [finding] = library.check(tmp_path, CLEAN)["recordings"][0]["findings"]
+    assert finding["message"].endswith("It may lie in time that nobody labelled.")
+
+
+@pytest.mark.parametrize("name", ["r0.csv", "recordings.csv"])
+def test_findings_never_replace_what_the_procedure_is_learnt_from(actline, tmp_path, name):
+    usual = write_work(tmp_path / "usual", CLEAN)
+    write_lines(usual / "recordings.csv", ["recording,site", "r0,north"])
+    before, today = (usual / name).read_text(), write_work(tmp_path / "today", {"a": work(USUAL)})
+    assert "Write a new file" in actline("check", today, "--against", usual, "-o", usual / name).err
+    assert (usual / name).read_text() == before

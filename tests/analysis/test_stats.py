@@ -191,3 +191,16 @@ def test_convert_joins_recordings_into_one_table(actline, tmp_path):
     assert (tmp_path / "all.csv").read_text() == expected
     assert actline("convert", tmp_path / "all.csv", tmp_path / "again.csv").status == 0
     assert (tmp_path / "again.csv").read_text() == expected
+
+
+def test_time_that_nobody_labelled_is_not_idle(actline, tmp_path):
+    rows = ["start,end,label", "0,2,cut", "2,7,(unlabelled)", "7,8,background", "8,10,mix"]
+    result = actline("stats", write_lines(tmp_path / "a.csv", rows), "--json")
+    assert result.json["idle"] == {"total": 1, "share": 0.1}
+    assert "Only partly labelled, so steps may be missing: a." in result.err
+
+
+def test_a_printed_comparison_begins_on_a_line_of_its_own(actline, tmp_path):
+    write_work(tmp_path, examples(USUAL, USUAL))
+    write_lines(tmp_path / "recordings.csv", ["recording,site", "r0,north", "r1,south"])
+    assert "\n\nEach recording counts once." in actline("stats", tmp_path, "--by", "site").out

@@ -49,6 +49,7 @@ class Labelled:
     metadata: Mapping[str, str] = field(default_factory=dict)
     tags: tuple[Tag, ...] = ()
     overlapping: tuple[Segment, ...] = ()  # see `Annotation.overlapping`
+    partial: bool = False  # its file says that nobody labelled its gaps, so they are no pauses
 
     @property
     def instances(self) -> Iterable[Segment]:
@@ -83,6 +84,8 @@ class Timelines:
             raise InputError(f"{output} is an input, which would be lost. Write a new file.")
         if output.exists() and output.resolve().parent.name in LABEL_FOLDERS:
             raise InputError(f"{output} holds a dataset's labels. Write a new file.")
+        if output.exists() and output.name == METADATA:
+            raise InputError(f"{output} holds a dataset's metadata. Write a new file.")
 
 
 def list_steps(timeline: Iterable[Segment], background: Sequence[str]) -> list[Segment]:
@@ -134,6 +137,8 @@ def read_timelines(
         )
     if empty := sorted(recordings.keys() - {one.id for one in kept}):
         notice(f"Left out, having no segment: {format_list(empty)}.")
+    if partial := [one.id for one in kept if one.partial]:
+        notice(f"Only partly labelled, so steps may be missing: {format_list(partial)}.")
     if len(units := {one.in_frames: one.id for one in kept}) > 1:
         raise InputError(
             f"{units[True]} counts frames, and {units[False]} is in seconds. State the frames' "
@@ -236,7 +241,13 @@ class _Reader:
             return self._read_dataset(read_dataset(path, self._stated))  # at each video's rate
         recordings = [
             Labelled(
-                name, a.timeline, name in in_frames, _find_own_video(a), {}, a.tags, a.overlapping
+                name,
+                a.timeline,
+                name in in_frames,
+                _find_own_video(a),
+                tags=a.tags,
+                overlapping=a.overlapping,
+                partial=a.partial,
             )
             for name, a in annotations.items()
         ]

@@ -68,6 +68,9 @@ def _describe_recording(
 ) -> Document:
     starts = [step.start for step in steps if step.label == anchor]
     edges = [0.0, *(time for s in steps for time in (s.start, s.end)), one.timeline.duration]
+    if one.partial:  # only what is labelled as a pause is known to be one
+        work = set(steps)
+        edges = [time for s in one.timeline if s not in work for time in (s.start, s.end)]
     return {
         "id": one.id,
         "duration": one.timeline.duration,

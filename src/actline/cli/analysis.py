@@ -186,11 +186,8 @@ def _show_statistics(document: dict[str, Any]) -> None:
             for group in measure["groups"]
         ]
         unit, first = comparison["person"] or "recording", comparison["groups"][0]["name"]
-        print(
-            printable(
-                f"\nEach {unit} counts once. Intervals are 95%, and differences from {first}."
-            )
-        )
+        words = f"Each {unit} counts once. Intervals are 95%, and differences from {first}."
+        print(f"\n{printable(words)}")
         show_table([[f"by {comparison['by']}", "n", *keys, "difference", *keys[1:]], *rows])
 
 

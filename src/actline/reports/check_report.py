@@ -102,9 +102,10 @@ def check(
     timelines = read_timelines(inputs, options, implied=implied, data=data, cache=cache)
     report_false_alarms(against, fold, procedure)
     procedure = _adapt(procedure, timelines)
-    checked = [procedure.check(one.instances, threshold=threshold) for one in timelines.recordings]
+    checked = [_check_one(one, procedure, threshold) for one in timelines.recordings]
     if path is not None and kind != ".toml":
-        timelines.check_spared_by(path)
+        read = [file for key in cache for file in key if isinstance(file, Path)]  # `against` too
+        dataclasses.replace(timelines, files=[*timelines.files, *read]).check_spared_by(path)
         if kind == ".csv":
             _write_findings(timelines, checked, path)
         else:
@@ -122,6 +123,17 @@ def check(
         for one, own in zip(timelines.recordings, checked, strict=True)
     ]
     return {"unit": timelines.unit, "recordings": recordings}
+
+
+def _check_one(one: Labelled, procedure: Procedure, threshold: float) -> Checked:
+    checked = procedure.check(one.instances, threshold=threshold)
+    findings = [
+        dataclasses.replace(f, message=f"{f.message} It may lie in time that nobody labelled.")
+        if one.partial and f.kind == "skipped"
+        else f
+        for f in checked.findings
+    ]
+    return checked._replace(findings=findings)
 
 
 def _adapt(procedure: Procedure, timelines: Timelines) -> Procedure:
