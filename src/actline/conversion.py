@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from actline.analysis.inputs import read_timelines
-from actline.errors import InputError, format_count, log
+from actline.errors import InputError, format_count, format_list, log, notice
 from actline.formats.annotation import Annotation, report_alike
 from actline.formats.annotation_file import Reading
 from actline.formats.reading import check_in_seconds, read_file
@@ -52,6 +52,8 @@ def convert_files(
         check_in_seconds(file, entry, fps)
     annotation = file.annotation(entry, reading)
     report_alike(annotation.timeline.labels)
+    if annotation.partial and name != "csv":
+        _report_partial([str(source)], output)
     named = dataclasses.replace(
         annotation, recording=annotation.recording or source.stem, from_name=from_name
     )
@@ -61,11 +63,20 @@ def convert_files(
     log.info("Wrote %s to %s", format_count(len(annotation.timeline), "segment"), output)
 
 
+def _report_partial(names: Sequence[str], output: Path) -> None:
+    if names:
+        notice(
+            f"{format_list(names)}: {output} can't say which stretches are unlabelled, so they are "
+            "gaps there. Read it with `gaps='unlabelled'`, or they count as background."
+        )
+
+
 def _join(sources: Sequence[Path], output: Path, options: Mapping[str, Any]) -> None:
     found = read_timelines(sources, options, keep_tags=True)
     found.check_spared_by(output)
     if found.in_frames:
         raise rate_needed(f"Writing seconds to {output}")
+    _report_partial([one.id for one in found.recordings if one.partial], output)
     annotations = [Annotation(one.timeline, one.tags, recording=one.id) for one in found.recordings]
     write_annotations(annotations, output)
     log.info("Wrote %s to %s", format_count(len(annotations), "recording"), output)

@@ -204,3 +204,13 @@ def test_a_printed_comparison_begins_on_a_line_of_its_own(actline, tmp_path):
     write_work(tmp_path, examples(USUAL, USUAL))
     write_lines(tmp_path / "recordings.csv", ["recording,site", "r0,north", "r1,south"])
     assert "\n\nEach recording counts once." in actline("stats", tmp_path, "--by", "site").out
+
+
+def test_converting_keeps_unlabelled_time_or_says_that_it_cannot(actline, tmp_path):
+    source = tmp_path / "annotations/a.csv"
+    source.parent.mkdir()
+    source.write_text("start,end,label\n0,2,cut\n2,5,(unlabelled)\n5,6,mix\n")
+    actline("convert", source, tmp_path / "b.csv")
+    assert "(unlabelled)" in (tmp_path / "b.csv").read_text()
+    assert "--gaps unlabelled" in actline("convert", source, tmp_path / "b.eaf").err
+    actline("stats", tmp_path, "-o", source.with_name("s.csv")).assert_refused("dataset's labels")

@@ -82,8 +82,10 @@ class Timelines:
         """Refuse an output that would replace a file that was read."""
         if output.exists() and any(output.samefile(file) for file in self.files):
             raise InputError(f"{output} is an input, which would be lost. Write a new file.")
-        if output.exists() and output.resolve().parent.name in LABEL_FOLDERS:
-            raise InputError(f"{output} holds a dataset's labels. Write a new file.")
+        folder = output.resolve().parent
+        is_read = any(file.resolve().parent == folder for file in self.files)
+        if folder.name in LABEL_FOLDERS and (output.exists() or is_read):
+            raise InputError(f"{folder} holds a dataset's labels. Write a new file elsewhere.")
         if output.exists() and output.name == METADATA:
             raise InputError(f"{output} holds a dataset's metadata. Write a new file.")
 

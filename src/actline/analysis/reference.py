@@ -54,7 +54,9 @@ def read_reference(
         return procedure, reading | {"fps": metadata.label_fps, "background": metadata.background}
 
     found = read_timelines(against, stated, implied=implied, fold=fold, cache=cache)
-    timelines = (one.instances for one in found.recordings)
+    # What a partly labelled recording lacks may well have been done.
+    whole = [one for one in found.recordings if not one.partial] or found.recordings
+    timelines = (one.instances for one in whole)
     procedure = learn_procedure(timelines, found.options.background, in_frames=found.in_frames)
     return procedure, {n: getattr(found.options, n) for n in (*_READING, "fps", "background")}
 

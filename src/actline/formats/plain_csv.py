@@ -203,7 +203,8 @@ def _gather(
 
 def write_segments_table(annotation: Annotation, path: Path, fps: float | None) -> str:
     check_labels(annotation, path, r"[\0\r]", "a control character")
-    return _format_rows(annotation.timeline, annotation.tags)
+    write = format_partial_table if annotation.partial else _format_rows
+    return write(annotation.timeline, annotation.tags)
 
 
 def format_partial_table(timeline: Timeline, tags: Sequence[Tag]) -> str:
