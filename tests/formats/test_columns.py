@@ -113,3 +113,34 @@ def test_the_folders_file_and_the_flags_state_columns(actline, tmp_path):
     assert [(s.end, s.label) for s in Dataset.open(tmp_path)[0].timeline] == [(2, "cut")]
     found = actline("inspect", path, "--columns", "label=d", "--time-unit", "ms", "--json").json
     assert found["tracks"]["default"]["segments"] == [{"start": 0, "end": 2, "label": "knife"}]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("start,end,phase", ""), ("start,end,phase,surgeon", ",Ann"), ("", "")],
+)
+def test_steps_may_be_numbered_in_their_order(read, header, row):
+    found = read(table(header, "{a},{b},{n}" + row))
+    assert found == [(0, 4.5, "1"), (4.5, 12, "2"), (12, 20, "3")]
+
+
+@pytest.mark.parametrize(("name", "first"), [("description", 0), ("operation", 1)])
+def test_a_steps_name_comes_before_its_rows_number(read, name, first):
+    text = f"step,{name},start,end\n{first},cut,0,4.5\n{first + 1},mix,4.5,12"
+    assert read(text) == STEPS[:2]
+
+
+def test_a_label_that_never_changes_is_doubted(read, caplog):
+    read(table("state,type,start,end", "done,{x},{a},{b}"))
+    assert "could also be 'type'" in caplog.text
+
+
+def test_milliseconds_as_scripts_write_them(read, caplog):
+    assert read("a_ordinal,a_onset,a_offset,a_action\n1,1200,4500,cut") == [(1.2, 4.5, "cut")]
+    read("start,end,label\n21200.0,34500.0,a")
+    assert "If they are milliseconds" in caplog.text
+
+
+@pytest.mark.parametrize("times", ["12:00:05,12:00:11", "43205 s,43211 s"])
+def test_a_time_of_day_is_no_spreadsheets_date(read, times):
+    assert read(f"start,end,label\n{times},a") == [(43_205, 43_211, "a")]

@@ -16,6 +16,7 @@ from actline.formats.table import (
     Table,
     header_name,
     list_possible_tables,
+    parse_cell,
 )
 from actline.formats.times import (
     convert_spreadsheet_days,
@@ -215,12 +216,7 @@ def find_label(source: Source, table: Table, used: Positions) -> tuple[int | Non
     free = [n for n in range(len(table.header)) if n not in used.values()]
     records = [cells for _, cells in table.list_records(_ROWS_TO_JUDGE)]
     values = {n: [cells[n] for cells in records] for n in free}
-    for names in _LABELS:
-        if own := [n for n in free if table.header[n] in names]:
-            at = table.position("label", ["label", *(table.header[n] for n in own)])
-            numbers_rows = values[at] == [str(n + 1) for n in range(max(len(records), 1))]
-            if names is LABEL_HEADERS or not numbers_rows:  # as a column named `step` may
-                return at, []
+    counts = [[str(first + n) for n in range(len(records))] for first in (0, 1)]
 
     def is_unlikely(n: int) -> bool:
         name = table.header[n]
@@ -240,11 +236,22 @@ def find_label(source: Source, table: Table, used: Positions) -> tuple[int | Non
         return sum(map(bool, cells)) > 1.25 * n_numbers
 
     texts = [n for n in free if is_text(values[n])]
+    changing = [n for n in texts if len({*values[n]}) > 1 and not is_unlikely(n)]
+    for names in _LABELS:
+        own = [n for n in free if table.header[n] in names]
+        if names is not LABEL_HEADERS and changing:  # it may only number the rows
+            own = [n for n in own if values[n] not in counts]
+        own = [n for n in own if table.header[n] != "step" or values[n] != counts[1] or not records]
+        if own:
+            at = table.position("label", ["label", *(table.header[n] for n in own)])
+            is_doubtful = names is _LABELS[-1] and len({*values[at]}) == 1  # as `state`, all "done"
+            return at, sorted(changing, key=rank) if is_doubtful else []
+
     named = [n for n in free if table.header[n] in VAGUE_LABELS and n not in texts]
     # Numbered classes recur, which a row's own number doesn't.
     numbers = [n for n in free if all(map(_WHOLE.fullmatch, values[n])) and values[n]]
     numbers = [n for n in numbers if len(free) == 1 or n in named]
-    numbers = [n for n in numbers if values[n] != [str(k + 1) for k in range(len(records))]]
+    numbers = [n for n in numbers if values[n] != counts[1] or not any(table.header)]
     if not (found := sorted([*texts, *numbers] if records else named, key=rank)):
         return None, []
     return found[0], [n for n in found[1:] if not is_unlikely(n)]
@@ -254,7 +261,7 @@ def find_times(table: Table, named: Positions) -> Positions | None:
     """The two columns that best lay the rows end to end: as start and end, or duration."""
     records = [cells for _, cells in table.list_records(_ROWS_TO_JUDGE)]
     columns = {}
-    for index in range(min(len(table.header), 50)):
+    for index in (n for n, name in enumerate(table.header[:50]) if not name.endswith("ordinal")):
         times = [_roughly_seconds(cells[index]) for cells in records]
         if 10 * times.count(None) <= len(times) + 7 and any(time is not None for time in times):
             columns[index] = times
@@ -362,7 +369,8 @@ def _read_spreadsheet_days(
     source: Source, rows: Sequence[Row], units: Mapping[str, str]
 ) -> list[list[float]] | None:
     """A spreadsheet's dates, where their cells have lost their format, are days since 1900."""
-    first = [_roughly_seconds(row.cells[column]) for row in rows[:1] for column in units]
+    cells = [row.cells[column] for row in rows[:1] for column in units]
+    first = [parse_cell(cell) for cell in cells]  # 12:00:05 is as many seconds, and no such day
     if any(units.values()) or not first or not all(d and is_spreadsheet_day(d) for d in first):
         return None
     days = [[row.number(column) for column in units] for row in rows]

@@ -130,4 +130,6 @@ def _find_table(source: Source) -> Table | None:
 
 def is_in_milliseconds(titles: Sequence[str]) -> bool:
     """Whether a plain table has the three columns that Datavyu's scripts export."""
-    return set(_OWN_CODES) <= set(map(header_name, titles))
+    names = set(map(header_name, titles))
+    columns = (name.removesuffix("ordinal") for name in names if name.endswith("ordinal"))
+    return any({column + code for code in _OWN_CODES} <= names for column in columns)

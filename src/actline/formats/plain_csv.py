@@ -286,9 +286,12 @@ def _report_doubtful_times(path: Path, rows: Sequence[Row], units: Mapping[str, 
             "none has seconds. A spreadsheet makes that of a typed 1:30: if so, pass "
             "`time_unit='m:ss'`."
         )
+    is_bare = all(map(str.isdecimal, cells))
+    cells = [cell.removesuffix(".0") for cell in cells]  # as pandas writes whole numbers
     if is_stated or not cells or not all(cell.isdecimal() and len(cell) < 9 for cell in cells):
         return
-    if "end" in columns and (steps := _steps(rows, Row.number)).count(1) > len(steps) / 2:
+    steps = _steps(rows, Row.number) if is_bare and "end" in columns else []
+    if steps.count(1) > len(steps) / 2:
         notice(
             f"{path}: its whole numbers are read as seconds, which leaves gaps of 1 s. If they "
             "are frames, name the columns start_frame and end_frame, or pass `time_unit='frames'`."
