@@ -227,3 +227,28 @@ def test_heavy_jitter_with_lost_rows_is_not_taken_for_another_rate(tmp_path, cap
     times = (np.arange(4000) + rng.uniform(-0.3, 0.3, 4000).clip(-np.arange(4000))) / 20
     open_log(tmp_path, times[(rng.random(4000) > 0.02) | (times < 1)])
     assert "disagrees" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("times", "stamp", "fps", "seconds"),
+    [
+        (np.arange(40) / 2, str, 100, 20),  # far slower than the rate
+        (np.arange(2000) / 2, str, None, 1000),  # little of it is labelled
+        (np.arange(20_000) / 1000, lambda t: round(1000 * t), None, 20),
+        (np.arange(20_000) / 1000, lambda t: round(1000 * t), 50, 20),
+    ],
+)
+def test_the_labels_help_to_find_a_clocks_unit(tmp_path, times, stamp, fps, seconds):
+    recording = open_log(tmp_path, times, "timestamp", stamp, fps=fps)
+    assert recording.n_frames / recording.fps == pytest.approx(seconds)
+
+
+def test_times_of_day_may_be_in_another_zone(tmp_path, caplog):
+    labels = ["start,end,label", "12:00:05,12:00:11,sit"]
+    recording = open_log(tmp_path, EVEN, "time", lambda t: UNIX + t, labels=labels)
+    assert spans(recording.timeline) == [(2, 8, "sit")] and "2 h apart" in caplog.text
+
+
+def test_a_clock_in_several_columns_is_no_feature(tmp_path):
+    header, form = "hour,minute,second", "%H,%M,%S"
+    assert_follows(open_log(tmp_path, EVEN, header, lambda t: moment(t + 50, form)))

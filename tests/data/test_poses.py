@@ -221,3 +221,12 @@ def test_a_model_of_poses_takes_any_form_of_them_anywhere(actline, tmp_path, mon
 
     own = Segmenter(nn.Conv1d(dataset[0].features.shape[1], 2, 1), epochs=1)
     assert len(own.fit(dataset, progress=False).predict_frames(dataset[0])) == 60
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 7), (7, 2, 2)])
+def test_an_array_with_its_axes_in_another_order_is_refused(tmp_path, shape):
+    write_lines(tmp_path / "groundTruth/a.txt", ["rest"] * 40)
+    (tmp_path / "features").mkdir()
+    np.save(tmp_path / "features/a.npy", np.random.default_rng(0).random((40, *shape)))
+    with pytest.raises(InputError, match="Transpose it"):
+        Dataset.open(tmp_path, fps=10, poses="2x7x2")

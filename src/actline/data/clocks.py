@@ -134,17 +134,23 @@ def choose_unit(
         fits = fps and labelled_s and labelled_s < 1.1 * (np.ptp(values) + step) / fps
         return "frames" if is_too_short and fits else "rows"
     if is_whole and np.median(steps) == 1:  # a `time` of 0, 1, 2 is as often a count of frames
+        cover = (labelled_s or 0) / (np.ptp(values) * SECONDS_IN["ms"])
+        if (0.8 if fps else 0.1) < cover < 1.1 and (fps or 0) < 500:  # a logger at 1 kHz
+            return "ms"
         return usual or ("s" if fps is None or is_too_short else "rows")
 
+    def measure_rate_misfit(unit: str) -> float:
+        return abs(math.log(step * SECONDS_IN[unit] * (fps or 6)))
+
     def measure_misfit(unit: str) -> float:
-        seconds = SECONDS_IN[unit]
-        if fps is None and labelled_s:
-            return abs(math.log(np.ptp(values) * seconds / labelled_s))
-        return abs(math.log(step * seconds * (fps or 6)))
+        """A stream may be far slower than the rate, and labels may cover little of a file."""
+        excess = math.log(labelled_s / np.ptp(values) / SECONDS_IN[unit]) if labelled_s else 0
+        by_rate = measure_rate_misfit(unit) * (1 if fps else 0.2)
+        return by_rate + max(excess / 2, -excess / 4) - 3 * (unit == usual and fps is not None)
 
     unit = min(("s", "ms", "us", "ns"), key=measure_misfit)
     is_credible = ticks.is_named_as_time or ticks.is_first
-    return unit if is_credible or (fps and measure_misfit(unit) < math.log(1.25)) else None
+    return unit if is_credible or (fps and measure_rate_misfit(unit) < math.log(1.25)) else None
 
 
 def _measure_step(steps: Times, least_hole: float = 0.0) -> float:
@@ -336,6 +342,10 @@ def line_up(
         return annotation, False
     start = timing.start % _DAY_S if unit_of_unix_time(timing.start) else timing.start
     on_clock, from_first = (_measure_outside(annotation, s, timing) for s in (-start, 0))
+    if unit_of_unix_time(timing.start) and on_clock and from_first > timing.duration:
+        for shift, cause in _list_zone_slips(list_times(annotation)[0] - start):  # times of day
+            if _fits_after_slip(annotation, moved := shift - start, timing, cause):
+                return annotation.retime(lambda t: round(t + moved, 6)), False
     is_on_clock = origin == "clock" or on_clock <= from_first
     if origin is None and max(on_clock, from_first) < 0.1 * timing.duration:
         notice(
@@ -389,8 +399,7 @@ def _match_dates(annotation: Annotation, timing: Timing) -> float:
     if _measure_outside(annotation, apart, timing) == 0:
         return apart
     for shift, cause in _list_date_slips(started, apart) if is_dated else ():
-        if _measure_outside(annotation, apart + shift, timing) == 0:
-            notice(f"Some labels fit their features' clock only if {cause}, so that is assumed.")
+        if _fits_after_slip(annotation, apart + shift, timing, cause):
             return apart + shift
     if _measure_outside(annotation, apart, timing) < 0.5 * timing.duration and is_dated:
         return apart
@@ -401,12 +410,22 @@ def _match_dates(annotation: Annotation, timing: Timing) -> float:
     )
 
 
+def _fits_after_slip(annotation: Annotation, shift: float, timing: Timing, cause: str) -> bool:
+    if fits := _measure_outside(annotation, shift, timing) == 0:
+        notice(f"Some labels fit their features' clock only if {cause}, so that is assumed.")
+    return fits
+
+
 def _list_date_slips(started: float, apart: float) -> Iterable[tuple[float, str]]:
     """Shifts that turn one way of writing a moment into another, each with its cause."""
     date = datetime.datetime.fromtimestamp(started, datetime.UTC)
     if date.day <= 12:
         swapped = date.replace(day=date.month, month=date.day)
         yield swapped.timestamp() - started, "one of them swaps day and month"
+    yield from _list_zone_slips(apart)
+
+
+def _list_zone_slips(apart: float) -> Iterable[tuple[float, str]]:
     half_hours = math.floor(apart / 1800 + 0.01)
     for hours in (half_hours // 2, half_hours / 2):
         if 0 < abs(hours) <= 14:

@@ -20,6 +20,7 @@ _LABEL = re.compile(
     rf"(true_|gt_)?({'|'.join(LABEL_HEADERS)}|labels|target|annotation|ground_truth|gt)"
     r"(_?(id|idx|index|no|num|number|code))?"
 )
+_PART_OF_A_DATE = re.compile("(year|month|day|hour|minute|(milli|micro)?second)s?")
 _LEAST_AGREEMENT = 0.95  # of a column with the labels, for it to be them
 _MOST_ROWS_COMPARED = 20_000  # of each file
 
@@ -50,6 +51,8 @@ def choose_columns(
     every = list(dict.fromkeys(title for found in titles.values() for title in found))
     pairs = list(zip(titles.values(), rising, strict=True))
     clocks = [t for t in every if all(t in steady for found, steady in pairs if t in found)]
+    parts = [t for t in every if _PART_OF_A_DATE.fullmatch(header_name(t))]
+    clocks += [t for t in parts if t not in clocks] if len(parts) > 1 else []
     labels = [t for t in every if _names_a_label(t, classes, tables)]
     layout = spec.layout
     if len(clocks) + len(labels) >= len(every) or (layout and usual_width == layout.width):
@@ -198,6 +201,7 @@ def find_positions(file: FeatureFile, spec: StreamSpec) -> list[int]:
     """By name where both have names. Else by place, less clocks and labels if that makes it fit."""
     features = file.features
     own, wanted, every = features.columns, spec.columns, list(range(features.width))
+    _check_pose_order(file, spec)
     if own and wanted and own != wanted and not spec.points:
         if lacking := [name for name in wanted if name not in own]:
             hint = suggest_spelling(lacking[0], {*own} - {*wanted})
@@ -221,6 +225,20 @@ def find_positions(file: FeatureFile, spec: StreamSpec) -> list[int]:
             f"{layout.width} columns. Check `poses`, and that any likelihoods are stated with +1."
         )
     return every  # whoever knows the other widths refuses it
+
+
+def _check_pose_order(file: FeatureFile, spec: StreamSpec) -> None:
+    """The right number of values in another order would give features that mean nothing."""
+    features, layout = file.features, spec.layout
+    if layout is None or file.poses or not isinstance(features, LoadedFeatures):
+        return
+    sizes = layout.n_individuals, layout.n_points, layout.n_coordinates + layout.has_likelihood
+    own, wanted = ([n for n in shape if n > 1] for shape in (features.frame_shape, sizes))
+    if own != wanted and sorted(own) == sorted(wanted):
+        raise InputError(
+            f"{file.name} has frames of the shape {features.frame_shape}, but poses of {layout} "
+            f"are {sizes}: individuals, points, coordinates. Transpose it, or check `poses`."
+        )
 
 
 def select_columns(file: FeatureFile, spec: StreamSpec) -> Features:

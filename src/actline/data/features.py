@@ -168,6 +168,7 @@ class LoadedFeatures(Features):
         rows_are_frames: bool = False,
         is_nested: bool = False,
     ) -> None:
+        self.frame_shape = values.shape[1:]  # as stored, before poses are flattened
         if is_nested and values.ndim > 2 and values.size:
             values, rows_are_frames = values.reshape(len(values), -1), True
         self.name, self._rows_are_frames = str(source), rows_are_frames
