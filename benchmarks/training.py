@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks import processes, synthetic
 from benchmarks.extraction import ROOT, check_out
 
+DATA = ("short", "salads")
 STEPS = ("pick", "place", "screw", "check")
 
 
@@ -37,6 +38,7 @@ def write_short_recordings(folder: Path) -> Path:
 def main() -> None:
     shared = Path(os.environ.get("ACTLINE_TEST_DATA", ROOT.parent / "shared"))
     parser = argparse.ArgumentParser(prog="python -m benchmarks.training", description=__doc__)
+    parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
     parser.add_argument("--salads", type=Path, default=shared / "data" / "50salads-spatialcnn")
     parser.add_argument("--release", default="f092517", help="a commit, or a folder of its source")
     args = parser.parse_args()
@@ -44,8 +46,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, release = Path(name), Path(args.release).absolute()
         release = release if release.is_dir() else check_out(args.release, folder)
-        datasets = [write_short_recordings(folder / "ten-short-recordings")]
-        for data in datasets + [args.salads] * args.salads.is_dir():
+        short = write_short_recordings(folder / "ten-short-recordings")
+        folders = {"short": short, "salads": args.salads}
+        for data in (folders[own] for own in args.data if folders[own].is_dir()):
             costs = []
             for version, source in (("now", ROOT / "src"), ("the release", release)):
                 flags = "--fps", 3, "--device", "cpu", "-o", folder / f"{data.name} {version}"

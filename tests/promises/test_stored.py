@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from actline.training.tensors import read_tensors
-from promises import store_tables
+from promises import store_spliced, store_tables
 from promises.store import TRAINING, printed
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/expected.json"))
@@ -107,3 +107,9 @@ def test_a_model_reads_tables_as_it_was_trained_to(folder, command, expected, mo
     """The models of `plain-tables` read a clock, a label or raw poses, as release 0.1.0 did."""
     monkeypatch.chdir(folder)
     assert_holds(store_tables.printed(*command.split()), expected)
+
+
+def test_a_spliced_model_gives_its_labels_confidence_and_unfamiliar_stretches(monkeypatch):
+    monkeypatch.chdir(Path(__file__).parent / "stored" / "spliced")
+    for command, expected in json.loads(Path(store_spliced.PRINTED).read_text()).items():
+        assert_holds(printed(command), expected)
