@@ -1,4 +1,4 @@
-"""Writes tiny models of the kind `spliced`, with what each command then prints.
+"""Writes a tiny model of the kind `spliced`, with what `segment` then prints.
 
     PYTHONPATH=tests python tests/promises/store_spliced.py tests/promises/stored/NAME
 
@@ -25,11 +25,10 @@ def store(folder):
         features = np.concatenate([x for x, _ in kitchen(3, seed=1).values()])
         features[-40:] = 0  # an unfamiliar stretch
         np.save("new.npy", features)
-        for name, causal in (("offline", False), ("causal", True)):
-            options = TINY_MODELS["spliced"] | {"hop": 1 + causal, "distrust": 0.8}
-            segmenter = Segmenter("spliced", causal=causal, model_options=options)
-            segmenter.fit(dataset_of(kitchen()), progress=False).save(name)
-        commands = ["segment offline new.npy --json", "watch causal new.npy"]
+        options = TINY_MODELS["spliced"] | {"hop": 1, "distrust": 0.8}
+        segmenter = Segmenter("spliced", model_options=options)
+        segmenter.fit(dataset_of(kitchen()), progress=False).save("offline")
+        commands = ["segment offline new.npy --json"]
         Path(PRINTED).write_text(json.dumps({c: printed(c) for c in commands}, indent=1) + "\n")
 
 

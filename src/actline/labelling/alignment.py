@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
+import scipy  # which loads `sparse` only once tags are aligned
 from numpy.typing import NDArray
 from scipy.special import rgamma, softmax
 

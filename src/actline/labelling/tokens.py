@@ -10,9 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy  # which loads `linalg` and `cluster` only once they are used
 from numpy.typing import NDArray
-from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 
 from actline.timeline import Indices
@@ -162,5 +161,5 @@ def cluster(rows: Floats, n: int) -> Indices:
     sample = np.unique(rows[:: math.ceil(len(rows) / _MOST_ROWS)], axis=0)
     first = np.random.default_rng(0).permutation(sample)[:n]
     with warnings.catch_warnings(action="ignore"):  # an empty cluster does no harm
-        centres, _ = kmeans2(sample, first, minit="matrix")
-    return vq(rows, centres)[0].astype(np.int64)
+        centres, _ = scipy.cluster.vq.kmeans2(sample, first, minit="matrix")
+    return scipy.cluster.vq.vq(rows, centres)[0].astype(np.int64)
