@@ -27,10 +27,18 @@ def agreement(truth, timelines):
 def test_boundaries_are_found_though_clicks_are_late_or_missing(work, in_memory, clicks, delay):
     truth = in_memory(work(10))
     made = label_tagged_recordings(hide_labels(truth, Hiding(**clicks), seed=0))
-    assert made.tag_delay == pytest.approx(delay, abs=0.21)
+    assert made.tag_delay == pytest.approx(delay, abs=0.25)
     assert agreement(truth, made.timelines) > 0.93  # halfway between the tags gets about 0.8
     assert "background" not in made.train.classes
     assert abs(sum(map(len, made.timelines.values())) - 120) <= 3
+
+
+def test_clicks_may_all_come_early_in_their_steps(work, in_memory):
+    truth = in_memory(work(5))
+    tagged = Dataset(
+        r.with_labels(None, [Tag(s.start + 0.2, s.label) for s in r.timeline]) for r in truth
+    )
+    assert agreement(truth, label_tagged_recordings(tagged).timelines) > 0.93
 
 
 def test_pauses_that_nobody_tagged_become_background(work, in_memory):

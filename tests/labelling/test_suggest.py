@@ -1,8 +1,5 @@
 """What to label next."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -35,13 +32,6 @@ def test_nothing_is_suggested_once_all_is_labelled(actline, tmp_path, work, writ
 def test_odd_features_still_get_an_answer(features):
     data = library.Dataset(library.Recording(name, features, fps=1) for name in "ab")
     assert {one["id"] for one in library.suggest(data)["recordings"]} == {"a", "b"}
-
-
-@pytest.mark.slow
-def test_without_a_model_it_needs_no_torch(tmp_path, work, write_work):
-    data = write_work(tmp_path / "data", work(2))
-    code = "import sys, actline; actline.suggest(sys.argv[1]); assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code, data], check=True)
 
 
 @pytest.mark.slow

@@ -31,6 +31,7 @@ _ROUNDS, _ROUNDS_WITHOUT_TAGS = 8, 4
 # The share of the classifier's evidence that counts, once tokens that err alike count as one.
 # It is low while the classifier learns, since a blurred boundary misleads less than a wrong one.
 _EVIDENCE, _LAST_EVIDENCE, _EVIDENCE_WITHOUT_TAGS = 0.35, 0.6, 0.5
+_ROUNDS_BY_LOOK, _LOOK_WEIGHT = 3, 3
 _NETWORK_WEIGHT = 3  # of a network's log-probabilities, which are far softer than the classifier's
 _SHRINKAGE = 4  # of the covariance, where there are as many tokens as values in each
 _STAGE_SHARE = 0.3  # of a state's evidence; the rest is its class's
@@ -89,7 +90,7 @@ def align_tags(recordings: Sequence[Tokens], n_classes: int, pause: int) -> list
             habits.missed[:] = _MISSED
         if not (tags == pause).any():
             habits.missed[pause] = 1
-        evidence = state.gather_evidence()
+        evidence = state.gather_looks() if done < _ROUNDS_BY_LOOK else state.gather_evidence()
         evidence += _balance_on_tags(evidence[tags >= 0].max(axis=1), tags[tags >= 0])
         state.update(evidence * (_LAST_EVIDENCE if done == _ROUNDS - 1 else _EVIDENCE), habits)
     return state.split()
@@ -141,15 +142,24 @@ class Alignment:
         self._is_open = np.concatenate([one.labels for one in recordings]) < 0
         n_tokens, width = self.rows.shape
         self._classifier = Classifier(self.rows, self.bounds, _SHRINKAGE * (0.1 + width / n_tokens))
+        self._by_look = Classifier(self.rows[:, :LOOK], self.bounds, _SHRINKAGE * 0.1)
 
     def count_habits(self) -> Habits:
         tags = np.where(self.is_watched, self.tags, _UNWATCHED)
         return _count_habits(self.path, tags, self.bounds, self.stages.shape[2])
 
+    def gather_looks(self) -> Floats:
+        """As `gather_evidence`, without stages or context.
+
+        If people click early in every step, the first boundaries are all early. A classifier that
+        sees what is coming would learn just that, and this one can't.
+        """
+        scores = self._by_look.score(self._sharpen().sum(axis=1))
+        return _LOOK_WEIGHT * scores[:, None].repeat(_STAGES, axis=1)
+
     def gather_evidence(self) -> Floats:
         """Give the log-likelihood of each token in each stage of each class, (N, stages, C)."""
-        chances = self.stages.sum(axis=1, keepdims=True)
-        sharper = self.stages * chances / (np.square(chances).sum(axis=2, keepdims=True) + 1e-9)
+        sharper = self._sharpen()
         scores = self._classifier.score(sharper.reshape(len(sharper), -1)).reshape(sharper.shape)
         best = scores.max(axis=1, keepdims=True)
         whole = best + np.log(np.exp(scores - best).sum(axis=1, keepdims=True))
@@ -164,6 +174,11 @@ class Alignment:
 
     def split(self) -> list[Floats]:
         return np.split(self.stages.sum(axis=1) * self._is_open[:, None], self.bounds[1:-1])
+
+    def _sharpen(self) -> Floats:
+        """Give weights that are surer of each token's class, or blur would feed on itself."""
+        chances = self.stages.sum(axis=1, keepdims=True)
+        return self.stages * chances / (np.square(chances).sum(axis=2, keepdims=True) + 1e-9)
 
 
 def spread_tags(tags: Indices) -> Indices:

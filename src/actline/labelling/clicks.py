@@ -69,7 +69,7 @@ def _read_at(rows: Floats, places: NDArray[np.float64]) -> Floats:
 
 _FEW_TAGS = 0.35  # of those expected
 _CHANCE = 0.03
-_MOST_IN_ONE_CLASS = 0.6
+_MOST_IN_TWO_CLASSES = 0.8  # or it may be the end of one step, where nobody clicks
 
 
 def find_pauses(rows: Floats, path: Indices, has_tag: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -87,7 +87,9 @@ def find_pauses(rows: Floats, path: Indices, has_tag: NDArray[np.bool_]) -> NDAr
         found, due = np.bincount(kinds, has_tag), np.bincount(kinds, expected)
         by_class = np.zeros((len(due), path.max() + 1))
         np.add.at(by_class, (kinds, path), 1)
-        is_shared = by_class.max(axis=1) < _MOST_IN_ONE_CLASS * by_class.sum(axis=1)
+        is_shared = np.sort(by_class)[:, -2:].sum(axis=1) < _MOST_IN_TWO_CLASSES * by_class.sum(
+            axis=1
+        )
         chances = np.where(is_shared & (found <= _FEW_TAGS * due), pdtr(found, due), 1)
         if chances.min() < _CHANCE / len(chances):  # one of many may lack tags by luck
             pauses |= (chances < _CHANCE)[kinds]

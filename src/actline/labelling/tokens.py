@@ -18,7 +18,7 @@ from actline.timeline import Indices
 
 Floats = NDArray[np.float32]
 
-LOOK = 24  # the first values of a description, which are the main ones of its level
+LOOK = 24  # the first values of a description, which owe nothing to the tokens around
 
 _MOST_CHANNELS = 512  # wider features are mixed down to this many
 _VALUES_AT_ONCE = 2_000_000
@@ -40,7 +40,8 @@ def describe_tokens(recordings: Iterable[NDArray[Any]], pool: int) -> list[Float
         around = uniform_filter1d(near, _REACH, axis=0, mode="nearest")
         padded = np.pad(around, ((_REACH // 2 + 1,) * 2, (0, 0)), mode="edge")
         before, after = padded[: len(near)], padded[-len(near) :]
-        rows.append(np.hstack([level, motion, after - before, (after + before) / 2]))
+        spare = np.zeros((len(near), max(0, LOOK - level.shape[1] - motion.shape[1])), np.float32)
+        rows.append(np.hstack([level, motion, spare, after - before, (after + before) / 2]))
     linear = np.concatenate(rows)
     linear /= math.sqrt(np.square(linear).sum(axis=1).mean()) or 1
     weights = rng.normal(size=(linear.shape[1], _RANDOM)).astype(np.float32)
