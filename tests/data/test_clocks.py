@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from actline import Dataset, InputError, Recording
+from actline.data.clocks import Ticks, choose_unit
 from actline.data.feature_pipe import feature_rows
 from actline.data.stream_spec import StreamSpec
 from helpers import TINY_TCN, write_lines
@@ -252,3 +253,8 @@ def test_times_of_day_may_be_in_another_zone(tmp_path, caplog):
 def test_a_clock_in_several_columns_is_no_feature(tmp_path):
     header, form = "hour,minute,second", "%H,%M,%S"
     assert_follows(open_log(tmp_path, EVEN, header, lambda t: moment(t + 50, form)))
+
+
+@pytest.mark.parametrize(("step", "fps", "unit"), [(0.5, 100, "s"), (10, 10, "ms"), (5, 10, "ms")])
+def test_a_new_files_unit_for_a_model_that_was_trained_on_seconds(step, fps, unit):
+    assert choose_unit(Ticks("time", np.arange(100.0) * step, "time"), fps, None, "s") == unit

@@ -144,3 +144,13 @@ def test_milliseconds_as_scripts_write_them(read, caplog):
 @pytest.mark.parametrize("times", ["12:00:05,12:00:11", "43205 s,43211 s"])
 def test_a_time_of_day_is_no_spreadsheets_date(read, times):
     assert read(f"start,end,label\n{times},a") == [(43_205, 43_211, "a")]
+
+
+@pytest.mark.parametrize("header", ["", "a,b,c\n"])
+def test_a_row_that_holds_the_columns_numbers_is_no_header(read, header):
+    found = read(f"{header}0,1,cut\n1,2,mix\n2,3,cut", columns="start=1,end=2,label=3")
+    assert found == [(0, 1, "cut"), (1, 2, "mix"), (2, 3, "cut")]
+
+
+def test_a_lone_rows_number_is_not_its_start(read):
+    assert read("Nr,Beginn,Ende,was\n1,12,45,cut") == [(12, 45, "cut")]

@@ -146,7 +146,8 @@ def choose_unit(
         """A stream may be far slower than the rate, and labels may cover little of a file."""
         excess = math.log(labelled_s / np.ptp(values) / SECONDS_IN[unit]) if labelled_s else 0
         by_rate = measure_rate_misfit(unit) * (1 if fps else 0.2)
-        return by_rate + max(excess / 2, -excess / 4) - 3 * (unit == usual and fps is not None)
+        is_as_trained = unit == usual == "s" and step < 1.5 and fps is not None
+        return by_rate + max(excess / 2, -excess / 4) - 3 * is_as_trained
 
     unit = min(("s", "ms", "us", "ns"), key=measure_misfit)
     is_credible = ticks.is_named_as_time or ticks.is_first

@@ -134,7 +134,7 @@ def _report_guessed_unit(ticks: Ticks, clock: Clock) -> None:
     if not is_plain:
         notice(
             f"The clock {ticks.name!r} is read in {clock.unit}, which gives about "
-            f"{clock.rate:.2g} rows a second. If that is wrong, pass `clock_unit`."
+            f"{float(f'{clock.rate:.2g}'):g} rows a second. If that is wrong, pass `clock_unit`."
         )
 
 

@@ -281,6 +281,7 @@ def find_times(table: Table, named: Positions) -> Positions | None:
             in_frames = "frame" in (unit_in_name(table.header[n]) for n in (first, second))
             is_whole = all(a % 1 == b % 1 == 0 for a, b in both)
             is_count = [a for a, _ in both[1:]] == [a + 1 for a, _ in both[:-1]] and is_whole
+            is_count &= len(both) > 1 or both[0][0] == 1  # a lone row may have its number
             if is_count and len(both) > 3 and not named:  # a row for each frame is no step
                 continue
             fit = (not is_count, not in_frames, round(apart + touching, 1), last == "end")

@@ -60,7 +60,10 @@ class Source:
 
     def stated_names(self, *roles: str) -> set[str]:
         """The names that `columns` gives for those roles, as a table's header spells them."""
-        return {header_name(self.columns[role]) for role in roles if role in self.columns} - {""}
+        names = {header_name(self.columns[role]) for role in roles if role in self.columns} - {""}
+        if "0" in self.columns.values():  # no column's number, so pandas's name for one
+            return names
+        return {name for name in names if not name.isdecimal()}  # a row of times may hold those
 
     @property
     def rate(self) -> float:
