@@ -230,3 +230,11 @@ def test_an_array_with_its_axes_in_another_order_is_refused(tmp_path, shape):
     np.save(tmp_path / "features/a.npy", np.random.default_rng(0).random((40, *shape)))
     with pytest.raises(InputError, match="Transpose it"):
         Dataset.open(tmp_path, fps=10, poses="2x7x2")
+
+
+def test_a_table_with_all_its_x_columns_first_is_refused(tmp_path):
+    write_lines(tmp_path / "groundTruth/a.txt", ["rest"] * 40)
+    rows = [",".join(map(str, row)) for row in np.random.default_rng(0).random((40, 6))]
+    write_lines(tmp_path / "features/a.csv", ["x1,x2,x3,y1,y2,y3", *rows])
+    with pytest.raises(InputError, match="Reorder the columns"):
+        Dataset.open(tmp_path, fps=10, poses="1x3x2")

@@ -31,6 +31,7 @@ def test_the_rows_of_two_videos_are_never_one_timeline(read, title, suffix):
     ("text", "words"),
     [
         ("Session,start,end,label\n1,0,1,a\n2,3,4,b\n", "2 values of 'Session'"),
+        ("Date,start,end,label\n2026-01-05,0,1,a\n2026-01-06,3,4,b\n", "2 values of 'Date'"),
         ("id,start,end,label\nv1,0,1,a\nv1,1,2,b\nv2,3,4,b\n", "2 values of 'id'"),
         ("start,duration_ms,label\n1000,2000,a\n", "name their column start_ms"),
         ("start,end,label\n0,99,a\n100,250,b\n", "start_frame and end_frame"),

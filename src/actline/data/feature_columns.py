@@ -16,6 +16,7 @@ from actline.data.stream_spec import StreamSpec
 from actline.errors import Faults, InputError, format_count, format_list, notice, suggest_spelling
 from actline.formats.table import LABEL_HEADERS, header_name
 
+_AXIS = re.compile(r"(?<![a-z])[xyz](?![a-z])", re.IGNORECASE)
 _LABEL = re.compile(
     rf"(true_|gt_)?({'|'.join(LABEL_HEADERS)}|labels|target|annotation|ground_truth|gt)"
     r"(_?(id|idx|index|no|num|number|code))?"
@@ -232,6 +233,12 @@ def _check_pose_order(file: FeatureFile, spec: StreamSpec) -> None:
     features, layout = file.features, spec.layout
     if layout is None or file.poses or not isinstance(features, LoadedFeatures):
         return
+    axes = [found[0].lower() for name in features.columns or () if (found := _AXIS.search(name))]
+    if axes[:2] == ["x", "x"] and "y" in axes:
+        raise InputError(
+            f"{file.name} has several x columns in a row, but `poses` reads each point's x and y "
+            "side by side. Reorder the columns."
+        )
     sizes = layout.n_individuals, layout.n_points, layout.n_coordinates + layout.has_likelihood
     own, wanted = ([n for n in shape if n > 1] for shape in (features.frame_shape, sizes))
     if own != wanted and sorted(own) == sorted(wanted):

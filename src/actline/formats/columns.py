@@ -81,7 +81,7 @@ _RECORDINGS = tuple(
 KEYS = {"recording": _RECORDINGS, "track": ("track", "tier", "subject")}
 # Each may name recordings, or tracks, or only parts of one recording.
 _VAGUE_KEYS = re.compile(
-    "(clip|session|trial|observation|sequence|case|patient|participant|person|animal|individual|"
+    "date|day|(clip|session|trial|observation|sequence|case|patient|participant|person|animal|individual|"
     "annotator|rater|coder|worker|operator|experimenter)(_?(id|name|no|number))?|id"
 )
 
