@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from actline import Forecaster, Segmenter
+from actline import Dataset, Forecaster, Segmenter
 from actline.segment.familiarity import Familiarity, FamiliarityStream
-from helpers import TINY_PLANNER, TINY_TCN, dataset_of
+from helpers import TINY_PLANNER, TINY_TCN, dataset_of, write_lines
 
 RNG = np.random.default_rng(0)
 PATTERNS = 2 + RNG.normal(size=(4, 10))
@@ -93,3 +93,23 @@ def test_segment_forecast_and_watch_say_so(actline, tmp_path):
         assert [r.err.count("unlike the training data") for r in results] == [len(expected)] * 3
         assert any(one["confidence"] for one in entry["segments"]) == (not expected)
         assert [(s.start, s.end) for s in segmenter.find_unfamiliar(file)] == expected
+
+
+@pytest.mark.slow
+def test_a_hole_is_neither_usual_nor_unfamiliar(tmp_path):
+    def write(name, features, missing=()):
+        rows = (f"{n},{','.join(map(str, x))}" for n, x in enumerate(features) if n not in missing)
+        return write_lines(tmp_path / name, [",".join(["time", *"abcdefghij"]), *rows])
+
+    def train(name, missing):
+        for n, (features, labels) in enumerate(map(work, range(4))):
+            write(f"{name}/features/{n}.csv", features, () if n else missing)
+            write_lines(tmp_path / f"{name}/groundTruth/{n}.txt", [f"step{c}" for c in labels])
+        segmenter = Segmenter("mstcn", epochs=1, model_options=TINY_TCN)
+        return segmenter.fit(Dataset.open(tmp_path / name, fps=1), progress=False)
+
+    hole, features = range(60, 200), work(10)[0]
+    assert not train("whole", ()).find_unfamiliar(write("hole.csv", features, hole))
+    features[210:] = features[210]
+    [found] = train("patchy", hole).find_unfamiliar(write("frozen.csv", features, range(20, 60)))
+    assert abs(found.start - 210) < 24 and found.end == len(features)

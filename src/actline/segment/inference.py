@@ -33,7 +33,7 @@ from actline.segment.network import Causal, Network, StreamState, call_network
 from actline.segment.streaming import Stream
 from actline.segment.training import SegmenterSettings, Training, TrainingSet, to_network_input
 from actline.settings import check_value, choose
-from actline.timeline import Indices, Segment, Timeline, rate_needed, runs
+from actline.timeline import Indices, Segment, Timeline, frame_at, rate_needed, runs
 from actline.training.model import FittedModel, WithConstants
 
 _STREAMED_AT_ONCE = 8192  # frames
@@ -161,6 +161,15 @@ def _leave_unfitted_if_absent(
         tensors.update(part.state_dict(prefix=prefix))
 
 
+def _list_recorded(recording: Recording) -> list[slice]:
+    """Give the frames between a recording's holes, whose filling looks like a frozen sensor."""
+    is_recorded = np.ones(recording.n_frames, dtype=np.int64)
+    for start, end in recording.feature_source.holes if recording.feature_source else ():
+        is_recorded[frame_at(start, recording.rate) : frame_at(end, recording.rate)] = 0
+    stretches = zip(*(part.tolist() for part in runs(is_recorded)), strict=True)
+    return [slice(start, end) for recorded, start, end in stretches if recorded]
+
+
 @dataclass(frozen=True, kw_only=True)
 class FittedSegmenter(FittedModel):
     kind = "segmenter"
@@ -182,7 +191,11 @@ class FittedSegmenter(FittedModel):
 
         self.state.priors.fit([subsample(labels) for labels in data.labels], order_weight)
         self.state.class_means.fit(embed())
-        self.state.familiarity.fit(data.frames, data.labels)
+        parts = [(i, part) for i, one in enumerate(data.recordings) for part in _list_recorded(one)]
+        self.state.familiarity.fit(
+            lambda n: data.frames(parts[n][0])[parts[n][1]],
+            [data.labels[index][part] for index, part in parts],
+        )
 
     def choose_decoder(self, decoder: str | None = None) -> Decoding:
         """Give the model's own decoder with its options, or another with its defaults."""
@@ -237,8 +250,9 @@ class FittedSegmenter(FittedModel):
         extract_one(recording.feature_source, str(self.device))
         frames, rate = read_frames(recording), recording.rate
         found = [
-            Segment(start / rate, end / rate, UNFAMILIAR)
-            for start, end in self.state.familiarity.find(frames)
+            Segment((part.start + start) / rate, (part.start + end) / rate, UNFAMILIAR)
+            for part in _list_recorded(recording)
+            for start, end in self.state.familiarity.find(frames[part])
         ]
         if found:
             form = "{:.1f} to {:.1f} s" if recording.fps else "frame {:.0f} to {:.0f}"
