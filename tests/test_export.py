@@ -63,7 +63,8 @@ def test_onnxruntime_gives_the_networks_logits_at_any_length(actline, tmp_path, 
 
 
 def test_an_exported_planner_gives_the_forecast_and_its_segmenter_goes_beside_it(actline, tmp_path):
-    forecaster = Forecaster(segmenter=segmenter("ensemble"), epochs=1, model_options=TINY_PLANNER)
+    causal = segmenter("ensemble", causal=True)  # of which the planner takes a single reading
+    forecaster = Forecaster(segmenter=causal, epochs=1, model_options=TINY_PLANNER)
     forecaster.fit(dataset_of(kitchen()), progress=False)
     planner, held = exported(actline, forecaster, tmp_path)
     assert (metadata(planner)["kind"], metadata(held)["kind"]) == ("forecaster", "segmenter")

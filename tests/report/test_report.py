@@ -111,7 +111,10 @@ def test_missing_timelines_are_named_with_a_remedy_that_works(actline, tmp_path)
 
 def test_a_forecast_keeps_the_chances_that_it_stated(trained):
     document = timelines(trained / "clock" / "report.html")
-    tracks = [cut["tracks"][0] for one in document["recordings"] for cut in one["cuts"]]
+    cuts = [cut for one in document["recordings"] for cut in one["cuts"]]
+    plans = [cut["tracks"][0] for cut in cuts if len(cut["tracks"]) == 2]
+    assert len(plans) > 8 and all(plan["name"] == "plan" and plan["steps"] for plan in plans)
+    tracks = [cut["tracks"][-1] for cut in cuts]
     assert len(tracks) > 8
     for track in tracks:
         totals = [sum(bins) for bins in zip(*(row for _, row in track["chances"]), strict=True)]

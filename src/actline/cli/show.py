@@ -138,7 +138,8 @@ def _show_plans(plans: Sequence["Plan"]) -> None:
     """Print the likeliest in full, and where each of the others parts from it."""
     first, *others = plans
     if not first.steps:
-        print(f"Likeliest ({_share(first.probability)}): the work is over")
+        news = "the work is over" if first.finishes else "no training recording shows what follows"
+        print(f"Likeliest ({_share(first.probability)}): {news}")
     else:
         print(f"Likeliest plan (probability {_share(first.probability)}):")
         rows = [[f"{step.start:.2f}", f"{step.end:.2f}", step.label] for step in first.steps]
@@ -150,7 +151,7 @@ def _show_plans(plans: Sequence["Plan"]) -> None:
         own = [step.label for step in plan.steps[n_same:]]
         own = [*own[:4], "..."] if len(own) > 5 else own + ["the end"] * plan.finishes
         start = f"after {plan.steps[n_same - 1].label}: " if n_same else ""
-        text = start + ", ".join(own) if own else f"slower, reaching only {plan.steps[-1].label}"
+        text = start + (", ".join(own) or "no further step within the horizon")
         print(printable(f"Or ({_share(plan.probability)}) {text}"))
 
 
