@@ -219,6 +219,6 @@ def test_a_backbone_trained_on_a_clock_takes_no_notice_of_fractions_or_lengths(d
     assert len(digests) == 1
 
     model = fitted(data, "one-shot", inputs="labels", length_unknown=True, learning_rate=0.03)
-    seen, _ = model._observe(data[0], 6.0, None)
+    seen = model._observe(data[0], 6.0, None)[0]
     [unknown] = model.fitted.forecast([seen], None, 20)
     assert len(unknown.spans) > 1 and model.fitted.forecast([seen], 400, 20) == [unknown]
