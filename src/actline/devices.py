@@ -60,8 +60,9 @@ def extraction_precision(device: torch.device) -> torch.autocast:
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older PyTorch doesn't say
-    return device.type == "cpu" and capabilities.get("avx512_bf16", False)
+    if device.type != "cpu" or not hasattr(torch.cpu, "get_capabilities"):  # as in older PyTorch
+        return False
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def _autocast(device: torch.device, *, is_native: bool) -> torch.autocast:

@@ -146,7 +146,7 @@ def _read_deeplabcut_hdf5(path: Path, group: Any) -> PoseFile:
     if "table" in group:
         table = _load(path, group["table"])
         frames = table["index"]
-        for block in table.dtype.names[1:]:
+        for block in (table.dtype.names or ())[1:]:
             columns += _unpickle(group["table"].attrs[f"{block}_kind"])
             blocks.append(table[block].reshape(len(table), -1))
     else:
@@ -267,7 +267,7 @@ def _from_sleap_array(
     """`points` is (T, tracks, nodes, 2), or 3 with their scores."""
     n_tracks = points.shape[1]
     names = [f"{node}.{part}" for node in nodes for part in ("x", "y", "score")[: points.shape[3]]]
-    is_kept: Array = ~np.isnan(points[..., 0]).all(axis=2)
+    is_kept = np.asarray(~np.isnan(points[..., 0]).all(axis=2))
     is_kept[-1, 0] = True  # so that the length is the file's
     frames, tracks = np.nonzero(is_kept)
     rows = points[frames, tracks].reshape(len(frames), len(names))

@@ -311,16 +311,16 @@ class FittedSegmenter(FittedModel):
             ]
             streams = [Stream(self, *own) for own in zip(decodings, lags, strict=True)]
             unsettled = np.zeros((0, len(self.metadata.classes)), np.float32)
-            labels: list[Indices] = [np.zeros(0, np.int64)] * len(streams)
+            waiting: list[Indices] = [np.zeros(0, np.int64)] * len(streams)
             for start in range(0, len(frames), _STREAMED_AT_ONCE):
                 has_ended = start + _STREAMED_AT_ONCE >= len(frames)
                 for index, (stream, lag) in enumerate(zip(streams, lags, strict=True)):
                     new, probs = stream.feed(frames[start : start + _STREAMED_AT_ONCE])
                     new = new if lag is None else stream.take_settled(has_ended=has_ended)[0]
-                    labels[index] = np.concatenate([labels[index], new])
-                unsettled, n = np.concatenate([unsettled, check(probs)]), min(map(len, labels))
-                yield unsettled[:n], unsettled[:n], [own[:n] for own in labels]
-                unsettled, labels = unsettled[n:], [own[n:] for own in labels]
+                    waiting[index] = np.concatenate([waiting[index], new])
+                unsettled, n = np.concatenate([unsettled, check(probs)]), min(map(len, waiting))
+                yield unsettled[:n], unsettled[:n], [own[:n] for own in waiting]
+                unsettled, waiting = unsettled[n:], [own[n:] for own in waiting]
             return
         for (read, kept), logits, embedding in self._run_windows(frames):
             outputs = self.inference.map_frames(logits.shape[1], stride, read.stop - read.start)

@@ -113,8 +113,8 @@ class Stream:
                 )
             else:
                 (name, options), device = self._decoding, self._segmenter.device
-                outputs = (to_device(values.T, device) for values in (logits, embedding))
-                inputs = self._segmenter.make_decoder_input(*outputs, past=self._past)
+                scores, embedded = (to_device(values.T, device) for values in (logits, embedding))
+                inputs = self._segmenter.make_decoder_input(scores, embedded, self._past)
                 labels = DECODERS[name](inputs, **options).cpu().numpy()
             self._labels = np.concatenate([self._labels, labels])
             self._probs = np.concatenate([self._probs, probs])
