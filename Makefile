@@ -6,6 +6,8 @@ INSTALLED := .venv/.installed
 # The release that actline is developed against. Where pip has a CPU build of it, it takes that.
 TORCH := torch==2.13.0
 AV := $(shell grep -o 'av>=[0-9.]*' pyproject.toml)
+# Tiny networks gain nothing from threads, so each core runs its own files of tests.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: install demo test quick lint bench
 
@@ -15,10 +17,10 @@ demo: $(BASE)
 	$(BIN)/actline demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
