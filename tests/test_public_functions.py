@@ -159,7 +159,7 @@ def test_the_planner_says_which_settings_it_ignores(caplog):
 
 def test_a_stored_model_keeps_its_own_constants(tmp_path):
     train = dataset_of(kitchen())
-    planner = al.Forecaster(inputs="labels", epochs=1, model_options=TINY_PLANNER)
+    planner = al.Forecaster(inputs="labels", recipe="moments", epochs=1, model_options=TINY_PLANNER)
     planner.fit(train, progress=False).save(tmp_path / "model")
 
     def forecast(**changes):

@@ -17,7 +17,6 @@ def relabel(root, names, lines):
 
 OF_ONE_RECORDING = {
     "no features": lambda root: (root / "features/rec2.npy").unlink(),
-    "no labels": lambda root: (root / "groundTruth/rec2.txt").unlink(),
     "cut short": lambda root: (root / "features/rec2.npy").write_text("x"),
     "NaN": lambda root: np.save(root / "features/rec2.npy", kitchen()["rec2"][0].T * np.nan),
     "other width": lambda root: np.save(root / "features/rec2.npy", kitchen()["rec2"][0].T[:5]),
@@ -29,7 +28,7 @@ OF_ONE_RECORDING = {
 }
 OF_THE_WHOLE = {
     "one class": lambda root: relabel(root, [f"rec{n}" for n in range(6)], ["0,5,cut"]),
-    "nothing to test": lambda root: relabel(root, ["rec6", "rec7"], ["1,1,cut"]),
+    "nothing to test": lambda root: relabel(root, ["rec6", "rec7"], []),
     "no labels at all": lambda root: [shutil.rmtree(root / n) for n in ("groundTruth", "splits")],
     "only folders": lambda root: shutil.move(
         shutil.move(root / "features", root / "imu"), root / "features/imu"

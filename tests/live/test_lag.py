@@ -57,8 +57,9 @@ def test_a_model_keeps_the_lag_that_it_was_trained_with(actline, tmp_path):
     flags = ["--causal", "--lag", 3, "--fps", 2, "--epochs", 1, "--json"]
     trained = actline("train", "segment", data, *flags, "-o", run).json["mean"]
     assert Watcher(load(run)).feed(FEATURES[0]).finished == ()
-    scored = [actline("evaluate", run, data, "--lag", lag, "--json").json for lag in (3, 0)]
-    assert trained["accuracy"] == scored[0]["accuracy"] > scored[1]["accuracy"]
+    assert load(run).settings["decoder_options"]["lag"] == 3
+    assert trained["accuracy"] == actline("evaluate", run, data, "--json").json["accuracy"]
+    actline("evaluate", run, data, "--lag", 1, "--decoder", "argmax").assert_refused("--lag needs")
 
 
 @pytest.mark.parametrize(

@@ -171,8 +171,11 @@ def test_bad_input(actline, tmp_path):
         ("run.json", '{"format_version": 1}', "damaged"),
         ("run.json", '{"format_version": 2}', "Upgrade"),
     ):
-        (run / name).write_text(text)
-        actline("report", run).assert_refused(run / name, words)
+        damaged = shutil.copytree(run, tmp_path / "damaged", dirs_exist_ok=True)
+        (damaged / name).write_text(text)
+        actline("report", damaged).assert_refused(damaged / name, words)
+        assert not (damaged / "report.html").exists()
+        shutil.rmtree(damaged)
     assert not (run / "report.html").exists()
 
 

@@ -91,6 +91,7 @@ def test_a_new_row_is_scored_from_the_model_that_is_there(actline, folder, fits)
 def test_new_decoders_share_one_pass_of_the_network(actline, folder, monkeypatch):
     assert actline(*command_for(folder, "folds = [1]", COMMON)).status == 0
     reads, read = [], Inference.run
+    monkeypatch.setattr("actline.segment.departures._MOST_OF_A_KIND", 0)  # edits are read too
     monkeypatch.setattr(Inference, "run", lambda *given: reads.append(1) or read(*given))
     grid = '[grid]\ndecoder = ["tau-norm", "ncm", "sncm", "viterbi"]'
     rows = actline(*command_for(folder, "folds = [1]", COMMON, grid), "--json").json["rows"]

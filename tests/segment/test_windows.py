@@ -7,7 +7,7 @@ import torch
 from actline import Segmenter
 from actline.segment import ensemble_training, inference, tokens, training
 from actline.segment.training import TrainingSet
-from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen, weights_digest
+from helpers import CLASSES, TINY_MODELS, dataset_of, kitchen
 
 LONG = np.concatenate([x for x, _ in kitchen(40, seed=1).values()])
 RECIPES = ("spliced", "ensemble")
@@ -87,13 +87,13 @@ def test_the_pass_after_an_epoch_labels_as_the_network_does(causal, options):
 
 
 @pytest.mark.slow
-def test_reading_in_blocks_changes_no_weight(monkeypatch, tmp_path):
+def test_reading_in_blocks_changes_no_weight(monkeypatch):
     wide = {name: (np.tile(x, 7) + np.arange(42), y) for name, (x, y) in kitchen().items()}
-    digests = []
+    states = []
     for size in (10**9, 1):
         monkeypatch.setattr(training, "_VALUES_IN_A_BLOCK", size)
         monkeypatch.setattr(tokens, "_VALUES_IN_A_BLOCK", size)
         segmenter = Segmenter(epochs=1, model_options=TINY_MODELS["spliced"] | POOLED)
-        segmenter.fit(dataset_of(wide), progress=False).save(tmp_path / "model")
-        digests.append(weights_digest(tmp_path / "model"))
-    assert digests[0] == digests[1]
+        states.append(segmenter.fit(dataset_of(wide), progress=False).fitted.state.state_dict())
+    torch.testing.assert_close(*states)  # the class means are summed in another order
+    assert all(torch.equal(x, states[1][n]) for n, x in states[0].items() if "network" in n)
