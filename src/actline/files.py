@@ -52,6 +52,8 @@ def read_text(path: Path, most: int = MAX_TEXT_BYTES) -> str:
 
 def detect_encoding(raw: bytes) -> str:
     """Name the encoding of some text, among those that today's systems save in."""
+    if raw.isascii():  # chardet would also guess the language, which is slow and of no use
+        return "utf-8"
     import chardet
 
     era = chardet.EncodingEra.MODERN_WEB

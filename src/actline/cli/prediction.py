@@ -16,7 +16,6 @@ from actline.cli.options import DATASET, READING, DataFlags, with_data_flags
 from actline.cli.show import show_forecast, show_json, show_suggestions, show_timeline
 from actline.drawing import printable
 from actline.errors import InputError, format_count, format_list
-from actline.formats.media import is_media
 
 
 def segment(
@@ -48,6 +47,7 @@ def segment(
     as_json: o.Json = False,
 ) -> None:
     """Turn recordings into timelines."""
+    from actline.formats.media import is_media
     from actline.runs.predict import describe_prediction, segment_files
 
     metadata, recordings, predictions, broken = segment_files(
