@@ -2,13 +2,14 @@
 
 A test or module that fails because it imports torch is skipped, so nobody has to keep a list of
 the tests that need none. The ONNX libraries count as torch, since only its exports use them.
+So does the extra `pose`, since h5py is as late to a new Python as torch is.
 """
 
 import re
 
 import pytest
 
-MISSING = re.compile(r"No module named '(torch|onnx|onnxruntime)'")
+MISSING = re.compile(r"No module named '(torch|onnx|onnxruntime|h5py|sleap_io)'|\.\[pose\]")
 MUST_RUN = {"formats", "video"}  # folders of tests
 passed_in = set()
 
