@@ -5,11 +5,15 @@ import pytest
 import torch
 
 import actline
-from actline import Forecaster, Segmenter
+from actline import Forecaster, Segmenter, Watcher
 from actline.devices import training_precision
 from actline.segment.mstcn import multi_stage_loss
 from actline.segment.registry import LOSSES, MODELS
 from actline.training.loop import Trainer, run_update
+from actline.video.extractors import Extraction
+from actline.video.pipeline import Pipeline
+from actline.video.probe import probe
+from clips import wandering, write_clip
 from helpers import TINY_FORECASTERS, TINY_MODELS, dataset_of, kitchen
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no CUDA GPU")
@@ -99,3 +103,32 @@ def test_a_forecaster_moves_from_gpu_to_cpu(model, tmp_path):
     on_gpu, on_cpu = (m.predict(data[0], at=6, horizon=5).segments[0] for m in (trained, moved))
     assert on_gpu.label == on_cpu.label
     assert on_gpu.probability == pytest.approx(on_cpu.probability, abs=1e-2)
+
+
+def test_a_causal_model_watches_alike_on_gpu_and_cpu(tmp_path):
+    data = dataset_of(kitchen())
+    options = {"causal": True, "epochs": 5, "device": "cuda"}
+    segmenter = Segmenter(**options, model_options=TINY_MODELS["spliced"]).fit(data)
+    Forecaster(**options, segmenter=segmenter).fit(data).save(tmp_path / "model")
+    watchers = [Watcher(actline.load(tmp_path / "model", device=name)) for name in ("cuda", "cpu")]
+    on_gpu, on_cpu = ([w.feed(row).label for row in data[0].features] for w in watchers)
+    assert len(set(on_gpu)) > 1
+    assert sum(a != b for a, b in zip(on_gpu, on_cpu, strict=True)) <= 1
+
+
+@pytest.mark.parametrize("detail", ["fast", "full"])
+def test_a_gpu_extracts_nearly_the_features_of_a_cpu(detail, tmp_path):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 4, "num_attention_heads": 2}
+    config = transformers.Dinov2Config(**sizes, image_size=32, patch_size=2)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text('{"size": 32}')
+    video = probe(write_clip(tmp_path / "a.mkv", wandering(70), codec="ffv1"))
+    extraction = Extraction(extractor=str(tmp_path), sample_fps=5, detail=detail)
+    on_gpu, on_cpu = (
+        np.concatenate(list(Pipeline(extraction, name).rows(video, 0, video.n_frames(5))))[:, :128]
+        for name in ("cuda", "cpu")
+    )
+    assert np.mean((on_gpu - on_cpu) ** 2) < 0.01 * on_cpu.var(axis=0).mean()
