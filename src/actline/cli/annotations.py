@@ -15,7 +15,10 @@ from actline.cli.show_inspection import show_inspection
 @with_data_flags(DATASET)
 def inspect(
     path: Annotated[
-        Path, Argument(metavar="PATH", help="An annotation file, a dataset, a model or a run.")
+        Path,
+        Argument(
+            metavar="PATH", help="Annotations, features, a video, a dataset, a model or a run."
+        ),
     ],
     *,
     data_flags: DataFlags,

@@ -46,13 +46,14 @@ Lag = Annotated[
 Decoder = Annotated[
     str | None,
     Option(
-        metavar="NAME", help="argmax, tau-norm, ncm, sncm, viterbi or filter. Default: its own."
+        metavar="NAME",
+        help="argmax, tau-norm, ncm, sncm, viterbi, filter or smoother. Default: its own.",
     ),
 ]
 
 Fps = Annotated[
     float | None,
-    Option(metavar="RATE", help="The rate of files that count frames. It never resamples."),
+    Option(metavar="RATE", help="Frames a second. Only files with a clock are resampled to it."),
 ]
 Recording = Annotated[
     str | None, Option(metavar="ID", help="One recording of a file that holds several.")

@@ -84,7 +84,7 @@ def train_segment(
 ) -> None:
     """Learn to label every frame.
 
-    With none of --model, --loss and --decoder it uses actline's best recipe. Name any, and the
+    With none of --model, --loss and --decoder it uses the default recipe. Name any, and the
     rest is as in its paper. After an interruption, the same command goes on where it stopped.
     """
     flags = o.keep_given(model=model, loss=loss, decoder=decoder, stride=stride, lag=lag)
@@ -137,7 +137,7 @@ def train_forecast(
 ) -> None:
     """Learn which steps come next, and how long they last.
 
-    With none of --model, --supervision and --attention it uses actline's best recipe, which from
+    With none of --model, --supervision and --attention it uses the default recipe, which from
     features also learns to segment. Its scores stand beside those of persist, in which the last
     action goes on. After an interruption, the same command goes on where it stopped.
     """

@@ -76,7 +76,7 @@ class Forecast:
     Attributes:
         at: The moment of the forecast, counted from the recording's start.
         horizon: How far ahead of that it looks.
-        segments: The likeliest label of each coming moment, as steps that fill the horizon. Each
+        segments: A label for each coming moment, as steps that fill the horizon. Each
             has a `label`, `start`, `end` and `probability`.
         next: The candidates for the step after the current one, likeliest first.
         step_remaining: The 10th, 50th and 90th percentile of the time until this step ends.
