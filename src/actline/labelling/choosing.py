@@ -12,7 +12,7 @@ from actline.labelling.tokens import Floats, cluster
 from actline.timeline import runs
 
 _KINDS = 48  # of token, which stand in for classes while there is no model
-_SURE = 0.25  # what a frame is worth when the model has no doubt of it, against 1.25 at most
+_SURE = 0.05  # what a frame is worth when the model has no doubt of it, against 1.05 at most
 _LEAST_STEP = 3  # tokens
 _CHANGE_PENALTY = 1.5
 
@@ -39,15 +39,16 @@ def choose_recordings(amounts: NDArray[Any], known: NDArray[Any], n: int) -> lis
 
 
 def weigh_by_doubt(probabilities: Floats) -> Floats:
-    """Give what labelling each frame would teach of each class, (T, C)."""
-    likely = (
-        probabilities**3
-    )  # or the trifle that every class gets would add up in a long recording
-    return (
-        likely
-        / likely.sum(axis=1, keepdims=True)
-        * (_SURE + 1 - probabilities.max(axis=1, keepdims=True))
-    )
+    """Give what labelling each frame would teach of each class, (T, C).
+
+    Doubt is how near the two likeliest classes are. A model that has seen few labels is unsure of
+    nearly everything, so the likeliest's own probability says less.
+    """
+    # Without the power, the trifle that every class gets would add up in a long recording.
+    likely = probabilities**3
+    best = np.sort(probabilities, axis=1)[:, -2:]
+    margin = best[:, -1:] - best[:, :1]
+    return likely / likely.sum(axis=1, keepdims=True) * (_SURE + 1 - margin)
 
 
 class Candidates(NamedTuple):
