@@ -230,6 +230,46 @@ def test_a_rename_that_is_cut_off_leaves_a_sound_dataset_and_can_be_done_again(c
     assert "is used in 2 recordings" in client.ask("remove-step", step="mix")["problem"]
 
 
+@pytest.mark.parametrize(
+    ("name", "lines", "said"),
+    [
+        ("annotations/b.csv", ["start,end,label", "0,1,cut", "3,1,mix"], "b.csv, line 3"),
+        ("annotations/all.eaf", ["<ANNOTATION_DOCUMENT"], "all.eaf"),
+        ("annotations/gone.csv", ["start,end,label", "0,1,cut"], "no such recording"),
+        ("models/rounds.json", ['{"format_version": 2}'], "Upgrade actline"),
+    ],
+)
+def test_a_rename_that_would_miss_a_file_changes_nothing(client, name, lines, said):
+    client.save("a", [[0, 4, "cut"]])
+    write_lines(client.root / name, lines)
+    before = list_files(client.root)
+    assert said in client.ask("rename-step", old="cut", new="chop")["problem"]
+    assert list_files(client.root) == before
+
+
+def test_a_locked_file_keeps_its_steps_and_is_read_once_it_is_free(client, monkeypatch):
+    client.save("a", [[0, 4, "cut"]])
+    write_lines(client.root / "annotations" / "b.csv", ["start,end,label", "0,4,mix"])
+
+    def refuse(paths, *_):
+        raise library.InputError(f"{paths[0]} can't be read: Permission denied.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folder_module, "labels_by_id", refuse)
+        assert "b.csv can't be read" in client.ask("remove-step", step="mix")["problem"]
+        assert "b.csv can't be read" in client.ask("rename-step", old="mix", new="x")["problem"]
+    client("rename-step", old="mix", new="stir")
+    assert client.read("b")[0] == [[0, 4, "stir"]] and client("state")["steps"] == ["cut", "stir"]
+
+
+@pytest.mark.parametrize("kind", ["stats", "check"])
+def test_statistics_and_checks_name_the_recordings_that_have_only_tags(client, kind):
+    client.save("a", [[0, 2, "cut"], [2, 4, "mix"]])
+    assert "only tags" not in client.get(f"/pages/{kind}").text
+    client.save("b", tags=[[1, "cut"]])
+    assert "having only tags: 1 recording (b)" in client.get(f"/pages/{kind}").text
+
+
 def test_faulty_files_are_named_and_left_alone(client):
     (client.root / "videos" / "c.mp4").write_text("no video")
     faulty = write_lines(client.root / "annotations" / "a.csv", ["start,end,label", "3,1,cut"])

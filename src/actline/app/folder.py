@@ -154,6 +154,7 @@ class LabelFolder:
 
     def open(self, name: str) -> Opened:
         with self._look():
+            self._forget_faults()
             return self._open(name)
 
     def find_video(self, name: str) -> Path:
@@ -208,6 +209,10 @@ class LabelFolder:
             else:
                 self._files[path] = self._read_file(path, stamp)
         return left
+
+    def _forget_faults(self) -> None:
+        """A file that another program had locked is readable again without having changed."""
+        self._files = {path: file for path, file in self._files.items() if not file.faults}
 
     def _read_file(self, path: Path, stamp: object) -> _File:
         own, reading = file_id(path), self.options.reading
@@ -405,6 +410,18 @@ class LabelFolder:
         self._read(self._paths)
         return list(dict.fromkeys((*self._list_declared(), *sorted(self._list_labels()))))
 
+    def _check_all_read(self, refusal: str) -> None:
+        """Labels that can't be read may use any step, and would keep a name that is gone."""
+        self._forget_faults()
+        self._read(self._paths)
+        for name, sources in self._index().items():
+            try:
+                self._get_annotation(name, sources)
+            except InputError as error:
+                raise InputError(
+                    f"{refusal} until all labels can be read, since they may use it. {error}"
+                ) from None
+
     def add_steps(self, names: Iterable[str]) -> None:
         with self._write():
             added = [_check_name(name) for name in names]
@@ -412,6 +429,7 @@ class LabelFolder:
 
     def remove_step(self, step: str) -> None:
         with self._write():
+            self._check_all_read(f"“{step}” can't be removed")
             steps = self._list_all_steps()
             if users := self._list_labels().get(step):
                 raise InputError(
@@ -426,8 +444,15 @@ class LabelFolder:
         Both names are listed until the last file is written, so a kill leaves a sound dataset.
         """
         with self._write():
+            self._check_all_read(f"“{old}” can't be renamed")
             new, steps = _check_name(new), self._list_all_steps()
-            opened = {name: self._open(name) for name in self._list_labels().get(old, ())}
+            users = self._list_labels().get(old, ())
+            if absent := [name for name in users if name not in self.inputs]:
+                raise InputError(
+                    f"“{old}” is used in the labels of {format_list(absent, 3)}, and this folder "
+                    "has no such recording. Put the recording back, or take its labels away."
+                )
+            opened = {name: self._open(name) for name in users}
             for name in opened:
                 for path in self._find_sources(name)[:1]:
                     if not self._is_own(path, name):

@@ -135,8 +135,9 @@ class Rounds:
         with self._lock:
             if self._is_training:
                 raise InputError("A step can't be renamed during training. Wait, or cancel it.")
+            rounds = self._read()  # first, so that a faulty record changes nothing
             new = self._folder.rename_step(old, new)
-            if rounds := self._read():
+            if rounds:
                 names = {old: old} | rounds[-1]["renamed"]
                 names = {first: new if now == old else now for first, now in names.items()}
                 rounds[-1]["renamed"] = {a: b for a, b in names.items() if a != b}

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import hmac
 import json
+import math
 import os
 import re
 import secrets
@@ -30,7 +31,7 @@ from actline.app.media import Copies, outline_signals
 from actline.app.rounds import Rounds
 from actline.app.worker import explain
 from actline.drawing import Palette
-from actline.errors import ActlineError, InputError, silence_notices
+from actline.errors import ActlineError, InputError, format_count, format_list, silence_notices
 from actline.limits import MAX_TEXT_BYTES
 from actline.reports.check_report import check
 from actline.reports.run_report import report
@@ -187,6 +188,9 @@ class Page:
             except ActlineError as error:
                 return _show_message(str(error), 200)
             text = path.read_text(encoding="utf-8")
+        if kind != "report":
+            note = self._describe_left_out()
+            text = re.sub(r'<p class="lead">.*?</p>', lambda lead: lead[0] + note, text, count=1)
 
         def link(match: re.Match[str]) -> str:
             data = json.loads(match[2])
@@ -196,6 +200,16 @@ class Page:
             return match[1] + json.dumps(data).replace("<", "\\u003c")
 
         return Response(re.sub(r'(<script id="data"[^>]*>)([^<]*)', link, text, count=1))
+
+    def _describe_left_out(self) -> str:
+        recordings = self._folder.survey(math.inf)["recordings"]
+        if not (tagged := [one["id"] for one in recordings if one["state"] == "tagged"]):
+            return ""
+        text = (
+            f"Left out, having only tags: {format_count(len(tagged), 'recording')} "
+            f"({format_list(tagged, 3)}). A recording counts once you accept proposals in it."
+        )
+        return f'<p class="note">{escape(text)}</p>'
 
     def _describe(self) -> dict[str, Any]:
         state = self._folder.survey(_SURVEY_S)
