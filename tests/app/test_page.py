@@ -208,6 +208,101 @@ def test_every_edit_is_saved_and_can_be_undone(visit, folder):
     assert page.evaluate("stage.video.playbackRate") == 4
 
 
+PROPOSED = [(0, 3, "cut"), (3, 6, "mix"), (6, 8, "cut"), (8, 10, "mix")]
+
+
+@pytest.fixture
+def proposed(visit, folder):
+    """The page of a folder with two rounds, whose models' answers are made up."""
+    scored = {"renamed": {}, "recordings": 2, "measure": "time", "score": 50, "baseline": 20}
+    rounds = [
+        scored | {"number": number, "held_out": [name], "scored": [name]}
+        for number, name in ((1, "a"), (2, "b"))
+    ]
+    for name in ("round-1", "round-2", "round-2-forecast"):
+        (folder / "models" / name).mkdir(parents=True)
+    record = {"format_version": 1, "rounds": rounds}
+    write_lines(folder / "models" / "rounds.json", [json.dumps(record)])
+    page = visit(folder)
+
+    def answer(call, result):
+        job = {"result": {"state": "done", "result": result}}
+        page.route(f"**/api/{call}?*", lambda route: route.fulfill(json=job))
+
+    answer("propose", PROPOSED)
+    answer("forecast", {"so_far": [{"label": "cut"}]})
+    page.reload()
+    choose(page, "a")
+    expect(page.locator("#do-accept-all")).to_be_enabled()
+    return page
+
+
+def test_corrections_in_a_row_survive_accepting_the_rest(proposed, folder):
+    page = proposed
+
+    def check(*edges):
+        press(page, "Shift+A")
+        assert [start for start, _, _ in read_saved(page, folder, "a")[0]] == [0, *edges]
+        while page.locator("#do-undo").is_enabled():
+            press(page, "z")
+
+    drag(page, "model", 3, 2.5)
+    drag(page, "model", 6, 6.5)  # one side of which is accepted by now
+    check(2.5, 6.5, 8)
+    press(page, "Home", "a")
+    drag(page, "yours", 3, 2)
+    check(2, 6, 8)
+    for time, key in ((3.55, "Shift+Digit2"), (6.55, "Shift+Digit1")):
+        click(page, "tags", time)
+        press(page, key)
+    check(3.5, 6.5, 8)
+
+
+def test_the_panels_say_what_a_rename_and_another_test_mean(proposed, folder):
+    page = proposed
+    expect(page.locator("#rounds")).to_contain_text("Round 1 had another test")
+    expect(page.locator("#forecast")).to_contain_text("Play a little")
+    press(page, "Shift+ArrowRight", "1")
+    expect(page.locator("#forecast")).to_have_text("Nowcut")
+    read_saved(page, folder, "a")
+
+    faulty = write_lines(folder / "annotations" / "b.csv", ["start,end,label", "3,1,cut"])
+    page.get_by_role("button", name="Rename cut").click()
+    page.keyboard.type("chop\n")
+    expect(page.locator("#dialog")).to_contain_text("b.csv, line 2")
+    expect(page.locator("#do-undo")).to_be_enabled()
+    faulty.unlink()
+    press(page, "Enter")
+    expect(page.locator("#forecast")).to_have_text("Nowchop")
+    expect(page.locator("#rounds")).to_contain_text("still says “cut” for “chop”")
+
+
+def test_a_narrow_window_has_room_for_the_recordings_beside_the_forecast(proposed):
+    proposed.set_viewport_size({"width": 900, "height": 700})
+    expect(proposed.locator("#forecast-panel")).to_be_visible()
+    assert proposed.locator("#list").evaluate("(list) => list.scrollHeight <= list.clientHeight")
+
+
+def test_enter_opens_what_was_found_and_a_double_click_does_not_cancel(visit, folder):
+    page = visit(folder)
+    choose(page, "a")
+    page.locator("#find").click()
+    page.keyboard.type("b\n")
+    expect(page.locator("#name")).to_have_text("b")
+    expect(page.locator("#video")).to_be_visible()
+    press(page, "1")
+    assert read_saved(page, folder, "b")[1] == [(0.05, "cut")]
+
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.locator("#train").click()
+    expect(page.locator("#cancel")).to_be_visible()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(page.locator("#training")).to_contain_text("have only the label cut")
+    assert not any("/api/cancel" in url for url in asked)
+
+
 def test_two_tabs_and_a_killed_server_lose_nothing_in_silence(visit, folder):
     first = visit(folder)
     choose(first, "a")

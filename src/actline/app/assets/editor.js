@@ -289,7 +289,20 @@ const editor = {
     const gap = gapsIn(steps, stage.time, this.sheet.duration)[0]?.[1] ?? this.sheet.duration;
     const proposed = stepAt(this.proposals ?? [], stage.time)?.[1] ?? gap;
     const end = stepAt(steps, stage.time)?.[1] ?? Math.min(gap, proposed);
-    this.change({ steps: relabelled(steps, start, end, label) });
+    this.change({ steps: relabelled(this.closeGap(start, label), start, end, label) });
+  },
+
+  // The steps, with the one before lasting until `label` starts. Otherwise a proposal that starts
+  // too early would fill the gap when it is accepted, and so undo the correction.
+  closeGap(start, label) {
+    const [{ steps }, proposals] = [this.sheet.labels, this.proposals ?? []];
+    const [first, , proposed] = stepAt(proposals, start + TINY) ?? [start];
+    const [from, to] = gapsIn(steps, first, start).at(-1) ?? [];
+    if (to !== start || stepAt(steps, start + TINY)) return steps;
+    const before =
+      stepAt(steps, from - TINY) ?? (proposed === label ? stepAt(proposals, from - TINY) : null);
+    if (!before || before[2] === label || ![label, before[2]].includes(proposed)) return steps;
+    return accepted(accepted(steps, [before]), [[from, start, before[2]]]);
   },
 
   split() {
@@ -347,11 +360,11 @@ const editor = {
       const at = indexAfter(own, time);
       return own.slice(Math.max(at - 1, 0), at + 1).flatMap(([start, end]) => [start, end]);
     };
-    const isOpen = (edge) => !stepAt(steps, edge + TINY) && !stepAt(steps, edge - TINY);
+    const isOverruled = (edge) => stepAt(steps, edge - TINY)?.[1] > edge + TINY;
     const grips = {
       tags: () => tags.map(([at]) => at),
       yours: () => near(steps),
-      model: () => near(this.proposals).filter(isOpen),
+      model: () => near(this.proposals).filter((edge) => !isOverruled(edge)),
     }[lane]?.();
     const distance = (at) =>
       at < this.view.from || at > this.view.to ? Infinity : Math.abs(this.lanes.x(at) - x);
@@ -370,7 +383,9 @@ const editor = {
       return { steps, tags: tagged(others, Math.round(time * 1e6) / 1e6, tag[1], 0.51 / fps) };
     }
     const sides = [grip - TINY, grip + TINY].map((at) => stepAt(this.proposals ?? [], at));
-    const own = lane === "model" ? accepted(steps, sides.filter(Boolean)) : steps;
+    // An accepted step that shrinks must give its time to the next, or its proposal would refill it.
+    const isProposed = lane === "model" || (sides[0] !== sides[1] && stepAt(steps, time));
+    const own = isProposed ? accepted(steps, sides.filter(Boolean)) : steps;
     return { steps: moved(own, grip, this.snap(time), 1 / fps, duration), tags };
   },
 

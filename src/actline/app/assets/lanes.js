@@ -88,8 +88,8 @@ class Lanes extends Picture {
     this.box(this.left, this.y, this.width - this.left, ROW, "url(#hatch)");
     for (const [x, width, label] of boxes) {
       const { name } = labelOf(label);
-      if (width > 20 && widthOf(name) < width - 6)
-        this.text(x + width / 2, this.y + ROW / 2, name, INK);
+      if (width > 30 || (width > 20 && widthOf(name) < width - 6))
+        this.text(x + width / 2, this.y + ROW / 2, shortened(name, width - 6), INK);
     }
     this.y += ROW + 2;
     for (const [start, end] of mistakes(own, steps)) this.stretch(start, end, this.y, 2, WRONG);

@@ -24,7 +24,7 @@ const COMMANDS = [
   },
   { keys: ["Shift ←"], does: "One second back", run: () => editor.go(stage.time - 1) },
   { keys: ["Shift →"], does: "One second on", run: () => editor.go(stage.time + 1) },
-  { keys: [","], does: "To the last boundary or tag", run: () => editor.goToBoundary(false) },
+  { keys: [","], does: "To the previous boundary or tag", run: () => editor.goToBoundary(false) },
   { keys: ["."], does: "To the next boundary or tag", run: () => editor.goToBoundary(true) },
   { keys: ["Home"], does: "To the start", run: () => editor.go(0) },
   { keys: ["↑"], does: "Faster", run: () => changeSpeed(1) },
@@ -113,7 +113,7 @@ function showKeys() {
   const steps = [
     ["1 2 3 …", "Tag this moment, or relabel"],
     ["Shift 1 2 3 …", "Start that step at this frame"],
-    ["0", "The same, for a pause"],
+    ["0", "The key for a pause, which is no step"],
   ];
   const rows = [...steps, ...COMMANDS.map(({ keys, does }) => [keys[0], does])];
   const lines = rows.map(([key, does]) => html("div", {}, html("span", {}, kbd(key)), does));
@@ -305,6 +305,13 @@ const app = {
       link.onclick = () => void (link.href || toast(`${link.textContent} needs ${needs}.`));
     }
     byId("find").oninput = showRecordings;
+    byId("find").onkeydown = (event) => {
+      const first = byId("list").querySelector("button");
+      if (event.key !== "Enter" || !first) return;
+      event.stopPropagation(); // elsewhere, Enter opens the next recording
+      first.click();
+      event.target.blur();
+    };
     byId("show-keys").onclick = showKeys;
     byId("show-settings").onclick = askSettings;
     byId("add").onsubmit = async (event) => {
@@ -326,7 +333,8 @@ const app = {
       else this.afresh = false;
       this.poll();
     };
-    byId("cancel").onclick = () => call("cancel").then(() => this.poll());
+    // It takes the place of Train, where the second click of a double one would land.
+    byId("cancel").onclick = ({ detail }) => detail < 2 && call("cancel").then(() => this.poll());
     // A button that the pointer has pressed gives the keys back, or Space would press it again.
     addEventListener("click", ({ target, detail }) => {
       if (detail && !byId("dialog").open) target.closest("button, a, summary")?.blur();

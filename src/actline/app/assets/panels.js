@@ -106,8 +106,8 @@ function askName(label) {
       return "A change is not saved yet.";
     app.isBusy = true;
     const { problem } = await call(name, body);
-    editor.sheets.clear(); // what they could undo has the old name
-    if (editor.sheet) await app.poll({ reopen: true });
+    if (!problem) editor.sheets.clear(); // what they could undo has the old name
+    if (editor.sheet) await app.poll({ reopen: !problem });
     app.isBusy = false;
     return problem;
   };
@@ -145,13 +145,13 @@ function advise() {
   if (!sheet) return "Choose a recording on the left.";
   const { steps: own, tags } = sheet.labels;
   if (!gapsIn(own, 0, sheet.duration).length) {
-    const from = sheet.source
-      ? `These labels come from ${sheet.source}, which is never changed: your corrections are saved beside it. `
-      : "This recording is labelled. ";
-    return `${from}Drag a boundary to move it, or click a step and press a key to relabel it.`;
+    const how = "Drag a boundary to move it, or click a step and press a key to relabel it.";
+    return sheet.source
+      ? `These labels come from ${sheet.source}, which is never changed: your corrections are saved beside it. ${how}`
+      : `This recording is done. ${how} Then do the next, or train.`;
   }
   if (editor.nOpenProposals) {
-    return "Hatched steps count only once you accept them. To correct one, drag its edge, or click it and press a key.";
+    return "Accept the hatched steps, or correct one: drag its edge, or click it and press a key. Shift and a key adds a missing step.";
   }
   if (!own.length && !tags.length)
     return "Play the recording, and press each step's key once, at any moment during that step.";
@@ -291,11 +291,14 @@ function showModel() {
     const run = model.includes(" ") ? `"${model}"` : model;
     return [
       ...rounds.slice(-6).map(showRound),
-      small(explainScore(rounds.at(-1))),
+      small(explainScore(rounds.at(-1)), explainChangeOfTest(rounds)),
       fold(
         "Use this model",
         small("It is an ordinary run, which every command takes:"),
         html("code", {}, `actline segment ${run} VIDEO`),
+        ...Object.entries(rounds.at(-1).renamed).map(([old, now]) =>
+          small(`This model still says “${old}” for “${now}”. The next one won't.`),
+        ),
       ),
       ...(notices.length
         ? [
@@ -337,6 +340,15 @@ function explainScore({ score, measure, baseline, scored: heldOut }) {
   return `The share of ${what} that it got right in ${where}, kept out of training.${line}`;
 }
 
+// A score that falls because the test has changed would otherwise pass for a worse model.
+function explainChangeOfTest(rounds) {
+  const [before, last] = rounds.slice(-2);
+  if (!last || before.score === null || last.score === null) return "";
+  const test = ({ measure, scored }) => JSON.stringify([measure, scored]);
+  if (test(before) === test(last)) return "";
+  return ` Round ${before.number} had another test, so the two scores can't be compared.`;
+}
+
 // --- The forecast at the playhead. One is asked for at a time, and always the latest.
 
 const forecaster = {
@@ -352,7 +364,12 @@ const forecaster = {
     if (training.state !== "done") return say("Still learning the order of your steps…");
     if (!sheet || !editor.said) return say("");
     const [name, at] = [sheet.id, Math.min((stage.frame + 1) / sheet.fps, sheet.duration)];
-    const key = `${model} ${name} ${at}`;
+    // Every recording opens at its first frame, from which a model can only guess.
+    if (!stage.frame) {
+      this.shown = null;
+      return say("Play a little of the recording first.");
+    }
+    const key = JSON.stringify([model, name, at, app.state.swatches]);
     if (key === this.shown) return;
     [this.isAsking, this.shown] = [true, key];
     const started = performance.now();
