@@ -180,9 +180,11 @@ def model_folders(path: Path, fold: int | None) -> list[Path]:
     if not run.exists:
         folders = [path] if (path / CONFIG).exists() else run.models(None)  # or one fold of a run
         if not folders:
+            remedy = "Give the `output` folder of a training."
+            if any(path.glob(f"models/*/{RUN}")):  # as the labelling page leaves them
+                remedy = f"Give one of the folders in {path / 'models'}."
             raise InputError(
-                f"{path} is not a model or a run: it has no {CONFIG} or run.json. "
-                "Give the `output` folder of a training."
+                f"{path} is not a model or a run: it has no {CONFIG} or run.json. {remedy}"
             )
         if fold is not None:
             raise InputError(f"{path} is not a run, so it has no folds. Leave out `fold`.")

@@ -141,3 +141,9 @@ def test_input_that_a_model_cannot_take(actline, tiny, tmp_path, task, more):
     for index in range(8):
         rewrite_features(data, f"rec{index}", lambda x: x[:5])
     actline("evaluate", run, data).assert_refused("6 wide")
+
+
+def test_a_labelling_folder_given_as_a_model_points_to_its_rounds(actline, tmp_path):
+    (tmp_path / "models" / "round-1").mkdir(parents=True)
+    (tmp_path / "models" / "round-1" / "run.json").write_text("{}")
+    actline("segment", tmp_path, "new.npy").assert_refused("Give one of the folders in")

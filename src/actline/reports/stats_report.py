@@ -248,7 +248,7 @@ class _StatsPage:
         caption = "A box holds the middle half, with the median. Its line runs from least to most."
         canvas = charts.ranges(boxes, f"duration ({self._unit})")
         parts: list[Figure | Table] = [Figure("durations", "Duration", caption + some, canvas)]
-        caption = f"Another {self._document['idle']['share']:.1%} is idle.{some}"
+        caption = f"{self._document['idle']['share']:.1%} of the time is idle.{some}"
         canvas = charts.ranges(shares, "share of all time (%)")
         parts.append(Figure("shares", "Share of the time", caption, canvas))
 
