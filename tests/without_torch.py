@@ -6,6 +6,7 @@ So does the extra `pose`, since h5py is as late to a new Python as torch is.
 """
 
 import re
+import sys
 
 import pytest
 
@@ -22,8 +23,14 @@ def skip_if_torch_was_missing(report):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
-    return skip_if_torch_was_missing((yield))
+def pytest_make_collect_report(collector):
+    report = skip_if_torch_was_missing((yield))
+    if report.skipped:
+        # pytest leaves the half-imported module behind, and its importers would miss only a name.
+        for name, module in list(sys.modules.items()):
+            if getattr(module, "__dict__", {}).get("__file__") == str(collector.path):
+                del sys.modules[name]
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
