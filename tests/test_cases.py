@@ -96,6 +96,8 @@ def test_an_annotation_file(cases, name):
     ],
 )
 def test_a_dataset(inspect, path, fps, ids, frames, width, words):
+    if "h5" in path:
+        import h5py  # noqa: F401  # `inspect` would only list its absence as a problem
     found = inspect(path, *(["--fps", fps] if fps else []))
     assert [(r["id"], r["frames"]) for r in found["recordings"]] == [
         (n, frames) for n in ids.split()

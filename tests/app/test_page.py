@@ -95,6 +95,8 @@ def read_saved(page, folder, name):
 
 
 def test_from_bare_videos_to_a_model_that_segment_uses(visit, actline, tmp_path):
+    import torch  # noqa: F401  # the page would only show that training failed
+
     root = tmp_path / "my videos"
     truth = {
         f"v{n}": write_steps(root / f"v{n}.avi", (2 + n % 2, 3 + n / 2, 3 - n % 3 / 2))
