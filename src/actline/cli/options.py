@@ -43,13 +43,8 @@ Lag = Annotated[
         metavar="SECONDS", help="For a causal model: how long a label may wait for later frames."
     ),
 ]
-Decoder = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="argmax, tau-norm, ncm, sncm, viterbi, filter or smoother. Default: its own.",
-    ),
-]
+DECODER_NAMES = "argmax, tau-norm, ncm, sncm, viterbi, filter or smoother"
+Decoder = Annotated[str | None, Option(metavar="NAME", help=f"{DECODER_NAMES}. Default: its own.")]
 
 Fps = Annotated[
     float | None,

@@ -62,9 +62,7 @@ def train_segment(
     loss: Annotated[
         str | None, _name("ce, class-balanced, logit-adjusted, focal or cost-sensitive.")
     ] = None,
-    decoder: Annotated[
-        str | None, _name("argmax, tau-norm, ncm, sncm, viterbi, filter or smoother.")
-    ] = None,
+    decoder: Annotated[str | None, _name(f"{o.DECODER_NAMES}.")] = None,
     stride: Annotated[int | None, Option(metavar="N", help="Read every N-th frame.")] = None,
     learn_from: Annotated[
         str | None, _name("timelines, tags (as well), or all: unlabelled recordings too.")
