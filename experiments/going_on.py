@@ -5,7 +5,6 @@
 The time is the processor's, for `actline.train` without scoring or a report.
 """
 
-import itertools
 import sys
 import time
 from pathlib import Path
@@ -22,21 +21,17 @@ def main(data: str, fold: str, output: str, *written: str) -> None:
     train, test = actline.Dataset.open(data, **options).fold(int(fold))
     fewer, runs = train.select(sorted(shuffle_names((r.id for r in train), 0)[2:])), Path(output)
     print("seed,fit,seconds,accuracy,F1@50")
-    for seed, name in itertools.product(SEEDS, ("first", "init", "fresh")):
-        run, started = runs / f"{name}-{seed}", time.process_time()
-        actline.train(
-            "segment",
-            fewer if name == "first" else train,
-            run,
-            fold="none",
-            seed=seed,
-            init=runs / f"first-{seed}" if name == "init" else None,
-            report=False,
-            progress=False,
-        )
-        seconds = time.process_time() - started
-        scores = actline.evaluate(run, test, departures=False)
-        print(f"{seed},{name},{seconds:.1f},{scores['accuracy']:.1f},{scores['f1']['50']:.1f}")
+    for seed in SEEDS:
+        first = runs / f"first-{seed}"
+        fits = {"first": (fewer, None), "init": (train, first), "fresh": (train, None)}
+        for name, (recordings, init) in fits.items():
+            run, started = runs / f"{name}-{seed}", time.process_time()
+            settings = {"fold": "none", "seed": seed, "init": init}
+            actline.train("segment", recordings, run, report=False, progress=False, **settings)
+            seconds = time.process_time() - started
+            scores = actline.evaluate(run, test, departures=False)
+            accuracy, f1 = scores["accuracy"], scores["f1"]["50"]
+            print(f"{seed},{name},{seconds:.1f},{accuracy:.1f},{f1:.1f}", flush=True)
 
 
 if __name__ == "__main__":
